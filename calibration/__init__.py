@@ -1,0 +1,1 @@
+"""Time torch kernels, fit a profile, and execute a policy for real."""

@@ -1,0 +1,1 @@
+"""From YAML to runs, tables, plots and the command line."""

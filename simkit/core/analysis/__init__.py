@@ -1,0 +1,1 @@
+"""Latencies, causes and ledgers, derived from a run's record."""

@@ -1,0 +1,13 @@
+"""Simulated time is whole picoseconds, so that a leap lands exactly where single steps would."""
+
+PS_PER_S = 10**12
+PS_PER_MS = 10**9
+
+MAX_DAYS = 100
+"""The longest run: the record holds times in 64 bits."""
+NEVER = 2**63 - 1
+HORIZON = MAX_DAYS * 86_400 * PS_PER_S
+
+
+def to_ps(seconds: float) -> int:
+    return round(seconds * PS_PER_S)

@@ -1,0 +1,120 @@
+"""The protocols for step time: a cost model predicts it, an executor measures it."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Protocol, Self
+
+from simkit.core.deployment import Deployment
+from simkit.core.options import Options
+
+
+class Attention(NamedTuple):
+    """Seconds over all layers: a fixed part, and a part that grows with the context."""
+
+    fixed_s: float = 0.0
+    context_token_s: float = 0.0
+    """Per token of context, in the layers that attend to all of it."""
+    window_token_s: float = 0.0
+    """Per token of context up to the model's sliding window, in the layers that have one."""
+
+
+class CostModel(Options):
+    """The time of a step, as a sum of terms:
+
+        tokens_s(all tokens) + all_reduce_s(all tokens) + sequences_s(chunks + decodes, has_prefill)
+        + prefill(chunk) at its context, for each chunk + decode(decodes, has_prefill) at their contexts
+        + launch_s() + host_s(chunks + decodes)
+
+    A term is a pure function of its counts, of any form, and is evaluated once per distinct count. Time
+    is linear in context alone. That keeps leaps and the causes of delay exact under every cost model.
+    """
+
+    needs_hardware: ClassVar[bool] = True
+    """Whether an experiment must name a model and a GPU."""
+
+    _deployment: Deployment = Deployment()
+
+    @property
+    def deployment(self) -> Deployment:
+        return self._deployment
+
+    def bind(self, deployment: Deployment) -> Self:
+        """A copy that prices this deployment. Raises `InputError` if it cannot."""
+        bound = self.model_copy()
+        bound._deployment = deployment
+        return bound
+
+    @abstractmethod
+    def tokens_s(self, num_tokens: int) -> float:
+        """Work that depends only on the step's tokens, padding included: matrix products, norms."""
+
+    def all_reduce_s(self, num_tokens: int) -> float:
+        """Communication between tensor-parallel ranks."""
+        return 0.0
+
+    def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
+        """Work that depends on the step's sequences: the output head, sampling, starting attention."""
+        return 0.0
+
+    def prefill(self, num_tokens: int) -> Attention:
+        """Attention of one prompt chunk. Its context is the tokens before it."""
+        return Attention()
+
+    def decode(self, num_seqs: int, has_prefill: bool) -> Attention:
+        """Attention of one or more decodes. Their context includes the token being computed."""
+        return Attention()
+
+    def launch_s(self) -> float:
+        """Overhead of every step that async scheduling does not hide."""
+        return 0.0
+
+    def host_s(self, num_seqs: int) -> float:
+        """Host work of a step. Async scheduling overlaps it with the step before."""
+        return 0.0
+
+    def swap_s(self, num_tokens: int) -> float:
+        """Copying this much KV between GPU and host, one way."""
+        model, gpu = self.deployment.model, self.deployment.gpu
+        if model is None or gpu is None:
+            return 0.0
+        per_gpu = model.kv_bytes_per_token_per_gpu(self.deployment.tensor_parallel_size)
+        return num_tokens * per_gpu / gpu.host_link_bytes_per_s
+
+    def describe(self) -> str:
+        """A short name for the summary's `cost_model` column."""
+        return type(self).__name__
+
+    def caveats(self, reach: "Reach") -> list[str]:
+        """Warnings about a run that went this far, such as steps well outside the measured range."""
+        return []
+
+
+class Reach(NamedTuple):
+    """The largest steps of a run."""
+
+    num_tokens: int
+    decode_seqs: int
+    context_tokens: int
+    """Of one sequence."""
+    kv_tokens: int
+    """Of all decodes together."""
+
+
+class Work(NamedTuple):
+    """One sequence's part in a step."""
+
+    request_id: int
+    context: int
+    """Tokens whose KV exists, padding included. It may start above 0, after a cache hit or a swap."""
+    num_tokens: int
+    """Tokens to compute, padding included."""
+
+
+class Executor(Protocol):
+    """Runs each step for real. Its times advance the clock, and the engine never leaps."""
+
+    def execute(self, chunks: Sequence[Work], decodes: Sequence[Work]) -> float:
+        """Run one step and return the seconds that it took."""
+
+    def release(self, request_id: int) -> None:
+        """The request's KV is no longer needed."""

@@ -1,0 +1,1 @@
+"""One replica: its books, the step that a policy fills, and the loop."""

@@ -1,0 +1,39 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+Key = tuple[str | int, ...]
+
+
+class InputError(ValueError):
+    """Bad input. The message says what is wrong and how to mend it.
+
+    `key` is the path of the setting at fault, as far as the raiser knows it. `place` is a file, with
+    its line where known; whoever read the file fills it in from the key.
+    """
+
+    def __init__(self, message: str, key: Key = (), place: str = "") -> None:
+        super().__init__(message, key, place)
+        self.message = message
+        self.key = key
+        self.place = place
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.place, ".".join(map(str, self.key)), self.message) if part)
+
+    def under(self, *parents: str | int) -> "InputError":
+        """The same error, as seen from the settings that enclose it."""
+        return type(self)(self.message, (*parents, *self.key), self.place)
+
+
+class PolicyError(InputError):
+    """A plug-in broke one of the engine's rules."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The mend for an unknown name: the nearest valid one, and all of them."""
+    names = sorted(valid)
+    nearest = get_close_matches(name.lower(), names, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{hint}Choose from: {', '.join(names)}."

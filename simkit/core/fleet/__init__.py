@@ -1,0 +1,1 @@
+"""The processes around the replicas: clients, routing, KV transfers and faults."""

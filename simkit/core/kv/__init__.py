@@ -1,0 +1,1 @@
+"""The KV cache: paged, paged with prefix caching, or contiguous."""

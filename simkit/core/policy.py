@@ -1,0 +1,73 @@
+"""The protocol of a batching policy."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+
+from simkit.core.cost import CostModel
+from simkit.core.deployment import Deployment
+from simkit.core.kv.settings import KVSettings
+from simkit.core.options import Options
+
+if TYPE_CHECKING:
+    from simkit.core.engine.request import Request
+    from simkit.core.engine.step import Step
+
+
+class Limits(NamedTuple):
+    """What a policy promises of every step. The test helper holds it to them."""
+
+    num_seqs: int | None = None
+    num_tokens: int | None = None
+
+
+class Policy(Options):
+    """Decides what each step computes. Its fields are its options.
+
+    Each replica gets its own copy, so state may live in attributes that start with an underscore.
+    """
+
+    kv_defaults: ClassVar[Mapping[str, object]] = {}
+    """The `kv_cache` options that this kind brings, where the experiment sets none."""
+    is_lockstep: ClassVar[bool] = False
+    """Whether it starts whole batches, with `Step.start_batch`."""
+
+    @abstractmethod
+    def plan(self, step: "Step") -> None:
+        """Fill the step. Called whenever the engine is free and holds a request."""
+
+    def resolve(self, deployment: Deployment) -> Self:
+        """A copy with the defaults that depend on the model or the GPU filled in.
+
+        Raise `InputError` for options that cannot work there.
+        """
+        return self
+
+    def check(self, kv_cache: KVSettings, cost_model: CostModel) -> None:
+        """Raise `InputError` if the options cannot work with this cache or cost model."""
+
+    def profile(self, deployment: Deployment) -> Deployment:
+        """The deployment, with the largest step that this engine sets memory aside for."""
+        return deployment
+
+    def limits(self) -> Limits:
+        return Limits()
+
+    def is_async(self) -> bool:
+        """Whether each step is planned while the one before it runs."""
+        return False
+
+    def rank(self, request: "Request") -> float | None:
+        """The request's place in the queue, smallest first, with ties by arrival.
+
+        None keeps the order of arrival, with evicted requests in front.
+        """
+        return None
+
+    def reservation(self, request: "Request") -> int:
+        """Tokens of KV that the request holds from admission on, whether or not it fills them."""
+        return 0
+
+    def refusal(self, request: "Request", step: "Step") -> str | None:
+        """Why this engine would turn the request away on arrival, if it would."""
+        return None

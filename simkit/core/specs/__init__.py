@@ -1,0 +1,1 @@
+"""Models, GPUs, and the memory that one leaves on the other."""

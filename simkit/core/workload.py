@@ -1,0 +1,54 @@
+"""The requests of a run, as columns. Every policy faces the same ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One entry per request in each column. A request's id is its position."""
+
+    arrival_s: Floats
+    """Sorted and not negative. Only nominal in a closed loop and for requests that follow another."""
+    prompt_tokens: Ints
+    output_tokens: Ints
+    max_tokens: Ints
+    """The limit that the client sends. The engine cuts it to the context, and the output to it."""
+    max_tokens_rule: Literal["given", "exact", "context", "longest"] = "given"
+
+    priority: Ints | None = None
+    """Smaller goes first."""
+    deadline_ms: Floats | None = None
+    """The latency budget, counted from arrival; NaN for none."""
+    timeout_s: Floats | None = None
+    """The client gives up this long after sending; NaN for never."""
+    session_id: Ints | None = None
+    """Equal for requests of one session; -1 for none."""
+    class_index: Ints | None = None
+    class_names: tuple[str, ...] = ()
+
+    hash_ids: Sequence[Sequence[int] | None] | None = None
+    """One id per `hash_block_size` tokens. Requests share a prefix as far as their ids agree."""
+    hash_block_size: int = 0
+    hashed_tokens: Ints | None = None
+    """Leading tokens that `hash_ids` name. Default: the prompt. More makes the reply reusable too."""
+
+    concurrency: int | None = None
+    """A closed loop: this many clients send the requests in id order, each when its last one ends."""
+    follows: Ints | None = None
+    """The earlier request whose end this one waits for, or -1. In a closed loop, it takes its client."""
+    think_s: Floats | None = None
+    """The pause before sending a request that waited for another to end."""
+
+    notes: tuple[str, ...] = ()
+    """Sentences for the user: rows skipped, defaults taken, credit."""
+
+    def __len__(self) -> int:
+        return len(self.arrival_s)
