@@ -1,0 +1,1 @@
+"""From an experiment as the user wrote it to checked runs."""

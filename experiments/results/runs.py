@@ -1,0 +1,139 @@
+"""One run's files: its tables, and a record of each repeat that says what it is and that it is whole."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import unicodedata
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simkit.core.errors import InputError
+from simkit.core.files import write_text
+from simkit.core.run import TABLES, Run
+from simkit.experiments.results.tables import read_table, write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# People read the others. This one is the largest, and is read by the plots.
+_FILES = {table: f"{table}.npz" if table == "phases" else f"{table}.csv" for table in TABLES}
+_OWN_FILE = re.compile(rf"(\.tmp\.)?({'|'.join(map(re.escape, _FILES.values()))})|run\.json|repeat-\d+\.json")
+_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_MAX_NAME_BYTES = 200
+
+
+class SavedRun(Run):
+    """A run whose tables are read when they are first used."""
+
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self.path = path.absolute()
+        self.key: str = record["key"]
+        self.summary = record["summary"]
+        self.notes = record["notes"]
+
+    def __getattr__(self, table: str) -> "pd.DataFrame":
+        if table not in TABLES:
+            raise AttributeError(table)
+        record = _read_record(self.path, 0)
+        if record.get("key") != self.key:
+            raise InputError(
+                "this run has since been replaced or removed. Load it again.", place=str(self.path)
+            )
+        path = self.path / _FILES[table]
+        try:
+            frame = read_table(path, record["tables"][table]["columns"])
+            if len(frame) != record["tables"][table]["rows"]:
+                raise ValueError("rows have been added or removed")
+        except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+            message = f"this is no longer the table that simkit wrote ({error}). Run the experiment again."
+            raise InputError(message, place=str(path)) from None
+        setattr(self, table, frame)
+        return frame
+
+    def __repr__(self) -> str:
+        return f"SavedRun({str(self.path)!r})"
+
+
+def folder_names(labels: Iterable[str]) -> dict[str, str]:
+    """A file name for each label, on any system: the label itself, where that is safe and distinct."""
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for label in labels:
+        name = re.sub(r"^[^\w]|[^\w,=.+@() -]|[. ]$", "_", label).replace("..", "__")
+        name = name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
+        if _RESERVED_ON_WINDOWS.match(name):
+            name = f"_{name}"
+        if name != label or _folded(name) in taken:
+            name += f"~{hashlib.sha256(label.encode()).hexdigest()[:8]}"
+        taken.add(_folded(name))
+        names[label] = name
+    return names
+
+
+def save_run(run: Run, path: Path, key: str, repeat: int = 0) -> None:
+    """Save a run under `key`, the digest of all that decided it. Only the first repeat keeps its tables."""
+    path.mkdir(parents=True, exist_ok=True)
+    tables = {}
+    for table in () if repeat else TABLES:
+        frame, draft = getattr(run, table), path / f".tmp.{_FILES[table]}"
+        columns = write_table(frame, draft)
+        tables[table] = {"rows": len(frame), "bytes": draft.stat().st_size, "columns": columns}
+    record = _record_path(path, repeat)
+    record.unlink(missing_ok=True)
+    for table in tables:
+        (path / f".tmp.{_FILES[table]}").replace(path / _FILES[table])
+    write_text(record, json.dumps({"key": key, "summary": run.summary, "notes": run.notes, "tables": tables}))
+
+
+def find_run(path: Path, key: str, repeat: int = 0) -> SavedRun | None:
+    """The run saved here under this key, if it is whole."""
+    record = _read_record(path, repeat)
+    try:
+        sizes = (((path / _FILES[table]).stat().st_size, about) for table, about in record["tables"].items())
+        is_whole = record["key"] == key and all(size == about["bytes"] for size, about in sizes)
+    except (OSError, KeyError):
+        return None
+    return SavedRun(path, record) if is_whole else None
+
+
+def copy_run(source: Path, target: Path, repeat: int = 0) -> None:
+    """Copy one repeat's files, its record last. Links cost nothing, and files are only ever replaced."""
+    target.mkdir(parents=True, exist_ok=True)
+    _record_path(target, repeat).unlink(missing_ok=True)
+    for name in [*(() if repeat else _FILES.values()), _record_path(source, repeat).name]:
+        (target / name).unlink(missing_ok=True)
+        try:
+            os.link(source / name, target / name)
+        except OSError:
+            shutil.copyfile(source / name, target / name)
+
+
+def remove_run(path: Path, keep_repeats: int = 0) -> None:
+    """Remove a run's own files, or only the records of its later repeats. Any other file stays."""
+    kept = {_record_path(path, repeat).name for repeat in range(keep_repeats)}
+    kept.update(_FILES.values() if keep_repeats else ())
+    for file in path.iterdir():
+        if _OWN_FILE.fullmatch(file.name) and file.name not in kept:
+            file.unlink()
+    with suppress(OSError):
+        path.rmdir()
+
+
+def _record_path(path: Path, repeat: int) -> Path:
+    return path / (f"repeat-{repeat}.json" if repeat else "run.json")
+
+
+def _read_record(path: Path, repeat: int) -> dict[str, Any]:
+    try:
+        return dict(json.loads(_record_path(path, repeat).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,147 @@
+"""Writes tables quickly, and reads them back with the same types and the same floats."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic_core import to_json
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Columns = dict[str, dict[str, Any]]
+"""What a file alone does not say of each column: its type, its categories, and what a blank cell means."""
+
+_ROWS_AT_ONCE = 8192
+# A spreadsheet would run a cell that starts with one of these. An apostrophe in front makes it text.
+_NEEDS_APOSTROPHE = re.compile(r"\s*[-=+@']|[\t\r\n]")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def format_rows(rows: Sequence[Mapping[str, object]]) -> str:
+    """A small table of plain values, as CSV."""
+    return "".join(map(_line, [rows[0].keys(), *(row.values() for row in rows)])) if rows else ""
+
+
+def write_table(frame: "pd.DataFrame", path: Path) -> Columns:
+    """Write CSV or, for a path that ends in .npz, NumPy's arrays."""
+    if path.suffix == ".npz":
+        return _write_arrays(frame, path)
+    with path.open("wb") as file:
+        file.write(_line(frame.columns).encode())
+        file.writelines(_csv_chunks(frame))
+    return {str(name): _describe(column) for name, column in frame.items()}
+
+
+def read_table(path: Path, columns: Columns) -> "pd.DataFrame":
+    """The table that `write_table` wrote."""
+    import pandas as pd
+
+    if not columns:
+        return pd.DataFrame()
+    if path.suffix == ".npz":
+        return _read_arrays(path, columns)
+    frame = pd.read_csv(
+        path,
+        usecols=list(columns),
+        dtype={name: "category" if "blank" in about else about["dtype"] for name, about in columns.items()},
+        keep_default_na=False,
+        na_values={name: [""] for name, about in columns.items() if "blank" not in about},
+        float_precision="round_trip",
+    )
+    for name, about in columns.items():
+        if "blank" in about:
+            values = [text.removeprefix("'") or about["blank"] for text in frame[name].cat.categories]
+            frame[name] = _decode(frame[name].cat.codes.to_numpy(), values, about)
+    return frame
+
+
+def _line(values: Iterable[object]) -> str:
+    return ",".join(map(_cell, values)) + "\n"
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    if _NEEDS_APOSTROPHE.match(value):
+        value = f"'{value}"
+    return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else value
+
+
+def _csv_chunks(frame: "pd.DataFrame") -> Iterator[bytes]:
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        columns = (column for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items())
+        parts: list[list[bytes]] = []
+        for is_number, group in groupby(columns, lambda column: column.dtype.kind in "iuf"):
+            parts += [_number_cells(group)] if is_number else map(_text_cells, group)
+        yield b"\n".join(map(b",".join, zip(*parts, strict=True))) + b"\n"
+
+
+def _number_cells(columns: Iterable["pd.Series[Any]"]) -> list[bytes]:
+    """Each row's cells in these columns. A JSON array of numbers is nearly CSV, and many times faster to make."""
+    values = [
+        (column if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=np.nan)).tolist()
+        for column in columns
+    ]
+    text = to_json(list(zip(*values, strict=True)), inf_nan_mode="constants")
+    return text[2:-2].replace(b"NaN", b"").split(b"],[")
+
+
+def _text_cells(column: "pd.Series[Any]") -> list[bytes]:
+    codes, values = column.factorize()
+    # A missing value has the code -1, and so takes the last entry.
+    cells = np.array([*(_cell(value).encode() for value in values), b""], dtype=object)
+    return list(cells[codes])
+
+
+def _describe(column: "pd.Series[Any]") -> dict[str, Any]:
+    about: dict[str, Any] = {"dtype": str(column.dtype)}
+    if column.dtype.kind not in "iufb":
+        about["blank"] = "" if (column == "").any() else None
+    if column.dtype == "category":
+        about |= {"categories": column.cat.categories.tolist(), "ordered": bool(column.cat.ordered)}
+    return about
+
+
+def _decode(codes: "np.ndarray[Any, Any]", values: list[Any], about: Mapping[str, Any]) -> "pd.Series[Any]":
+    """The column whose rows hold `values[code]`."""
+    import pandas as pd
+
+    dtype = (
+        pd.CategoricalDtype(about["categories"], about["ordered"])
+        if "categories" in about
+        else about["dtype"]
+    )
+    return pd.Series(pd.Series([*values, None], dtype=dtype).array.take(codes), dtype=dtype)
+
+
+def _write_arrays(frame: "pd.DataFrame", path: Path) -> Columns:
+    arrays: dict[str, Any] = {}
+    columns: Columns = {}
+    for name, column in frame.items():
+        about = columns[str(name)] = _describe(column)
+        if isinstance(column.dtype, np.dtype) and "blank" not in about:
+            arrays[str(name)] = column.to_numpy()
+        else:
+            codes, values = column.factorize()
+            arrays[str(name)] = codes.astype(np.min_scalar_type(-len(values) - 1))
+            about["values"] = values.tolist()
+    with path.open("wb") as file:
+        np.savez(file, **arrays)
+    return columns
+
+
+def _read_arrays(path: Path, columns: Columns) -> "pd.DataFrame":
+    import pandas as pd
+
+    with np.load(path, allow_pickle=False) as arrays:
+        return pd.DataFrame(
+            {
+                name: _decode(arrays[name], about["values"], about) if "values" in about else arrays[name]
+                for name, about in columns.items()
+            },
+            copy=False,
+        )
