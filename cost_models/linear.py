@@ -1,0 +1,57 @@
+"""Step times for working by hand."""
+
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from simkit.core.cost import Attention, CostModel
+from simkit.core.errors import InputError
+
+_DAY_MS = 86_400_000
+
+
+class Linear(CostModel):
+    """A step takes a fixed time, plus a time per prompt token, per decode slot and per token of their context."""
+
+    needs_hardware: ClassVar[bool] = False
+
+    step_ms: float = Field(0.0, ge=0, le=_DAY_MS, description="Per step.")
+    prefill_token_ms: float = Field(0.0, ge=0, le=_DAY_MS, description="Per prompt token, padding included.")
+    decode_seq_ms: float = Field(
+        0.0, ge=0, le=_DAY_MS, description="Per decode slot, finished ones included."
+    )
+    kv_token_ms: float = Field(
+        0.0,
+        ge=0,
+        le=_DAY_MS,
+        description="Per context token of the decode slots, whatever the model's window.",
+    )
+    swap_token_ms: float | None = Field(
+        None,
+        ge=0,
+        le=_DAY_MS,
+        description="Per token swapped out or in. Default: by the host link if model and GPU are named, else 0.",
+    )
+
+    @model_validator(mode="after")
+    def _refuse_free_steps(self) -> Self:
+        if not (self.step_ms or self.prefill_token_ms or self.decode_seq_ms or self.kv_token_ms):
+            raise InputError("no step would take any time. Set step_ms, or another of the terms.")
+        return self
+
+    def tokens_s(self, num_tokens: int) -> float:
+        return self.step_ms / 1e3
+
+    def prefill(self, num_tokens: int) -> Attention:
+        return Attention(num_tokens * self.prefill_token_ms / 1e3)
+
+    def decode(self, num_seqs: int, has_prefill: bool) -> Attention:
+        return Attention(num_seqs * self.decode_seq_ms / 1e3, self.kv_token_ms / 1e3)
+
+    def swap_s(self, num_tokens: int) -> float:
+        if self.swap_token_ms is None:
+            return super().swap_s(num_tokens)
+        return num_tokens * self.swap_token_ms / 1e3
+
+    def describe(self) -> str:
+        return "linear"

@@ -1,0 +1,179 @@
+"""Step times from a GPU's data sheet."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from pydantic import Field
+
+from simkit.core.cost import Attention, CostModel
+from simkit.core.deployment import Deployment
+from simkit.core.errors import InputError
+from simkit.core.specs.matrix import Matrix
+from simkit.core.specs.work import AttentionWork, chunk_pairs, rank_work
+from simkit.cost_models.graphs import graph_sizes, padded
+
+_SMOOTHNESS = 3.0
+
+
+def _smooth_max(compute_s: float, memory_s: float) -> float:
+    """A kernel overlaps arithmetic with memory traffic, but not perfectly: a p-norm of the two."""
+    return float((compute_s**_SMOOTHNESS + memory_s**_SMOOTHNESS) ** (1 / _SMOOTHNESS))
+
+
+class _Product(NamedTuple):
+    """A matrix's seconds over all its layers."""
+
+    compute_token_s: float
+    memory_token_s: float
+    weights_s: float
+    unvisited: float
+    """The share of the weights that one token does not read: 0 unless they are experts."""
+
+    def seconds(self, num_tokens: int) -> float:
+        memory_s = self.weights_s * (1 - self.unvisited**num_tokens) + self.memory_token_s * num_tokens
+        return _smooth_max(self.compute_token_s * num_tokens, memory_s)
+
+
+@dataclass(frozen=True, slots=True)
+class _Rates:
+    """What pricing needs of one deployment, with efficiencies and scale applied."""
+
+    products: tuple[_Product, ...]
+    head: _Product
+    attention: AttentionWork
+    flop_s: float
+    byte_s: float
+    elementwise_token_s: float
+    sampler_seq_s: float
+    all_reduce_fixed_s: float
+    all_reduce_token_s: float
+    launch_s: float
+    eager_floor_s: float
+    graph_sizes: tuple[int, ...]
+
+
+class Roofline(CostModel):
+    """Each kernel is bound by its FLOPs or its bytes, at a share of the GPU's peak rates."""
+
+    flop_efficiency: float = Field(
+        0.7, ge=1e-3, le=1, description="The share of the peak FLOP rate that is reached."
+    )
+    bandwidth_efficiency: float = Field(0.8, ge=1e-3, le=1, description="The same for memory bandwidth.")
+    link_efficiency: float = Field(0.6, ge=1e-3, le=1, description="The same for the link, in an all-reduce.")
+    kernel_us: float = Field(
+        2.0, ge=0, le=1e6, description="GPU time to start a kernel; a layer has about ten."
+    )
+    eager_kernel_us: float = Field(
+        25.0,
+        ge=0,
+        le=1e6,
+        description="Host time to launch a kernel: the floor of a step without a CUDA graph.",
+    )
+    host_step_ms: float = Field(
+        0.5, ge=0, le=1e6, description="Host time per step, to schedule and prepare it."
+    )
+    host_seq_ms: float = Field(0.01, ge=0, le=1e6, description="Host time per sequence in a step.")
+    enforce_eager: bool = Field(False, description="Use no CUDA graphs, and so no padding to their sizes.")
+    scale: float = Field(1.0, ge=1e-6, le=1e6, description="A factor on every time, for what-if checks.")
+
+    def bind(self, deployment: Deployment) -> Self:
+        bound = super().bind(deployment)
+        vars(bound)["_rates"] = bound._derive_rates()
+        return bound
+
+    @cached_property
+    def _rates(self) -> _Rates:
+        # Kept in the instance's dict: pydantic's private attributes are slow to read.
+        return self._derive_rates()
+
+    def _derive_rates(self) -> _Rates:
+        deployment = self.deployment
+        model, gpu = deployment.model, deployment.gpu
+        if model is None or gpu is None:
+            raise InputError("a roofline needs both model and hardware. Add them, or use kind: linear.")
+        work = rank_work(model, deployment.tensor_parallel_size)
+        byte_s = self.scale / (gpu.bandwidth_bytes_per_s * self.bandwidth_efficiency)
+        link_byte_s = self.scale / (gpu.link_bytes_per_s * self.link_efficiency)
+
+        def flop_s(dtype: str) -> float:
+            return self.scale / (gpu.peak_flops(dtype) * self.flop_efficiency)
+
+        def product(matrix: Matrix) -> _Product:
+            return _Product(
+                compute_token_s=matrix.num_layers * matrix.flops_per_token * flop_s(matrix.compute_dtype),
+                memory_token_s=matrix.num_layers * matrix.bytes_per_token * byte_s,
+                weights_s=matrix.num_layers * matrix.num_experts * matrix.weight_bytes * byte_s,
+                unvisited=1 - matrix.experts_per_token / matrix.num_experts,
+            )
+
+        return _Rates(
+            products=tuple(map(product, work.matrices)),
+            head=product(work.head),
+            attention=work.attention,
+            flop_s=flop_s(model.activation_dtype),
+            byte_s=byte_s,
+            elementwise_token_s=work.elementwise_token_bytes * byte_s,
+            sampler_seq_s=work.sampler_seq_bytes * byte_s,
+            all_reduce_fixed_s=work.num_all_reduces * gpu.link_latency_s * self.scale,
+            all_reduce_token_s=work.num_all_reduces * work.link_token_bytes * link_byte_s,
+            launch_s=work.num_kernels * self.kernel_us * 1e-6 * self.scale,
+            eager_floor_s=work.num_kernels * self.eager_kernel_us * 1e-6 * self.scale,
+            graph_sizes=() if self.enforce_eager else graph_sizes(deployment),
+        )
+
+    def tokens_s(self, num_tokens: int) -> float:
+        rates = self._rates
+        sizes = rates.graph_sizes
+        num_tokens = padded(num_tokens, sizes)
+        seconds = rates.elementwise_token_s * num_tokens
+        for product in rates.products:
+            seconds += product.seconds(num_tokens)
+        return seconds if sizes and num_tokens <= sizes[-1] else max(seconds, rates.eager_floor_s)
+
+    def all_reduce_s(self, num_tokens: int) -> float:
+        rates = self._rates
+        return rates.all_reduce_fixed_s + rates.all_reduce_token_s * padded(num_tokens, rates.graph_sizes)
+
+    def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
+        rates = self._rates
+        return rates.head.seconds(num_seqs) + rates.sampler_seq_s * num_seqs
+
+    def prefill(self, num_tokens: int) -> Attention:
+        rates = self._rates
+        work = rates.attention
+        pair_s = work.prefill_pair_flops * rates.flop_s
+        read_s = work.kv_token_bytes * rates.byte_s
+        own_s = num_tokens * (read_s + work.query_token_bytes * rates.byte_s)
+        expand_s = work.context_token_flops * rates.flop_s
+
+        def layers(count: int, window: int | None) -> tuple[float, float]:
+            # Only a chunk's first `window` queries reach back into its context.
+            queries = min(num_tokens, window or num_tokens)
+            within_s = _smooth_max(chunk_pairs(num_tokens, 0, window) * pair_s, own_s)
+            return count * within_s, count * (_smooth_max(queries * pair_s, read_s) + expand_s)
+
+        full_s, context_token_s = layers(work.num_full_layers, None)
+        if not work.num_window_layers:
+            return Attention(full_s, context_token_s)
+        windowed_s, window_token_s = layers(work.num_window_layers, work.window)
+        return Attention(full_s + windowed_s, context_token_s, window_token_s)
+
+    def decode(self, num_seqs: int, has_prefill: bool) -> Attention:
+        rates = self._rates
+        work = rates.attention
+        token_s = _smooth_max(work.decode_pair_flops * rates.flop_s, work.kv_token_bytes * rates.byte_s)
+        fixed_s = num_seqs * work.num_layers * work.query_token_bytes * rates.byte_s
+        return Attention(fixed_s, token_s * work.num_full_layers, token_s * work.num_window_layers)
+
+    def launch_s(self) -> float:
+        return self._rates.launch_s
+
+    def host_s(self, num_seqs: int) -> float:
+        return (self.host_step_ms + self.host_seq_ms * num_seqs) * self.scale / 1e3
+
+    def swap_s(self, num_tokens: int) -> float:
+        return super().swap_s(num_tokens) * self.scale
+
+    def describe(self) -> str:
+        return "roofline"

@@ -1,0 +1,1 @@
+"""Models from their `config.json`, on disk or on the Hugging Face Hub."""

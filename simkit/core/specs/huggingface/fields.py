@@ -1,0 +1,122 @@
+"""Reads the values of a `config.json`, as people save it."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NoReturn, TypeVar
+
+from simkit.core.errors import InputError
+
+T = TypeVar("T")
+
+_LARGEST = 2**31
+
+
+def parse_json(text: str, source: str) -> Mapping[str, Any]:
+    def refuse_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in pairs:
+            if values.setdefault(key, value) is not value and values[key] != value:
+                raise InputError(f"{source}: {key!r} is given twice, with different values. Keep one.")
+        return values
+
+    try:
+        values = json.loads(text, object_pairs_hook=refuse_conflicts)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{source}, line {error.lineno}: {_explain(error)}") from None
+    except InputError:
+        raise
+    except (RecursionError, ValueError):
+        values = None
+    if not isinstance(values, dict):
+        raise InputError(f"{source} is not a model's config.json, which holds one object: {{...}}.")
+    return values
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    if not after:
+        return "the file is empty or cut short. Download it again."
+    if after.startswith(("//", "/*", "#")):
+        return "JSON allows no comments. Remove this one."
+    if re.match(r",\s*[}\]]", before[-1:] + after) or re.match(r",\s*[}\]]", after):
+        return "JSON allows no trailing comma. Remove the comma before the closing bracket."
+    if after.startswith(tuple("'\u2018\u2019\u201c\u201d")):
+        return 'JSON needs straight double quotes ("). Replace these.'
+    if after.startswith(("True", "False", "None")):
+        return "JSON writes true, false and null in lower case. Save it with json.dump."
+    if after.startswith("<") and not before:
+        return "this is a web page, not JSON. Download the raw file."
+    return f"not valid JSON at {after.splitlines()[0][:30]!r} ({error.msg}). Mend it, or download it again."
+
+
+def _as_number(value: Any) -> float:
+    """NaN for anything that is not plainly a number."""
+    # "32.000" is a decimal to some, and thousands to others.
+    if isinstance(value, bool) or (isinstance(value, str) and re.fullmatch(r"\s*\d{1,3}\.\d{3}\s*", value)):
+        return math.nan
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+class Fields:
+    """Typed access to a config. Each getter takes the spellings of one key; a null counts as absent."""
+
+    def __init__(self, values: Mapping[str, Any], source: str) -> None:
+        self.values = values
+        self.source = source
+
+    def find(self, *keys: str) -> str | None:
+        """The first of these keys that has a value."""
+        return next((key for key in keys if self.values.get(key) is not None), None)
+
+    def count(self, *keys: str, default: int | None = None, least: int = 1) -> int:
+        if (key := self.find(*keys)) is None:
+            if default is None:
+                self.refuse(
+                    keys[0], "is missing. Add it, or check that this is a language model's config.json"
+                )
+            return default
+        value = self.values[key]
+        number = _as_number(value)
+        if not (least <= number <= _LARGEST and number.is_integer()):
+            self.refuse(key, f"should be a whole number from {least} to {_LARGEST}, not {value!r:.40}")
+        return int(number)
+
+    def number(self, key: str, default: float) -> float:
+        number = _as_number(self.values[key]) if self.find(key) else default
+        if not 0 < number <= _LARGEST:
+            self.refuse(key, f"should be a positive number, not {self.values[key]!r:.40}")
+        return number
+
+    def flag(self, *keys: str, default: bool = False) -> bool:
+        if (key := self.find(*keys)) is None:
+            return default
+        word = str(self.values[key]).strip().lower()
+        if word not in ("true", "false", "1", "0"):
+            self.refuse(key, f"should be true or false, not {self.values[key]!r:.40}")
+        return word in ("true", "1")
+
+    def word(self, *keys: str) -> str:
+        """In lower case; empty if absent."""
+        return self._typed(keys, str, "text").strip().lower()
+
+    def items(self, *keys: str) -> list[Any]:
+        return self._typed(keys, list, "a list")
+
+    def section(self, *keys: str) -> "Fields":
+        return Fields(self._typed(keys, dict, "an object"), self.source)
+
+    def refuse(self, key: str, fault: str) -> NoReturn:
+        raise InputError(f"{self.source}: {key} {fault}.")
+
+    def _typed(self, keys: tuple[str, ...], kind: type[T], wanted: str) -> T:
+        if (key := self.find(*keys)) is None:
+            return kind()
+        value = self.values[key]
+        if not isinstance(value, kind):
+            self.refuse(key, f"should be {wanted}, not {value!r:.40}")
+        return value

@@ -1,0 +1,64 @@
+"""A weight matrix, and the work of multiplying tokens by it."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from simkit.core.specs.dtypes import BYTES
+
+Count = TypeVar("Count", float, NDArray[Any])
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    """One rank's part of a projection from `k` to `n` values. Work is that of one layer."""
+
+    name: str
+    n: int
+    k: int
+    num_layers: int
+    """How many layers have it."""
+    dtype: str
+    """As stored."""
+    compute_dtype: str
+    """As multiplied: the argument for `GPU.peak_flops`."""
+    activation_bytes: float
+    has_bias: bool = False
+    num_experts: int = 1
+    experts_per_token: int = 1
+
+    @property
+    def is_mlp_output(self) -> bool:
+        return self.name in ("down", "expert_down", "shared_down")
+
+    @property
+    def num_params(self) -> int:
+        """Of one expert in one layer."""
+        return self.n * (self.k + self.has_bias)
+
+    @property
+    def weight_bytes(self) -> float:
+        """Of one expert in one layer."""
+        return self.n * (self.k * BYTES[self.dtype] + self.has_bias * self.activation_bytes)
+
+    @property
+    def flops_per_token(self) -> float:
+        return 2.0 * self.n * self.k * self.experts_per_token
+
+    @property
+    def bytes_per_token(self) -> float:
+        """A token's input read and its output written."""
+        return (self.n + self.k) * self.activation_bytes * self.experts_per_token
+
+    def experts_touched(self, num_tokens: Count) -> Count:
+        """The expected number of experts whose weights are read, if routing is uniform. 1 if dense."""
+        missed: Count = (1 - self.experts_per_token / self.num_experts) ** num_tokens
+        return self.num_experts * (1 - missed)
+
+    def flops(self, num_tokens: Count) -> Count:
+        return self.flops_per_token * num_tokens
+
+    def bytes(self, num_tokens: Count) -> Count:
+        """Weights read, and activations read and written."""
+        return self.weight_bytes * self.experts_touched(num_tokens) + self.bytes_per_token * num_tokens
