@@ -24,23 +24,23 @@ samples are absent. A step of a model is priced as:
 import json
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
 from simkit.core.errors import InputError, suggest
 from simkit.core.files import read_text, write_text
 from simkit.core.options import Options
+from simkit.cost_models.profile.format import Origin, check_version
+from simkit.cost_models.profile.kernels import Operation as Operation
 
 FORMAT = "simkit-samples"
 VERSION = 1
 
-Operation = Literal["norm", "rope", "kv_write", "activation", "embedding"]
-
 
 @dataclass(frozen=True, slots=True)
 class Matmul:
-    """`m` tokens of width `k` times a `k` x `n` weight. Includes quantising the tokens, if `dtype` needs it."""
+    """`m` tokens of width `k` times a `k` x `n` weight, with any quantising of the tokens."""
 
     m: PositiveInt
     n: PositiveInt
@@ -183,16 +183,8 @@ class Sample:
     """The interquartile range of the repeats."""
 
 
-class Header(Options):
-    """What the samples were measured on."""
-
-    device: str = Field(description="The device's own name, such as `NVIDIA H100 80GB HBM3`.")
-    device_type: Literal["cuda", "cpu"] = Field(description="Torch's type of the device.")
-    memory_bytes: int = Field(gt=0, description="The device's memory.")
-    gpu: str | None = Field(None, description="The GPU preset that this device is, if any.")
-    software: dict[str, str] = Field({}, description="Versions by package, and settings such as threads.")
-    attention_backend: str = Field("", description="The attention kernels that were timed.")
-    source: str = Field("", description="Where the timings come from: a command, or a credit.")
+class Header(Origin):
+    """The first line: what the samples were measured on."""
 
 
 @dataclass(frozen=True)
@@ -243,9 +235,7 @@ def read_samples(path: Path) -> Samples:
 def _parse_header(record: object) -> Header:
     if not isinstance(record, dict) or record.pop("format", None) != FORMAT:
         raise InputError("this is not a file of kernel samples. `simkit calibrate` writes them.")
-    version = record.pop("version", None)
-    if version != VERSION:
-        raise InputError(f"its format is version {version}, and this simkit reads {VERSION}. Upgrade simkit.")
+    check_version(record.pop("version", None), VERSION)
     return Header.parse(record)
 
 

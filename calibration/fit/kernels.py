@@ -1,0 +1,151 @@
+"""Each kind of kernel's cost: how it is fitted, and what it then predicts for a sample."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar, assert_never
+
+import numpy as np
+
+from simkit.calibration.fit.regression import Term, fit_curves
+from simkit.calibration.samples import (
+    AllReduce,
+    Decode,
+    Elementwise,
+    Experts,
+    Head,
+    Host,
+    HostCopy,
+    Kernel,
+    Matmul,
+    Mixed,
+    Prefill,
+    Sampler,
+)
+from simkit.core.specs.dtypes import BYTES
+from simkit.cost_models.profile.curve import Curve
+from simkit.cost_models.profile.format import Profile
+from simkit.cost_models.profile.kernels import PASSES, DecodeCost, MatmulCost, PrefillCost
+
+K = TypeVar("K")
+Key = TypeVar("Key", bound=Hashable)
+Timed = list[tuple[K, float]]
+
+_SPARSE = 1.9
+"""A knot at most for each doubling."""
+
+
+def grouped(timed: Iterable[tuple[K, float]], key: Callable[[K], Key]) -> dict[Key, Timed[K]]:
+    groups: dict[Key, Timed[K]] = defaultdict(list)
+    for kernel, seconds in timed:
+        groups[key(kernel)].append((kernel, seconds))
+    return dict(groups)
+
+
+def product_shape(kernel: Matmul | Head | Experts) -> tuple[float, float, float]:
+    """Its m, n and k."""
+    if isinstance(kernel, Matmul):
+        return kernel.m, kernel.n, kernel.k
+    if isinstance(kernel, Head):
+        return kernel.seqs, kernel.vocab_size, kernel.hidden_size
+    rows = kernel.tokens * kernel.top_k / kernel.active
+    return rows, 3 * kernel.intermediate_size * kernel.active, kernel.hidden_size
+
+
+def curve_count(kernel: Elementwise | Sampler | HostCopy | AllReduce | Host) -> float:
+    """The one count that these kernels' times depend on."""
+    if isinstance(kernel, Elementwise):
+        return kernel.tokens * kernel.width * BYTES[kernel.dtype] * PASSES[kernel.operation]
+    if isinstance(kernel, Sampler):
+        return kernel.seqs * kernel.vocab_size
+    return kernel.seqs if isinstance(kernel, Host) else kernel.num_bytes
+
+
+def fit_curve(timed: Iterable[tuple[Elementwise | Sampler | HostCopy | AllReduce | Host, float]]) -> Curve:
+    counts, seconds = np.array([(curve_count(kernel), seconds) for kernel, seconds in timed]).T
+    return fit_curves(seconds, [Term(count=counts, spacing=1.4, is_main=True)])[0]
+
+
+def fit_product(timed: Timed[Matmul] | Timed[Head] | Timed[Experts]) -> MatmulCost:
+    m, n, k, seconds = np.array([(*product_shape(kernel), seconds) for kernel, seconds in timed]).T
+    spacing = _SPARSE if isinstance(timed[0][0], Experts) else 1.0
+    terms = [Term(1, m, spacing), Term(n * k, m, spacing, is_main=True), Term(m * k), Term(m * n)]
+    call, weight, read, written = fit_curves(seconds, terms)
+    return MatmulCost(call_s=call, weight_s=weight, input_s=read.y[0], output_s=written.y[0])
+
+
+def fit_prefill(timed: Timed[Prefill], is_batched: bool) -> PrefillCost:
+    """`is_batched` if all chunks of a step share one call, as on a GPU."""
+    batch, rows, elements, seconds = np.array(
+        [(k.batch, k.chunk * k.heads.num_heads, _mean_keys(k) * k.heads.head_dim, s) for k, s in timed]
+    ).T
+    terms = [Term(batch, rows, _SPARSE), Term(batch * elements, rows, 1.4, is_main=True)]
+    chunk, key = fit_curves(seconds, terms)
+    call_s = chunk.y[0] if is_batched else 0.0
+    chunk = Curve(x=chunk.x, y=tuple(float(f"{y - call_s:.4g}") for y in chunk.y))
+    return PrefillCost(call_s=call_s, chunk_s=chunk, key_s=key)
+
+
+def fit_decode(timed: Timed[Decode]) -> DecodeCost:
+    lanes, elements, seconds = np.array(
+        [
+            (k.batch * k.heads.num_kv_heads, k.kv_tokens * k.heads.num_kv_heads * k.heads.head_dim, s)
+            for k, s in timed
+        ]
+    ).T
+    # The cache is read at one rate: kernels split long contexts to keep the device full.
+    call, key = fit_curves(seconds, [Term(1, lanes, _SPARSE), Term(elements, is_main=True)])
+    return DecodeCost(call_s=call, key_s=key)
+
+
+def fit_mixed(timed: Timed[Mixed], prefill: PrefillCost) -> DecodeCost:
+    decodes = [kernel.decode for kernel, _ in timed]
+    lanes, elements = np.array(
+        [(k.batch * k.heads.num_heads, k.kv_tokens * k.heads.num_heads * k.heads.head_dim) for k in decodes]
+    ).T
+    terms = [Term(1, lanes, _SPARSE), Term(elements, lanes, _SPARSE, is_main=True)]
+    known_s = [_prefill_s(kernel.prefill, prefill) for kernel, _ in timed]
+    call, key = fit_curves([seconds for _, seconds in timed], terms, known_s)
+    return DecodeCost(call_s=call, key_s=key)
+
+
+def predict(profile: Profile, kernel: Kernel) -> float:
+    """The fitted time of a kernel whose kind and data type the profile has."""
+    costs = profile.kernels
+    match kernel:
+        case Matmul() | Head() | Experts():
+            table = {Matmul: costs.matmul, Head: costs.head, Experts: costs.experts}[type(kernel)]
+            return table[kernel.dtype].time_s(*product_shape(kernel))
+        case Prefill():
+            return _prefill_s(kernel, costs.prefill[kernel.heads.kv_dtype])
+        case Decode():
+            return _decode_s(kernel, costs.decode[kernel.heads.kv_dtype], kernel.heads.num_kv_heads)
+        case Mixed(prefill, decode):
+            added_s = _decode_s(decode, costs.mixed[decode.heads.kv_dtype], decode.heads.num_heads)
+            return predict(profile, prefill) + added_s
+        case Elementwise():
+            return costs.elementwise[kernel.operation](curve_count(kernel))
+        case Sampler():
+            return costs.sampler(curve_count(kernel))
+        case AllReduce():
+            return costs.all_reduce[kernel.gpus](kernel.num_bytes)
+        case HostCopy():
+            assert costs.host_copy is not None
+            return costs.host_copy(kernel.num_bytes)
+        case Host():
+            assert profile.overhead is not None
+            return profile.overhead.host_s(kernel.seqs)
+    assert_never(kernel)
+
+
+def _mean_keys(kernel: Prefill) -> float:
+    return kernel.context + (kernel.chunk + 1) / 2
+
+
+def _prefill_s(kernel: Prefill, cost: PrefillCost) -> float:
+    chunk_s, key_s = cost.chunk_line(kernel.chunk, kernel.heads.num_heads, kernel.heads.head_dim)
+    return cost.call_s + kernel.batch * (chunk_s + key_s * _mean_keys(kernel))
+
+
+def _decode_s(kernel: Decode, cost: DecodeCost, num_heads: int) -> float:
+    call_s, key_s = cost.batch_line(kernel.batch, num_heads, kernel.heads.head_dim)
+    return call_s + key_s * kernel.kv_tokens

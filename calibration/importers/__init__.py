@@ -1,0 +1,1 @@
+"""Public tables of kernel timings, read as samples."""

@@ -1,0 +1,234 @@
+"""Makes the shipped profiles from the public tables.
+
+    python -m simkit.calibration.importers.shipped ../shared/data/gpu-kernels [--out FOLDER] [--plots FOLDER]
+
+The folder holds `aiconfigurator/` (that project's `systems/`) and `llmservingsim/` (its `profiler/perf/`).
+"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from simkit.calibration.fit import fit_profile
+from simkit.calibration.fit.plot import plot_fit
+from simkit.calibration.fit.profile import family
+from simkit.calibration.importers.aiconfigurator import import_aiconfigurator
+from simkit.calibration.importers.llmservingsim import import_llmservingsim
+from simkit.calibration.samples import Decode, Experts, Header, Kernel, Matmul, Mixed, Prefill, Samples
+from simkit.core.errors import InputError
+from simkit.core.specs.dtypes import BYTES
+from simkit.core.specs.presets import GPUS, MODELS
+from simkit.cost_models.profile.format import Profile
+from simkit.cost_models.profile.kernels import DecodeCost
+from simkit.cost_models.profile.shipped import FOLDER
+
+MIB = 2**20
+
+_NVIDIA = "NVIDIA's ai-dynamo/aiconfigurator at 095f58a5 (Apache-2.0)"
+_KAIST = "casys-kaist/LLMServingSim at 5daddb21 (MIT)"
+_MODELS = {
+    "Llama-3.1-8B": "llama-3.1-8b",
+    "Qwen3-32B": "qwen3-32b",
+    "Qwen3-30B-A3B-Instruct-2507": "qwen3-30b-a3b",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """The tables of one GPU. Where both projects timed a kernel, LLMServingSim's samples are used."""
+
+    device: str
+    attention_backend: str
+    llmservingsim: str = ""
+    aiconfigurator: str = ""
+    tables: tuple[tuple[str, str], ...] = ()
+    """aiconfigurator's tables, with the vLLM version of each. The first to time a kernel is used."""
+    has_large_cache: bool = False
+    """Whether aiconfigurator's mid-sized samples were served from L2, which no real model's would be."""
+
+
+def _tables(gemm: str, prefill: str, decode: str, all_reduce: str) -> tuple[tuple[str, str], ...]:
+    names = ("gemm", "context_attention", "generation_attention", "custom_allreduce")
+    return tuple(zip(names, (gemm, prefill, decode, all_reduce), strict=True))
+
+
+# On Hopper, 0.19.0's prefill attention implies rates near or over the peak; 0.14.0's FP8 products are
+# no faster than bf16, which no served model shows. Before 0.24.0, FP8 prefill attention on the L40S and
+# RTX PRO 6000 is over the peak too.
+_HOPPER = _tables("0.19.0", "0.14.0", "0.19.0", "0.19.0")
+SOURCES = {
+    "rtx-4090": Source("NVIDIA GeForce RTX 4090", "FlashAttention 2", llmservingsim="RTX4090"),
+    "rtx-pro-6000": Source(
+        "NVIDIA RTX PRO 6000 Blackwell Server Edition",
+        "FlashAttention 2; FlashInfer for FP8 KV",
+        llmservingsim="RTXPRO6000",
+        aiconfigurator="rtx_pro_6000_server",
+        tables=(("custom_allreduce", "0.19.0"), *_tables(*["0.24.0"] * 4)),
+        has_large_cache=True,
+    ),
+    "l40s": Source(
+        "NVIDIA L40S",
+        "FlashAttention 2; FlashInfer for FP8 KV",
+        aiconfigurator="l40s",
+        tables=_tables("0.24.0", "0.24.0", "0.24.0", "0.22.0"),
+        has_large_cache=True,
+    ),
+    "a100-80gb": Source(
+        "NVIDIA A100-SXM4-80GB",
+        "FlashAttention 2",
+        aiconfigurator="a100_sxm",
+        tables=_tables(*["0.14.0"] * 4),
+    ),
+    "h100-sxm": Source(
+        "NVIDIA H100 80GB HBM3",
+        "FlashAttention 3",
+        aiconfigurator="h100_sxm",
+        tables=(*_HOPPER, ("moe", "0.19.0")),
+    ),
+    "h200-sxm": Source("NVIDIA H200", "FlashAttention 3", aiconfigurator="h200_sxm", tables=_HOPPER),
+    "b200": Source("NVIDIA B200", "FlashInfer", aiconfigurator="b200_sxm", tables=_tables(*["0.19.0"] * 4)),
+}
+
+
+def gather(name: str, data: Path) -> Samples:
+    """The samples that a GPU's profile is fitted to."""
+    source, samples, versions = SOURCES[name], [], {}
+    if source.llmservingsim:
+        folders = sorted((data / "llmservingsim" / source.llmservingsim).glob("*/*/bf16/tp*"))
+        if not folders:
+            raise InputError(f"{data} has no tables in llmservingsim/{source.llmservingsim}. Check the path.")
+        for folder in folders:
+            model, tp = MODELS[_MODELS[folder.parents[1].name]], int(folder.name.removeprefix("tp"))
+            samples += [s for s in import_llmservingsim(folder, model, tp) if _is_served(s.kernel)]
+        versions["vllm"] = "0.19.0"
+    for table, version in source.tables:
+        pattern = f"aiconfigurator/data/{source.aiconfigurator}/*/vllm/{version}/{table}_perf.parquet"
+        timed = {family(sample.kernel) for sample in samples}
+        samples += [
+            sample
+            for sample in import_aiconfigurator(next(data.glob(pattern), data / pattern))
+            if _is_served(sample.kernel)
+            and family(sample.kernel) not in timed
+            and not (source.has_large_cache and _fits_in_cache(sample.kernel))
+        ]
+        key = f"vllm ({table.replace('_', ' ')})"
+        versions[key] = f"{versions[key]} and {version}" if key in versions else version
+    credits = [_KAIST] * bool(source.llmservingsim) + [_NVIDIA] * bool(source.tables)
+    header = Header(
+        device=source.device,
+        device_type="cuda",
+        memory_bytes=GPUS[name].memory_bytes,
+        gpu=name,
+        software=versions,
+        attention_backend=source.attention_backend,
+        source=f"Fitted to the kernel tables of {' and '.join(credits)}.",
+    )
+    return Samples(header, samples)
+
+
+def _is_served(kernel: Kernel) -> bool:
+    """The tables are full grids. This keeps the part that a served model's steps fall in."""
+    match kernel:
+        case Matmul(m, n, k):
+            return m <= 16384 and min(n, k) >= 1024 and k <= 32768 and n * k <= 2**29
+        case Experts():
+            return kernel.intermediate_size >= 256
+        case Prefill(heads):
+            return kernel.batch == 1 and heads.num_heads >= 4 and heads.head_dim == 128
+        case Decode(heads):
+            # A 32-layer model would need a pool of 64 GiB for more.
+            return kernel.batch <= 1024 and heads.head_dim == 128 and _kv_bytes(kernel) <= 2048 * MIB
+        case Mixed(_, decode):
+            return _is_served(decode) and decode.max_context <= 4097
+    return True
+
+
+def _kv_bytes(kernel: Decode) -> float:
+    heads = kernel.heads
+    return kernel.kv_tokens * 2 * heads.num_kv_heads * heads.head_dim * BYTES[heads.kv_dtype]
+
+
+def _fits_in_cache(kernel: Kernel) -> bool:
+    if isinstance(kernel, Matmul):
+        return kernel.n * kernel.k * BYTES[kernel.dtype] < 32 * MIB
+    # The smallest decodes take their launch time wherever the cache is.
+    return isinstance(kernel, Decode) and MIB < _kv_bytes(kernel) < 256 * MIB
+
+
+def _with_mixed_steps(profile: Profile, donor: Profile) -> Profile:
+    """FlashAttention 2 computes a decode beside a chunk as a tile of prefill, so at the prefill rate."""
+    own, other = profile.kernels.prefill["bf16"].key_s, donor.kernels.prefill["bf16"].key_s
+    ratio = own(other.x[-1]) / other.y[-1]
+    mixed = donor.kernels.mixed["bf16"]
+    scaled = DecodeCost(call_s=mixed.call_s.scaled(y=ratio), key_s=mixed.key_s.scaled(y=ratio))
+    note = (
+        f"Mixed steps are the {donor.origin.gpu}'s, times the ratio of prefill attention times, {ratio:.2f}."
+    )
+    kernels = profile.kernels.model_copy(update={"mixed": {"bf16": scaled}})
+    return profile.model_copy(update={"kernels": kernels, "notes": (*profile.notes, note)})
+
+
+def _with_slower_memory(profile: Profile, name: str) -> Profile:
+    """The same chip: whatever waits for memory takes longer, and the rest is unchanged."""
+    assert profile.origin.gpu is not None
+    gpu, kernels = GPUS[name], profile.kernels
+    ratio = GPUS[profile.origin.gpu].bandwidth_gb_per_s / gpu.bandwidth_gb_per_s
+    changes = {
+        "matmul": {dtype: cost.converted(ratio, 1.0) for dtype, cost in kernels.matmul.items()},
+        "decode": {
+            dtype: DecodeCost(call_s=cost.call_s, key_s=cost.key_s.scaled(y=ratio))
+            for dtype, cost in kernels.decode.items()
+        },
+        "elementwise": {
+            operation: curve.scaled(x=1 / ratio) for operation, curve in kernels.elementwise.items()
+        },
+        "sampler": kernels.sampler.scaled(x=1 / ratio),
+    }
+    note = (
+        f"Not measured: the {profile.origin.gpu}'s profile, with memory-bound time multiplied by {ratio:.2f}."
+    )
+    origin = {"device": "NVIDIA A100-SXM4-40GB", "gpu": name, "memory_bytes": gpu.memory_bytes}
+    return profile.model_copy(
+        update={
+            "origin": profile.origin.model_copy(update=origin),
+            "kernels": kernels.model_copy(update=changes),
+            "notes": (note, *profile.notes),
+            "errors": {},
+        }
+    )
+
+
+def build_profiles(data: Path) -> Iterator[tuple[Profile, Samples | None]]:
+    """Each shipped profile, with its samples if it has its own."""
+    profiles: dict[str, Profile] = {}
+    for name in SOURCES:
+        samples = gather(name, data)
+        profile = fit_profile(samples)
+        if name in ("l40s", "a100-80gb"):
+            profile = _with_mixed_steps(profile, profiles["rtx-4090"])
+        profiles[name] = profile
+        yield profile, samples
+    yield _with_slower_memory(profiles["a100-80gb"], "a100-40gb"), None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Fit the shipped profiles to the public kernel tables.")
+    parser.add_argument("data", type=Path, help="The folder that holds aiconfigurator/ and llmservingsim/.")
+    parser.add_argument("--out", type=Path, default=FOLDER, help="Default: the package's own folder.")
+    parser.add_argument("--plots", type=Path, help="A folder for plots of each fit against its samples.")
+    options = parser.parse_args()
+    try:
+        for folder in filter(None, (options.out, options.plots)):
+            folder.mkdir(parents=True, exist_ok=True)
+        for profile, samples in build_profiles(options.data):
+            profile.save(options.out / f"{profile.origin.gpu}.json")
+            print(*(f"{label}: {value}" for label, value in profile.lines()), "", sep="\n")
+            if options.plots and samples:
+                plot_fit(profile, samples, options.plots / f"{profile.origin.gpu}.png")
+    except (InputError, OSError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()

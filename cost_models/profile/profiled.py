@@ -1,0 +1,218 @@
+"""The cost model that prices steps from a profile."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from simkit.core.cost import Attention, CostModel, Reach
+from simkit.core.deployment import Deployment
+from simkit.core.errors import InputError
+from simkit.core.specs.dtypes import BYTES
+from simkit.core.specs.gpu import GIB, GPU
+from simkit.core.specs.presets import GPUS
+from simkit.cost_models.graphs import graph_sizes, padded
+from simkit.cost_models.profile.curve import Curve
+from simkit.cost_models.profile.format import Overhead, Profile
+from simkit.cost_models.profile.pricing import Pricing
+from simkit.cost_models.profile.shipped import (
+    VLLM_OVERHEAD,
+    has_shipped_profile,
+    shipped_names,
+    shipped_profile,
+)
+
+_FAR = 4
+"""A run that goes this many times beyond the measured range gets a warning."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Bound:
+    profile: Profile
+    pricing: Pricing
+    factor: float
+    """On kernels: the option's scale times the profile's."""
+    overhead: Overhead
+    graph_sizes: tuple[int, ...]
+    eager_floor_s: float
+
+
+class Profiled(CostModel):
+    """Kernel times fitted to measurements of one device, for any model."""
+
+    path: Path | None = Field(
+        None, description="A profile from `simkit calibrate` or `validate`. Default: the GPU's shipped one."
+    )
+    enforce_eager: bool = Field(False, description="Use no CUDA graphs, and so no padding to their sizes.")
+    launch_ms: float | None = Field(
+        None,
+        ge=0,
+        le=1e6,
+        description="Time per step that async scheduling cannot hide. Default: the profile's.",
+    )
+    host_step_ms: float | None = Field(
+        None,
+        ge=0,
+        le=1e6,
+        description="Host time per step, to schedule and prepare it. Default: the profile's.",
+    )
+    host_seq_ms: float | None = Field(
+        None, ge=0, le=1e6, description="Host time per sequence in a step. Default: the profile's."
+    )
+    scale: float = Field(1.0, ge=1e-6, le=1e6, description="A factor on every time, for what-if checks.")
+
+    def device(self) -> GPU:
+        """The device that the profile describes: a preset, or else the rates that it reached."""
+        if self.path is None and self.deployment.gpu is None:
+            raise InputError("name a GPU under hardware, or a profile under path.", ("path",))
+        return _device(self._load(self.deployment.gpu))
+
+    def bind(self, deployment: Deployment) -> Self:
+        bound = super().bind(deployment)
+        vars(bound)["_bound"] = bound._derive()
+        return bound
+
+    @property
+    def profile(self) -> Profile:
+        return self._bound.profile
+
+    @property
+    def overhead(self) -> Overhead:
+        """The profile's, with this model's options applied, before `scale`."""
+        return self._bound.overhead
+
+    @cached_property
+    def _bound(self) -> _Bound:
+        # Kept in the instance's dict: pydantic's private attributes are slow to read.
+        return self._derive()
+
+    def _derive(self) -> _Bound:
+        deployment = self.deployment
+        if deployment.model is None or (deployment.gpu is None and self.path is None):
+            raise InputError("a profile needs a model, and either hardware or a path. Add what is missing.")
+        profile = self._load(deployment.gpu)
+        has_data_sheet = profile.origin.gpu in GPUS
+        # An unknown device's link and peak rates can come only from the experiment.
+        gpu = _device(profile) if has_data_sheet or deployment.gpu is None else deployment.gpu
+        tp = deployment.tensor_parallel_size
+        pricing = Pricing(profile.kernels, deployment.model, gpu, tp, has_data_sheet)
+        overhead = self._overhead(profile)
+        has_graphs = profile.origin.device_type == "cuda" and not self.enforce_eager
+        return _Bound(
+            profile=profile,
+            pricing=pricing,
+            factor=self.scale * profile.scale,
+            overhead=overhead,
+            graph_sizes=graph_sizes(deployment) if has_graphs else (),
+            eager_floor_s=pricing.work.num_kernels * overhead.eager_kernel_s * self.scale,
+        )
+
+    def _load(self, gpu: GPU | None) -> Profile:
+        if self.path is not None:
+            return Profile.load(self.path)
+        if gpu is None or not has_shipped_profile(gpu):
+            raise InputError(
+                f"no profile is shipped for this GPU, only for {', '.join(shipped_names())}. "
+                "Make one with `simkit calibrate` and give its path, or use kind: roofline."
+            )
+        return shipped_profile(gpu.name)
+
+    def _overhead(self, profile: Profile) -> Overhead:
+        overhead = profile.overhead or (VLLM_OVERHEAD if profile.origin.device_type == "cuda" else Overhead())
+        if self.launch_ms is not None:
+            overhead = overhead.model_copy(update={"launch_s": self.launch_ms / 1e3})
+        if self.host_step_ms is None and self.host_seq_ms is None:
+            return overhead
+        own = overhead.host_s
+        own_step_s = max(0.0, 2 * own(1) - own(2))
+        step_s = own_step_s if self.host_step_ms is None else self.host_step_ms / 1e3
+
+        def host_s(seqs: float) -> float:
+            return step_s + (
+                own(seqs) - own_step_s if self.host_seq_ms is None else self.host_seq_ms / 1e3 * seqs
+            )
+
+        return overhead.model_copy(update={"host_s": Curve.through(host_s, (1, 2, *own.x))})
+
+    def tokens_s(self, num_tokens: int) -> float:
+        bound = self._bound
+        sizes = bound.graph_sizes
+        seconds = bound.pricing.tokens(padded(num_tokens, sizes)) * bound.factor
+        return seconds if sizes and num_tokens <= sizes[-1] else max(seconds, bound.eager_floor_s)
+
+    def all_reduce_s(self, num_tokens: int) -> float:
+        bound = self._bound
+        return bound.pricing.all_reduce_s(padded(num_tokens, bound.graph_sizes)) * bound.factor
+
+    def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
+        bound = self._bound
+        return bound.pricing.sequences_s(num_seqs, has_prefill) * bound.factor
+
+    def prefill(self, num_tokens: int) -> Attention:
+        bound = self._bound
+        return _times(bound.pricing.prefill(num_tokens), bound.factor)
+
+    def decode(self, num_seqs: int, has_prefill: bool) -> Attention:
+        bound = self._bound
+        return _times(bound.pricing.decode(num_seqs, has_prefill), bound.factor)
+
+    def launch_s(self) -> float:
+        return self._bound.overhead.launch_s * self.scale
+
+    def host_s(self, num_seqs: int) -> float:
+        return self._bound.overhead.host_s(num_seqs) * self.scale
+
+    def swap_s(self, num_tokens: int) -> float:
+        bound = self._bound
+        pricing, copy = bound.pricing, bound.profile.kernels.host_copy
+        size = num_tokens * pricing.work.attention.kv_token_bytes * pricing.work.attention.num_layers
+        return (copy(size) if copy and size else size / pricing.gpu.host_link_bytes_per_s) * self.scale
+
+    def describe(self) -> str:
+        return f"profile:{self.path.stem if self.path else self.profile.origin.gpu}"
+
+    def caveats(self, reach: Reach) -> list[str]:
+        profile, name = self.profile, self.describe()
+        measured = profile.measured_range
+        extents = [
+            ("tokens in a step", reach.num_tokens, measured.num_tokens),
+            ("decodes in a step", reach.decode_seqs, measured.decode_seqs),
+            ("tokens of context", reach.context_tokens, measured.context_tokens),
+        ]
+        warnings = [
+            f"{name} extrapolates: the run reached {reached:,} {what}, and it was measured up to {limit:,}."
+            for what, reached, limit in extents
+            if reached > _FAR * limit
+        ]
+        if stand_ins := sorted(self._bound.pricing.stand_ins):
+            warnings.append(f"{name} lacks some timings, so {'; '.join(stand_ins)}.")
+        gpu = self.deployment.gpu
+        if gpu and gpu.name in GPUS and gpu.name != profile.origin.gpu:
+            warnings.append(f"{name} gives the step times of {profile.origin.device}, not of {gpu.name}.")
+        return warnings
+
+
+def _times(attention: Attention, factor: float) -> Attention:
+    if factor == 1:
+        return attention
+    return Attention(attention[0] * factor, attention[1] * factor, attention[2] * factor)
+
+
+def _device(profile: Profile) -> GPU:
+    origin = profile.origin
+    if origin.gpu in GPUS:
+        return GPUS[origin.gpu]
+    costs = [*profile.kernels.matmul.items(), *profile.kernels.head.items()]
+    # Large weights, so that the fixed costs drop out.
+    n = k = 2**14
+    bandwidth = max(BYTES[dtype] * n * k / cost.time_s(1, n, k) for dtype, cost in costs)
+    tflops = max(2 * m * n * k / cost.time_s(m, n, k) for _, cost in costs for m in cost.rows) / 1e12
+    return GPU(
+        name=origin.device or origin.device_type,
+        memory_gib=origin.memory_bytes / GIB,
+        bandwidth_gb_per_s=min(max(bandwidth / 1e9, 0.01), 1e7),
+        bf16_tflops=min(max(tflops, 1e-5), 1e7),
+        fp32_tflops=min(max(tflops, 1e-5), 1e7) if "fp32" in profile.kernels.matmul else None,
+    )

@@ -1,0 +1,28 @@
+"""The profiles that come with simkit, one for each GPU preset that has public kernel timings."""
+
+from functools import cache
+from pathlib import Path
+
+from simkit.core.specs.gpu import GPU
+from simkit.core.specs.presets import GPUS
+from simkit.cost_models.profile.curve import Curve
+from simkit.cost_models.profile.format import Overhead, Profile
+
+FOLDER = Path(__file__).parent
+
+VLLM_OVERHEAD = Overhead(launch_s=1.2e-3, host_s=Curve(x=(1, 257), y=(0.5e-3, 3.06e-3)), eager_kernel_s=25e-6)
+"""The same for every GPU and model. docs/accuracy.md says how each figure was set."""
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.json"))
+
+
+def has_shipped_profile(gpu: GPU) -> bool:
+    """False for a GPU with figures of its own, even if it borrows a preset's name."""
+    return GPUS.get(gpu.name) == gpu and gpu.name in shipped_names()
+
+
+@cache
+def shipped_profile(name: str) -> Profile:
+    return Profile.load(FOLDER / f"{name}.json")
