@@ -1,0 +1,80 @@
+"""`simkit explain`."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simkit.core.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from simkit.experiments.results import Results
+
+_MAX_WIDTH = 110
+_MAX_SUGGESTED = 12
+
+
+def explain(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `simkit run` wrote.")],
+    run: Annotated[str | None, typer.Option(metavar="LABEL", help="One run. Default: each policy.")] = None,
+    request: Annotated[int | None, typer.Option(metavar="ID", help="Tell this request's story.")] = None,
+) -> None:
+    """Say why requests were slow, and because of whom."""
+    from simkit.experiments.explain.comparison import compare
+    from simkit.experiments.explain.findings import find
+    from simkit.experiments.explain.selection import select_runs
+    from simkit.experiments.explain.story import tell
+    from simkit.experiments.results import load
+
+    results = load(folder)
+    labels, note = select_runs(results) if run is None else ([_known(run, results)], "")
+    sections = [("All runs", list(compare(results)))] if run is None and request is None else []
+    for label in labels:
+        own = results.runs[label]
+        findings = find(own, results.experiment) if request is None else tell(own, request)
+        kind = own.summary["kind"]
+        sections.append((label if label == kind else f"{label} ({kind})", findings))
+    notes = [f"Showing {note} Choose another with --run."] if note else []
+    if results.repeats > 1:
+        notes.append(f"Single runs are explained from the first of {results.repeats} repeats.")
+    if results.failures and run is None:
+        notes.append(f"Runs that failed are left out: {len(results.failures):,}.")
+    typer.echo(
+        "\n\n".join([*(_section(title, findings) for title, findings in sections if findings), *notes])
+    )
+
+
+def _known(label: str, results: "Results") -> str:
+    if label in results.runs:
+        return label
+    if label in results.failures:
+        raise InputError(f"{label!r} failed, and has no results. Run the experiment again.", ("--run",))
+    own = [name for name, run in results.runs.items() if run.summary["policy"] == label]
+    candidates = own or list(results.runs)
+    if len(candidates) > _MAX_SUGGESTED:
+        mend = f"Choose one from summary.csv, such as {candidates[0]!r}."
+    else:
+        mend = suggest(label, candidates)
+    raise InputError(f"no run has the label {label!r}. {mend}", ("--run",))
+
+
+def _section(title: str, findings: Iterable[tuple[str, str]]) -> str:
+    """Topics in a column of their own, each named once, beside wrapped sentences."""
+    from simkit.experiments.explain.wording import printable
+
+    findings = list(findings)
+    indent = 4 + max(len(topic) for topic, _ in findings)
+    width = max(min(shutil.get_terminal_size((_MAX_WIDTH, 0)).columns, _MAX_WIDTH), indent + 30)
+    wrapper = textwrap.TextWrapper(
+        width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
+    )
+    lines = [typer.style(printable(title), bold=True)]
+    previous = None
+    for topic, text in findings:
+        wrapper.initial_indent = f"  {topic if topic != previous else ''}".ljust(indent)
+        lines.append(wrapper.fill(text))
+        previous = topic
+    return "\n".join(lines)

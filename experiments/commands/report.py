@@ -1,0 +1,45 @@
+"""`simkit report`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class PlotFormat(StrEnum):
+    PNG = "png"
+    SVG = "svg"
+    PDF = "pdf"
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `simkit run` wrote.")],
+    plot_format: Annotated[
+        list[PlotFormat] | None,
+        typer.Option(case_sensitive=False, help="Write the plots in this format too. May be repeated."),
+    ] = None,
+    chrome_trace: Annotated[
+        bool, typer.Option("--chrome-trace", help="Write the steps and requests as a trace for Perfetto.")
+    ] = False,
+) -> None:
+    """Draw the plots and the report again from saved results."""
+    from simkit.experiments.explain.selection import select_runs
+    from simkit.experiments.explain.wording import printable
+    from simkit.experiments.report.build import write_report
+    from simkit.experiments.report.chrome_trace import FILE_NAME, write_chrome_trace
+    from simkit.experiments.results.folder import load, recording_files
+
+    folder = folder.expanduser()
+    results = load(folder)
+    with recording_files(folder):
+        failures = write_report(results, folder, [suffix.value for suffix in plot_format or ()])
+        lines = [f"Report: {folder / 'report.html'}"]
+        if chrome_trace:
+            labels, note = select_runs(results)
+            lines += [f"Trace: {folder / FILE_NAME}", *([f"It holds {note}"] if note else [])]
+            lines += write_chrome_trace(results, labels, folder)
+    typer.echo("\n".join(map(printable, lines)))
+    if failures:
+        typer.echo("\n".join(failures), err=True)
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Turns a run's tables into plain sentences: what made requests slow, and because of whom."""

@@ -1,0 +1,56 @@
+"""What the typical and the slowest requests spent their time on."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from simkit.core.causes import CAUSES, column
+from simkit.core.run import Run
+
+TAIL_SHARE = 0.01
+_MEDIAN_SHARE = 0.1
+CAUSE_COLUMNS = {column(cause): cause for cause in CAUSES}
+
+
+def figure(run: Run, name: str) -> Any:
+    """A value of the run's summary, or None where it is empty."""
+    value = run.summary.get(name)
+    return None if pd.isna(value) else value
+
+
+def measured(run: Run) -> pd.DataFrame:
+    """The requests that count towards the run's figures."""
+    requests = run.requests
+    counts = (requests["status"] == "completed") & ~requests["warmup"].astype(bool)
+    return requests if counts.all() else requests[counts]
+
+
+def slowest(requests: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The worst hundredth by a metric, rounded up."""
+    values = requests[metric].dropna()
+    return requests.loc[values.nlargest(math.ceil(len(values) * TAIL_SHARE)).index]
+
+
+def typical(requests: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The tenth of the requests that lies around the median."""
+    ranked = requests[metric].dropna().sort_values(kind="stable").index
+    skipped = min(round(len(ranked) * (1 - _MEDIAN_SHARE) / 2), max(len(ranked) - 1, 0) // 2)
+    return requests.loc[ranked[skipped : len(ranked) - skipped]]
+
+
+def mean_causes(requests: pd.DataFrame) -> "pd.Series[float]":
+    """Mean seconds by cause."""
+    return requests[list(CAUSE_COLUMNS)].mean().rename(CAUSE_COLUMNS)
+
+
+def phases_of(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
+    return run.phases[run.phases["id"].isin(requests["id"])]
+
+
+def before_first_token(run: Run, requests: pd.DataFrame) -> "pd.Series[float]":
+    """These requests' mean TTFT, in seconds by phase."""
+    phases = phases_of(run, requests)
+    first_token_s = phases["id"].map(requests.set_index("id")["first_token_s"])
+    seconds = (phases["end_s"].clip(upper=first_token_s) - phases["start_s"]).clip(lower=0)
+    return seconds.groupby(phases["phase"].astype(str)).sum() / len(requests)

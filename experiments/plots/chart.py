@@ -1,0 +1,111 @@
+"""A figure with its words. Titles and legends sit in a band above the panels, so they cover no data."""
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
+
+from simkit.experiments.plots.style import MUTED
+
+WIDTH = 9.0
+"""Inches, as are all lengths here."""
+_MARGIN = 0.12
+_DPI = 150
+_CHARS_PER_LINE = 138
+_NO_DATE: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+Legend = list[tuple[Artist, str]]
+
+
+@dataclass
+class Chart:
+    figure: Figure
+    title: str
+    notes: Sequence[str]
+    """How to read it, and which runs it shows."""
+    legend: Legend = field(default_factory=list)
+
+    @property
+    def caption(self) -> str:
+        return " ".join(note for note in self.notes if note)
+
+    def lay_out(self) -> None:
+        """Make room above the panels and put the words there. Call it once."""
+        figure = self.figure
+        lines = textwrap.wrap(self.caption, _CHARS_PER_LINE)
+        legend_top = 0.4 + 0.145 * len(lines)
+        legend = self._add_legend()
+        band = legend_top + (legend.get_window_extent().height / figure.dpi + 0.05 if legend else 0)
+        height = figure.get_figheight() + band
+        figure.set_figheight(height)
+        left = _MARGIN / WIDTH
+        figure.text(left, 1 - _MARGIN / height, self.title, va="top", size=11.5, weight="bold")
+        figure.text(left, 1 - 0.35 / height, "\n".join(lines), va="top", size=8, color=MUTED, linespacing=1.3)
+        if legend:
+            legend.set_bbox_to_anchor((left, 1 - (legend_top + 0.03) / height))
+        # Run once, not at every save: measuring text is most of a plot's time.
+        TightLayoutEngine(pad=1.0, h_pad=1.1, w_pad=1.4, rect=(0, 0, 1, 1 - band / height)).execute(figure)
+
+    def render(self, file_format: str, dpi: int = _DPI) -> bytes:
+        file = io.BytesIO()
+        self.figure.savefig(file, format=file_format, dpi=dpi, metadata=_NO_DATE.get(file_format))
+        return file.getvalue()
+
+    def _add_legend(self) -> Any:
+        if not self.legend:
+            return None
+        handles, labels = zip(*self.legend, strict=True)
+        legend = self.figure.legend(
+            handles,
+            ["-"] * len(labels),
+            loc="upper left",
+            ncols=_columns(labels),
+            borderaxespad=0,
+            borderpad=0,
+            columnspacing=1.5,
+            handletextpad=0.6,
+        )
+        # Set afterwards, since matplotlib drops labels that start with an underscore.
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(label)
+        return legend
+
+
+def _columns(labels: Sequence[str]) -> int:
+    """The most columns in which a legend fits the figure's width."""
+    widths = [7 + max(map(len, label.split("\n"))) for label in labels]
+    for rows in range(1, len(labels)):
+        columns = math.ceil(len(labels) / rows)
+        if sum(sorted(widths, reverse=True)[:columns]) <= _CHARS_PER_LINE - 6:
+            return columns
+    return 1
+
+
+def panels(count: int, columns: int, row_height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    """A figure with so many panels, in reading order."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(WIDTH, rows * row_height + 0.5), dpi=_DPI)
+    FigureCanvasAgg(figure)
+    grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for position, spare in enumerate(grid[count:], start=count):
+        grid[position - columns].tick_params(labelbottom=True)
+        spare.remove()
+    return figure, grid[:count]
+
+
+def label_edges(grid: Sequence[Axes], x: str, y: str) -> None:
+    """Name the x axis under each column, and the y axis beside each row."""
+    columns = grid[0].get_gridspec().ncols  # type: ignore[union-attr]
+    for axes in grid[-columns:]:
+        axes.set_xlabel(x)
+    for axes in grid[::columns]:
+        axes.set_ylabel(y)

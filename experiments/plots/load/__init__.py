@@ -1,0 +1,1 @@
+"""Latency, queues and memory under the load."""

@@ -1,0 +1,79 @@
+"""The queue, the running requests and KV memory over time."""
+
+from simkit.core.run import Run
+from simkit.core.workload import Floats
+from simkit.experiments.plots.chart import Chart, panels
+from simkit.experiments.plots.series import mean_level, time_bins
+from simkit.experiments.plots.style import MUTED, key, plain_axis
+from simkit.experiments.plots.view import View, line_legend
+
+_BINS = 240
+_WAITING = ("queued", "evicted", "queued_decode")
+_LABELS = ("Waiting (requests)", "Running (requests)", "KV allocated (tokens)")
+
+
+def draw(view: View) -> Chart | None:
+    runs = [shown for shown in view.served if shown.run.steps["duration_s"].sum() > 0]
+    if not runs:
+        return None
+    figure, grid = panels(3, 1, 1.6, sharex=True)
+    peaks = []
+    for shown in runs:
+        edges = time_bins(shown.run, _BINS)
+        levels = _levels(shown.run, edges)
+        peaks.append([level.max() for level in levels])
+        for axes, level in zip(grid, levels, strict=True):
+            axes.plot(
+                (edges[:-1] + edges[1:]) / 2,
+                level,
+                color=shown.look.color,
+                linestyle=shown.dashes,
+                linewidth=1.1,
+            )
+    for axes, label, highest in zip(grid, _LABELS, map(max, zip(*peaks, strict=True)), strict=True):
+        axes.set(ylabel=label, ylim=(0, max(highest, 1) * 1.08))
+        plain_axis(axes.yaxis, 4, whole=True)
+    queues = [peak[0] for peak in peaks]
+    is_log = max(queues) > max(100, 30 * min(queues))
+    if is_log:
+        grid[0].set_yscale("symlog", linthresh=1, linscale=0.5)
+        grid[0].set_yticks(ticks := [0, *(10**power for power in range(8))], [f"{tick:,}" for tick in ticks])
+        grid[0].set_ylim(0, max(queues) * 1.5)
+        grid[0].minorticks_off()
+    grid[-1].set_xlabel("Time (s)")
+    grid[-1].margins(x=0)
+    plain_axis(grid[-1].xaxis, 10)
+    figure.align_ylabels()
+
+    legend = line_legend(runs)
+    pools = {_pool_tokens(shown.run) for shown in runs}
+    if len(pools) == 1 and 0 < (pool := pools.pop()) < 4 * grid[-1].get_ylim()[1]:
+        grid[-1].axhline(pool, color=MUTED, linewidth=0.8)
+        grid[-1].set_ylim(0, pool * 1.08)
+        legend.append((key(MUTED, linewidth=0.8), "KV pool"))
+    notes = [
+        f"Means over each of {_BINS} equal stretches of a run",
+        "summed over replicas." if any(len(shown.run.replicas) > 1 for shown in runs) else "",
+        "The queue's axis is logarithmic above 1." if is_log else "",
+        view.note_on_served,
+    ]
+    notes[0] += "," if notes[1] else "."
+    return Chart(figure, "Queue and KV memory over the run", notes, legend)
+
+
+def _levels(run: Run, edges: Floats) -> list[Floats]:
+    # From phases, since steps miss the requests that wait while the engine is idle.
+    waits = run.phases[run.phases["phase"].isin(_WAITING)]
+    steps = run.steps
+    end_s = steps["start_s"] + steps["duration_s"]
+    return [
+        mean_level(waits["start_s"], waits["end_s"], 1, edges),
+        mean_level(steps["start_s"], end_s, steps["running"], edges),
+        mean_level(steps["start_s"], end_s, steps["kv_used_tokens"], edges),
+    ]
+
+
+def _pool_tokens(run: Run) -> int:
+    """All replicas' KV memory; 0 if it has no limit."""
+    ledger = run.ledgers[run.ledgers["ledger"] == "kv_memory"].set_index("item")["amount"]
+    return round(ledger.sum()) if ledger.get("free", 0) > 0 else 0

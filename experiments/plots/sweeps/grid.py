@@ -1,0 +1,195 @@
+"""A sweep's summary as axes and lines."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from simkit.experiments.explain.selection import MAX_POLICIES, at_middle, spread_evenly
+from simkit.experiments.explain.wording import listing
+from simkit.experiments.plots.chart import Legend
+from simkit.experiments.plots.style import DASHES, MUTED, fit, key, log_axis, percent_axis, plain_axis
+from simkit.experiments.plots.view import Look, View
+
+METRICS = {
+    "output_throughput": "Output throughput (tokens/s)",
+    "median_ttft_ms": "Median time to first token",
+    "p99_ttft_ms": "p99 time to first token",
+    "p99_max_itl_ms": "p99 worst gap between tokens",
+    "median_e2el_ms": "Median end-to-end latency",
+    "p99_e2el_ms": "p99 end-to-end latency",
+    "request_goodput": "Goodput (requests/s)",
+    "slot_efficiency": "Slot efficiency",
+    "kv_efficiency": "KV efficiency",
+    "preemptions": "Preemptions",
+}
+_UNITS = {"rate": " (requests/s)", "concurrency": " (clients)", "block_size": " (tokens)"}
+
+
+def value_text(value: object) -> str:
+    if isinstance(value, bool | np.bool_ | dict | list) or value is None:
+        return json.dumps(bool(value) if isinstance(value, np.bool_) else value).replace('"', "")
+    return f"{value:,.10g}" if isinstance(value, int | float | np.number) else str(value)
+
+
+@dataclass(frozen=True)
+class SweptKey:
+    name: str
+    values: list[Any]
+    """In the order of the sweep."""
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def title(self) -> str:
+        return fit(self.name.removeprefix("workload.").removeprefix("policy."), 34) + _UNITS.get(
+            self.short_name, ""
+        )
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(type(value) in (int, float) for value in self.values)
+
+    def places(self, rows: pd.DataFrame) -> "pd.Series[float]":
+        """Each row's place on an axis: its value, or the value's position if values are not numbers."""
+        positions = {
+            value_text(value): value if self.is_numeric else at for at, value in enumerate(self.values)
+        }
+        return rows[self.name].map(positions).astype(float)
+
+    def mark(self, axes: Axes) -> None:
+        """Make it the x axis."""
+        axes.set_xlabel(self.title)
+        if not self.is_numeric:
+            chosen = spread_evenly(len(self.values), 8)
+            texts = [fit(value_text(self.values[at]), max(36 // len(chosen), 6), 3) for at in chosen]
+            axes.set_xticks(chosen, texts)
+            return
+        values = sorted(self.values)
+        is_log = values[0] > 0 and values[-1] >= 8 * values[0] and np.median(values) < 0.4 * values[-1]
+        if is_log:
+            log_axis(axes.xaxis, values[0], values[-1], ticks=5)
+        else:
+            plain_axis(axes.xaxis, 5, whole=all(float(value).is_integer() for value in values))
+        ticks = values[:: 1 + (len(values) - 1) // 6]
+        if (
+            is_log
+            and len(values) <= 12
+            and np.diff(np.log(ticks)).min() > 0.14 * np.log(values[-1] / values[0])
+        ):
+            axes.set_xticks(ticks)
+
+
+class Sweep:
+    """`rows` is the summary with swept values as text, empty only where a key does not sweep the run."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.policies = list(view.looks)[:MAX_POLICIES]
+        self.rows = view.summary[view.summary["policy"].isin(self.policies)].copy()
+        self.keys = []
+        for name in view.results.swept:
+            values = [view.results.runs[label].summary.get(name) for label in self.rows["run"]]
+            texts = pd.Series([value_text(value) for value in values], self.rows.index, dtype=object)
+            # A swept null is told from no value by the run's other values under the same policy.
+            is_swept = (texts != value_text(None)).groupby(self.rows["policy"]).transform("any")
+            self.rows[name] = texts.where(is_swept)
+            distinct = {
+                text: value for text, value, swept in zip(texts, values, is_swept, strict=True) if swept
+            }
+            if len(distinct) > 1:
+                self.keys.append(SweptKey(name, list(distinct.values())))
+
+    def hold(self, free: Sequence[SweptKey]) -> tuple[pd.DataFrame, str]:
+        """The rows with every other key at its middle value, and a sentence that says so."""
+        held = [swept for swept in self.keys if swept not in free]
+        rows = at_middle(self.rows, tuple(swept.name for swept in held))
+        texts = [
+            f"{swept.short_name} = {fit(rows[swept.name].dropna().iloc[0], 40)}"
+            for swept in held
+            if rows[swept.name].notna().any()
+        ]
+        notes = [f"Held at {listing(texts)}."] if texts else []
+        if len(self.view.looks) > MAX_POLICIES:
+            notes.append(f"Showing the first {MAX_POLICIES} policies.")
+        return rows, " ".join(notes)
+
+
+class Line(NamedTuple):
+    rows: pd.DataFrame
+    look: Look
+    dashes: Any
+
+
+def lines_along(sweep: Sweep, along: SweptKey) -> tuple[list[Line], Legend, str]:
+    """A line per policy and, while they stay few, per value of one more key. With their legend and a note."""
+    others = [swept for swept in sweep.keys if swept is not along]
+    fitting = [swept for swept in others if len(swept.values) <= len(DASHES)]
+    second = next((swept for swept in fitting if len(swept.values) * len(sweep.policies) <= 10), None)
+    rows, note = sweep.hold([along, second] if second else [along])
+    dashes = dict(zip(map(value_text, second.values), DASHES, strict=False)) if second else {}
+    lines = []
+    legend: Legend = []
+    for policy, own in rows.groupby("policy", sort=False):
+        look = sweep.view.looks[policy]
+        own = own.assign(place=along.places(own)).sort_values("place")
+        parts = own.groupby(second.name, dropna=False) if second else [(None, own)]
+        lines += [Line(part, look, dashes.get(str(value), "-")) for value, part in parts]
+        legend.append((key(look.color, marker=look.marker), fit(policy, 40)))
+    if second:
+        legend += [
+            (key(MUTED, linestyle=style), f"{second.short_name} = {fit(text, 30)}")
+            for text, style in dashes.items()
+        ]
+    if rows["overloaded"].any():
+        legend.append((key(MUTED, marker="o", linestyle="", markerfacecolor="white"), "hollow: overloaded"))
+    return lines, legend, note
+
+
+def figures(rows: pd.DataFrame, name: str) -> tuple["pd.Series[float]", "pd.Series[float]"]:
+    """A column and its confidence interval's half-width, with milliseconds as seconds."""
+    scale = 1e-3 if name.endswith("_ms") else 1
+    half = rows.get(f"{name}_ci95", pd.Series(0.0, rows.index))
+    return rows[name].astype(float) * scale, half.astype(float).fillna(0) * scale
+
+
+def trace(axes: Axes, line: Line, x: "pd.Series[float]", y: "pd.Series[float]") -> None:
+    color, marker = line.look
+    size = 4.5 if len(x) <= 15 else 2.5
+    axes.plot(x, y, color=color, linestyle=line.dashes, marker=marker, markersize=size, linewidth=1.3)
+    overloaded = line.rows["overloaded"]
+    axes.plot(
+        x[overloaded], y[overloaded], marker, color=color, markersize=size + 0.5, markerfacecolor="white"
+    )
+
+
+def scale_metric(axis: Axis, name: str, rows: pd.DataFrame, bound: float | None = None) -> None:
+    """Make a metric the y axis: logarithmic for a latency, else from zero."""
+    values, half = figures(rows, name)
+    high = max((values + half).max(), bound or 0)
+    if name.endswith("_ms"):
+        log_axis(axis, min(values[values > 0].min(), bound or high), high, seconds=True)
+        return
+    axis.axes.set_ylim(0, 1.05 if name.endswith("efficiency") else high * 1.08)
+    plain_axis(axis, 5)
+    if name.endswith("efficiency"):
+        percent_axis(axis)
+
+
+def drawable(rows: pd.DataFrame, names: Sequence[str]) -> Iterator[str]:
+    return (name for name in names if (rows[name] > 0).any())
+
+
+def slo_bound(view: View, name: str) -> float | None:
+    """The SLO's bound on a column, in the units of `figures`, unless the sweep moves it."""
+    bound = (view.results.experiment.get("slo") or {}).get(name)
+    if not bound or f"slo.{name}" in view.results.swept:
+        return None
+    return float(bound) / (1e3 if name.endswith("_ms") else 1)

@@ -1,0 +1,54 @@
+"""Throughput against latency over a sweep."""
+
+import pandas as pd
+
+from simkit.experiments.plots.chart import Chart, panels
+from simkit.experiments.plots.style import SLO_LINE, key, plain_axis
+from simkit.experiments.plots.sweeps.grid import (
+    METRICS,
+    Sweep,
+    drawable,
+    figures,
+    lines_along,
+    scale_metric,
+    slo_bound,
+    trace,
+)
+from simkit.experiments.plots.view import View
+
+_LATENCIES = ("p99_ttft_ms", "p99_max_itl_ms", "p99_e2el_ms")
+_LOADS = ("rate", "concurrency")
+
+
+def draw(view: View) -> Chart | None:
+    sweep = Sweep(view)
+    if not sweep.keys:
+        return None
+    along = next((swept for swept in sweep.keys if swept.short_name in _LOADS), sweep.keys[0])
+    lines, legend, held = lines_along(sweep, along)
+    rows = pd.concat([line.rows for line in lines])
+    names = list(drawable(rows, _LATENCIES))
+    if not names:
+        return None
+    figure, grid = panels(len(names), 3, 2.6, sharex=True)
+    bounds = [slo_bound(view, name) for name in names]
+    for axes, name, bound in zip(grid, names, bounds, strict=True):
+        for line in lines:
+            (x, x_half), (y, y_half) = figures(line.rows, "output_throughput"), figures(line.rows, name)
+            if view.results.repeats > 1:
+                axes.errorbar(x, y, y_half, x_half, "none", ecolor=line.look.color, elinewidth=0.7, alpha=0.6)
+            trace(axes, line, x, y)
+        if bound:
+            axes.axhline(bound, **SLO_LINE)
+        axes.set(title=METRICS[name], xlabel=METRICS["output_throughput"])
+        scale_metric(axes.yaxis, name, rows, bound)
+    grid[0].set_xlim(0, rows["output_throughput"].max() * 1.08)
+    plain_axis(grid[0].xaxis, 4)
+    notes = [
+        f"Down and to the right is better. Each line follows {along.title}.",
+        "Whiskers are 95% confidence intervals." if view.results.repeats > 1 else "",
+        held,
+    ]
+    return Chart(
+        figure, "Throughput against latency", notes, legend + [(key(**SLO_LINE), "SLO")] * any(bounds)
+    )

@@ -1,0 +1,125 @@
+"""The results as the plots see them: the runs shown in detail, each with its policy's look."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from simkit.core.run import Run
+from simkit.experiments.explain.comparison import is_true
+from simkit.experiments.explain.remedies import built_in_policy
+from simkit.experiments.explain.selection import select_runs
+from simkit.experiments.explain.tail import measured
+from simkit.experiments.plots.chart import Legend, panels
+from simkit.experiments.plots.style import DASHES, MARKERS, POLICY_COLORS, fit, key
+
+if TYPE_CHECKING:
+    from simkit.experiments.results import Results
+
+
+class Look(NamedTuple):
+    color: str
+    marker: str
+
+
+@dataclass
+class Shown:
+    """A run that is drawn in detail."""
+
+    label: str
+    run: Run
+    look: Look
+    dashes: Any
+    is_overloaded: bool
+
+    @cached_property
+    def measured(self) -> pd.DataFrame:
+        return measured(self.run)
+
+    @property
+    def line(self) -> dict[str, Any]:
+        return {"color": self.look.color, "linestyle": self.dashes}
+
+    def name(self, width: int = 56, lines: int = 1) -> str:
+        mark = ("\n" if lines > 1 else " ") + "(overloaded)" if self.is_overloaded else ""
+        return fit(self.label, width, lines) + mark
+
+
+class View:
+    def __init__(self, results: "Results") -> None:
+        self.results = results
+        self.summary = results.summary.assign(overloaded=is_true(results.summary, "overloaded"))
+        self.labels, selection = select_runs(results)
+        self.note = f"Showing {selection}" if selection else ""
+        self.looks = {
+            policy: Look(POLICY_COLORS[index % len(POLICY_COLORS)], MARKERS[index % len(MARKERS)])
+            for index, policy in enumerate(self.summary["policy"].unique())
+        }
+
+    @cached_property
+    def shown(self) -> list[Shown]:
+        rows = self.summary.set_index("run").loc[self.labels]
+        # Dashes keep lines apart where they coincide, where they share a policy, and in grey print.
+        return [
+            Shown(
+                label, self.results.runs[label], self.looks[policy], DASHES[index % len(DASHES)], overloaded
+            )
+            for index, (label, policy, overloaded) in enumerate(rows[["policy", "overloaded"]].itertuples())
+        ]
+
+    @property
+    def served(self) -> list[Shown]:
+        """Those with a latency to show."""
+        return [shown for shown in self.shown if len(shown.measured)]
+
+    @property
+    def note_on_served(self) -> str:
+        left_out = [shown.name(24) for shown in self.shown if shown.measured.empty]
+        return (
+            f"{self.note} No request completed under {', '.join(left_out)}.".strip()
+            if left_out
+            else self.note
+        )
+
+
+def is_lockstep(summary: Any) -> bool:
+    """Whether the run of this summary row computes whole batches. A user's own kind is known by its waste."""
+    policy = built_in_policy(summary["kind"])
+    if policy is not None:
+        return policy.is_lockstep
+    return any(
+        pd.notna(summary[name]) and summary[name] < 1 for name in ("slot_efficiency", "padding_efficiency")
+    )
+
+
+def line_legend(runs: Sequence[Shown]) -> Legend:
+    return [(key(**shown.line), shown.name()) for shown in runs]
+
+
+def panel_per_run(runs: Sequence[Shown], row_height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    """Panels titled with the runs' names, beside their colours."""
+    columns = 1 if len(runs) <= 4 else 2
+    figure, grid = panels(len(runs), columns, row_height, **sharing)
+    for axes, shown in zip(grid, runs, strict=True):
+        axes.set_title(f"     {shown.name(84 if columns == 1 else 38)}", weight="bold")
+        axes.annotate("■", (0, 1), (0, 5), "axes fraction", "offset points", color=shown.look.color, size=10)
+    return figure, grid
+
+
+def name_rows(axes: Axes, runs: Sequence[Shown]) -> None:
+    """Put the runs on the y axis, top down, each with a tick in its colour."""
+    axes.set_yticks(range(len(runs)), [shown.name(28, 2) for shown in runs])
+    axes.set_ylim(len(runs) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=6, width=6)
+    for tick, shown in zip(axes.yaxis.get_major_ticks(), runs, strict=False):
+        tick.tick1line.set_markeredgecolor(shown.look.color)
+
+
+def rows_height(runs: Sequence[Shown]) -> float:
+    """Inches for a panel with one bar per run."""
+    lines = max(shown.name(28, 2).count("\n") + 1 for shown in runs)
+    return 0.35 + len(runs) * max(0.34, 0.15 * lines + 0.04)

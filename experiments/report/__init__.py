@@ -1,0 +1,1 @@
+"""report.html, and the trace file for Perfetto."""

@@ -1,0 +1,91 @@
+"""Runs in Chrome's trace event format, for Perfetto: a track of steps per replica, and one per request."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simkit.core.files import write_text
+from simkit.core.run import Run
+from simkit.experiments.results import Results
+
+FILE_NAME = "plots/chrome-trace.json"
+MAX_ROWS = 200_000
+"""Steps and phases over all runs. Many more make a file that a browser opens slowly, or not at all."""
+
+Event = dict[str, Any]
+_STEP_DETAILS = (
+    "num_steps",
+    "prefill_tokens",
+    "decode_seqs",
+    "padding_tokens",
+    "finished_seqs",
+    "stop_reason",
+)
+_COUNTERS = ("waiting", "running", "kv_used_tokens")
+
+
+def write_chrome_trace(results: Results, labels: Sequence[str], folder: Path) -> list[str]:
+    """Returns a sentence for each run that is too long to be there whole."""
+    events: list[Event] = []
+    cuts = []
+    process_ids = count(1)
+    for label in labels:
+        run = results.runs[label]
+        starts = pd.concat([run.steps["start_s"], run.phases["start_s"]])
+        most = MAX_ROWS // len(labels)
+        until_s = starts.nsmallest(most).max() if len(starts) > most else float("inf")
+        if len(starts) > most:
+            cuts.append(f"{label}: the trace holds what starts in the first {until_s:,.1f} s.")
+        events += _steps(run, label, next(process_ids), until_s)
+        events += _requests(run, label, next(process_ids), until_s)
+    trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"cuts": cuts}}
+    (folder / FILE_NAME).parent.mkdir(exist_ok=True)
+    write_text(folder / FILE_NAME, json.dumps(trace, separators=(",", ":")))
+    return cuts
+
+
+def _name(what: str, name: str, pid: int, tid: int = 0) -> Event:
+    return {"ph": "M", "name": f"{what}_name", "pid": pid, "tid": tid, "args": {"name": name}}
+
+
+def _slice(name: str, pid: int, tid: int, start_s: float, end_s: float, details: dict[str, Any]) -> Event:
+    # Whole microseconds from both ends, so that neighbours never overlap by rounding.
+    start, end = round(start_s * 1e6 + 1e-3), round(end_s * 1e6 + 1e-3)
+    details = {name: value for name, value in details.items() if pd.notna(value)}
+    return {"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": start, "dur": end - start, "args": details}
+
+
+def _track(pid: int, number: int) -> int:
+    """A thread id that no other track or process has, since Perfetto would take them for one."""
+    return 1000 + number * 32 + pid
+
+
+def _steps(run: Run, label: str, pid: int, until_s: float) -> Iterator[Event]:
+    yield _name("process", f"{label}: steps", pid)
+    steps = run.steps[run.steps["start_s"] <= until_s]
+    for replica in steps["replica"].unique().tolist():
+        yield _name("thread", f"replica {replica}", pid, _track(pid, replica))
+    for step in steps.to_dict("records"):
+        name = "+".join(
+            work for work, size in (("prefill", "prefill_tokens"), ("decode", "decode_seqs")) if step[size]
+        )
+        details = {detail: step[detail] for detail in (*_STEP_DETAILS, "culprit_id")}
+        end_s = step["start_s"] + step["duration_s"]
+        event = _slice(name or "empty", pid, _track(pid, step["replica"]), step["start_s"], end_s, details)
+        yield event
+        levels = {counter: step[counter] for counter in _COUNTERS}
+        yield {"ph": "C", "name": f"replica {step['replica']}", "pid": pid, "ts": event["ts"], "args": levels}
+
+
+def _requests(run: Run, label: str, pid: int, until_s: float) -> Iterator[Event]:
+    yield _name("process", f"{label}: requests", pid)
+    phases = run.phases[run.phases["start_s"] <= until_s]
+    for request in phases["id"].unique().tolist():
+        yield _name("thread", f"request {request}", pid, _track(pid, request))
+    for phase in phases.to_dict("records"):
+        details = {detail: phase[detail] for detail in ("replica", "tokens", "padding_tokens")}
+        yield _slice(phase["phase"], pid, _track(pid, phase["id"]), phase["start_s"], phase["end_s"], details)
