@@ -1,0 +1,86 @@
+"""The `requests` option: rows written in the experiment, or passed from Python."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict, Field, field_validator
+
+from simkit.core.errors import InputError
+from simkit.workloads.rows import objects
+from simkit.workloads.traces.tables.table import Chunk, Table, plain
+from simkit.workloads.traffic.classes import Terms
+from simkit.workloads.traffic.lengths import Tokens
+
+
+class Row(Terms):
+    """One request."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    id: int | str | None = Field(None, description="Ignored: ids are positions in order of arrival.")
+    arrival_s: float | None = Field(
+        None, ge=0, description="When it is sent. Not needed with new `arrivals`."
+    )
+    prompt_tokens: Tokens = Field(description="The length of its prompt.")
+    output_tokens: Tokens = Field(description="The length of its reply.")
+    max_tokens: Tokens | None = Field(None, description="The output limit that its client sends.")
+    hash_ids: list[Any] | None = Field(None, description="One id per `hash_block_size` prompt tokens.")
+    session_id: int | str | None = Field(None, description="Equal for the requests of one session.")
+    class_name: str | None = Field(None, alias="class", description="The class that it is reported under.")
+
+    @field_validator("id", "session_id", mode="before")
+    @classmethod
+    def _check_label(cls, label: object) -> object:
+        if not isinstance(label, int | float | str | None):
+            raise InputError(f"should be a number or a name, not {label!r:.80}.")
+        return label
+
+
+def parse_rows(rows: Any) -> list[Row]:
+    """Rows from a list of mappings, or from a DataFrame, whose other columns are ignored."""
+    if hasattr(rows, "to_dict") and hasattr(rows, "columns"):
+        known = rows.filter([field.alias or name for name, field in Row.model_fields.items()])
+        rows = to_builtins(known.astype(object).where(known.notna(), None).to_dict("records"))
+    if not isinstance(rows, list) or not rows:
+        raise InputError(
+            "should be a list of rows, such as [{arrival_s: 0, prompt_tokens: 9, output_tokens: 5}]."
+        )
+    parsed = []
+    for index, row in enumerate(rows):
+        try:
+            parsed.append(Row.parse(row))
+        except InputError as error:
+            raise error.under(index) from None
+    return parsed
+
+
+def to_builtins(value: Any) -> Any:
+    """Settings with NumPy's numbers and arrays, tuples and paths as YAML would give them."""
+    if isinstance(value, Mapping):
+        return {to_builtins(key): to_builtins(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return to_builtins(value.tolist())
+    if isinstance(value, list | tuple | range):
+        return [item if type(item) is int else to_builtins(item) for item in value]
+    return value.__fspath__() if hasattr(value, "__fspath__") else value
+
+
+class InlineTable(Table):
+    """The rows as a table, so that they are read as a trace in the project's own format is."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.title = "the list of requests"
+        columns = {
+            field.alias or name: [getattr(row, name) for row in rows]
+            for name, field in Row.model_fields.items()
+        }
+        self._columns = {name: cells for name, cells in columns.items() if cells.count(None) < len(rows)}
+        self.names = list(self._columns)
+
+    def chunks(self, wanted: Set[str]) -> Iterator[Chunk]:
+        cells = {plain(name): objects(cells) for name, cells in self._columns.items()}
+        yield Chunk(cells, np.arange(len(self._columns["prompt_tokens"])))
+
+    def error(self, message: str, position: int, column: str) -> InputError:
+        return InputError(message, (position, self.spelling(column)))

@@ -1,0 +1,77 @@
+"""Requests on their way to becoming a workload."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[Any]
+
+UNSET: Mapping[str, float | None] = {
+    "max_tokens": 0,
+    "priority": np.nan,
+    "deadline_ms": np.nan,
+    "timeout_s": np.nan,
+    "session_id": -1,
+    "class_index": 0,
+    "hash_ids": None,
+    "hashed_tokens": 0,
+    "follows": -1,
+    "think_s": np.nan,
+    "system_tokens": 0,
+    "system_id": 0,
+    "class_name": -1,
+    "request_id": -1,
+    "parent_id": -1,
+}
+"""What an optional column holds for a request that has no value of its own."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Columns under the names of `Workload`'s fields. Traces are cached, so none is changed in place."""
+
+    columns: Mapping[str, Column]
+    hash_block_size: int = 0
+    class_names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.columns["prompt_tokens"])
+
+    def get(self, name: str) -> Column:
+        """An optional column, all unset if it is absent."""
+        return self.columns[name] if name in self.columns else np.full(len(self), UNSET[name])
+
+    def with_columns(self, **columns: Column) -> "Rows":
+        return replace(self, columns={**self.columns, **columns})
+
+    def with_notes(self, *notes: str) -> "Rows":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def take(self, index: Column | slice) -> "Rows":
+        return replace(self, columns={name: column[index] for name, column in self.columns.items()})
+
+    def sorted_by(self, key: Column) -> "Rows":
+        """The rows in a stable order, with `follows` renumbered."""
+        if np.all(key[1:] >= key[:-1]):
+            return self
+        order = np.argsort(key, kind="stable")
+        rows = self.take(order)
+        if "follows" not in rows.columns:
+            return rows
+        follows = rows.columns["follows"]
+        return rows.with_columns(follows=np.where(follows < 0, -1, np.argsort(order)[follows]))
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    """One part after another. An optional column that a part lacks is unset there."""
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    return replace(parts[0], columns={name: np.concatenate([p.get(name) for p in parts]) for name in names})
+
+
+def objects(values: Sequence[object]) -> Column:
+    """A column of Python objects. `np.array` would turn equally long lists into a matrix."""
+    return np.fromiter(values, dtype=object, count=len(values))

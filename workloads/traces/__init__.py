@@ -1,0 +1,1 @@
+"""Recorded traffic: from a file of any known format to rows."""

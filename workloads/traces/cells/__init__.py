@@ -1,0 +1,1 @@
+"""From raw cells to values: numbers, times and hash ids, however they are spelled."""

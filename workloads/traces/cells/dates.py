@@ -1,0 +1,146 @@
+"""Dates and clock times in their common spellings. Only the differences between them matter."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
+from typing import get_args
+
+import numpy as np
+
+from simkit.core.errors import InputError
+from simkit.core.workload import Ints
+from simkit.workloads.rows import Column
+from simkit.workloads.traces.cells.numbers import bad_cell, is_number
+from simkit.workloads.traces.options import DateOrder
+
+NS_PER_S = 10**9
+_NS_PER_DAY = 86_400 * NS_PER_S
+_EPOCH = date(1970, 1, 1)
+_NOT_A_DATE = "is not a date and time. Write it as 2024-05-12 18:15:46.68, or remove the row."
+_CLOCK = re.compile(
+    r"(?<!\d)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d+))?)?(?![\d:.,])"
+    r"(?:\s*(?P<half>[ap])\.?m\b\.?)?"
+    r"(?:\s*(?:utc|gmt)?(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b(?:\s*\(.*\)|\s+[a-z]+$|\[.*\])?"
+    r"|\s*(?P<zone>z|utc|[a-z]{1,4}t)\b)?",
+    re.IGNORECASE,
+)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_FILLER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|t|at|of|st|nd|rd|th")
+_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3} | {
+    f"{zone}{season}t": hours + (season == "d")
+    for zone, hours in {"e": -5, "c": -6, "m": -7, "p": -8}.items()
+    for season in "sd"
+}
+
+
+def is_date(cell: object) -> bool:
+    if isinstance(cell, str):
+        return not is_number(cell) and bool(
+            re.search(r"\d:\d\d|\d[-/.]\w+[-/.]\d|\d{8}T\d|[a-z]{3}.*\d{4}", cell)
+        )
+    return isinstance(cell, date | np.datetime64)
+
+
+class DateReader:
+    """Reads a column chunk by chunk. Whether 01/02 is in January is settled at the end, by all of it."""
+
+    def __init__(self, order: DateOrder | None) -> None:
+        self._orders = [order] if order else list(get_args(DateOrder))
+        self._parts: list[tuple[Ints, Ints | None]] = []
+        """Nanoseconds, since 1970 or since the start of the day with the given number."""
+        self._days: dict[str, tuple[int, Mapping[str, int]]] = {}
+        """Each day as written: its number, and its days since 1970 under each order that makes it a date."""
+        self._zones: set[str] = set()
+
+    def add(self, cells: Column) -> None:
+        stamps = self._read_iso(cells)
+        if stamps is not None:
+            self._parts.append((stamps, None))
+            return
+        pairs = np.array([self._read_one(cell, index) for index, cell in enumerate(cells)], np.int64)
+        self._parts.append((pairs[:, 0], pairs[:, 1]))
+
+    def finish(self) -> Ints:
+        """Every row's time, in nanoseconds from an arbitrary origin."""
+        readings = {order: [days[order] for _, days in self._days.values()] for order in self._orders}
+        can_shift = all(days is not None for _, days in self._parts)
+        gaps = {tuple(day - days[0] * can_shift for day in days) for days in readings.values()}
+        if len(gaps) > 1:
+            raise InputError(
+                f"dates such as {next(iter(self._days))!r} can be read in more than one order, and the gaps "
+                f"between requests depend on it. Set `date_order` in the workload to {' or '.join(readings)}."
+            )
+        day_ns = np.array(readings[self._orders[0]], np.int64) * _NS_PER_DAY
+        stamps = np.concatenate([ns if days is None else ns + day_ns[days] for ns, days in self._parts])
+        if "" in self._days and (len(self._days) > 1 or np.diff(stamps).min(initial=0) < -_NS_PER_DAY // 2):
+            raise InputError("some times have no date, and they may span midnight. Add the dates.")
+        return stamps
+
+    def _read_iso(self, cells: Column) -> Ints | None:
+        """The fast path. It gives way if any cell is spelled otherwise, or if the zones differ."""
+        import pandas as pd
+
+        with suppress(ValueError, TypeError, OverflowError):
+            stamps = pd.to_datetime(cells, format="ISO8601", cache=False).as_unit("ns")
+            zone = "" if stamps.tz is None else "utc"
+            if not stamps.hasnans and self._zones <= {zone}:
+                self._zones.add(zone)
+                return (stamps.tz_convert(None) if zone else stamps).to_numpy().view(np.int64)
+        return None
+
+    def _read_one(self, cell: object, index: int) -> tuple[int, int]:
+        text = str(cell).strip()
+        clock = _CLOCK.search(text)
+        day = (f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text).strip()
+        if not day and not (clock and clock["second"]):
+            raise bad_cell(cell, index, _NOT_A_DATE)
+        if day not in self._days:
+            days = {order: d for order in self._orders if (d := _days_since_1970(day, order)) is not None}
+            if not days:
+                mend = (
+                    " A spreadsheet may have cut it short." if re.fullmatch(r"\d+:\d\d[.,]\d+", day) else ""
+                )
+                raise bad_cell(cell, index, _NOT_A_DATE + mend)
+            self._orders = list(days)
+            self._days[day] = len(self._days), days
+        if clock is None:
+            return 0, self._days[day][0]
+        hour = int(clock["hour"])
+        if hour > (12 if clock["half"] else 24):
+            raise bad_cell(cell, index, _NOT_A_DATE)
+        if clock["half"]:
+            hour = hour % 12 + 12 * (clock["half"] in "pP")
+        minutes = hour * 60 + int(clock["minute"]) - self._offset_minutes(clock, cell, index)
+        fraction_ns = int((clock["fraction"] or "")[:9].ljust(9, "0"))
+        return (minutes * 60 + int(clock["second"] or 0)) * NS_PER_S + fraction_ns, self._days[day][0]
+
+    def _offset_minutes(self, clock: re.Match[str], cell: object, index: int) -> int:
+        zone = (clock["zone"] or "").lower()
+        # A zone that is not known, or not given, does no harm as long as every row has the same one.
+        self._zones.add("utc" if clock["sign"] or zone in _ZONE_HOURS else zone)
+        if len(self._zones) > 1:
+            mend = "Give every row an offset, such as +02:00, or none."
+            raise bad_cell(
+                cell, index, f"cannot be compared with earlier rows: a time zone is unknown. {mend}"
+            )
+        if clock["sign"]:
+            return int(f"{clock['sign']}1") * (int(clock["hours"]) * 60 + int(clock["minutes"] or 0))
+        return _ZONE_HOURS.get(zone, 0) * 60
+
+
+def _days_since_1970(text: str, order: str) -> int | None:
+    if not text:
+        return 0
+    words = [word for word in re.findall(r"[^\W\d_]+|\d{1,8}", text.lower()) if not _FILLER.fullmatch(word)]
+    if len(words) == 1 and len(words[0]) == 8:
+        words = [words[0][:4], words[0][4:6], words[0][6:]]
+    if len(words) != 3:
+        return None
+    # A year of four digits in front leaves no doubt, whatever order the other rows have.
+    part = dict(zip("ymd" if len(words[0]) == 4 and words[0].isdigit() else order, words, strict=True))
+    with suppress(ValueError):
+        month = int(part["m"]) if part["m"].isdigit() else _MONTHS.index(part["m"][:3]) + 1
+        day = date(int(part["y"]) + 2000 * (len(part["y"]) == 2), month, int(part["d"]))
+        return (day - _EPOCH).days if 1900 <= day.year <= 2200 else None
+    return None

@@ -1,0 +1,107 @@
+"""Cells that name something: sessions, classes, and the blocks of a prompt."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from simkit.core.workload import Ints
+from simkit.workloads.rows import Column, objects
+from simkit.workloads.traces.cells.numbers import bad_cell, is_empty
+from simkit.workloads.traces.tables.table import CellError
+
+_LIST_ITEM = re.compile(r"np\.\w+\(|([^\s,;|\[\](){}'\"]+)")
+_EXACT_FLOAT = 2**53
+
+
+def label(cell: object) -> str:
+    """The same text for 7, 7.0 and " 7"; blank for an empty cell."""
+    text = "" if cell is None else str(cell).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
+
+
+def distinct_labels(cells: Column) -> tuple[Ints, list[str]]:
+    """Each cell's index among the distinct cells, and their labels. Most columns have few."""
+    import pandas as pd
+
+    try:
+        codes, distinct = pd.factorize(cells)
+    except TypeError:
+        codes, distinct = pd.factorize(objects([str(cell) if cell else "" for cell in cells]))
+    return codes.astype(np.int64), [*map(label, distinct), ""]  # A missing cell's code is -1.
+
+
+class Numbering:
+    """Numbers labels from 0, in order of first appearance."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+
+    def read(self, cells: Column) -> Ints:
+        """Each cell's number, or -1 for an empty one."""
+        codes, labels = distinct_labels(cells)
+        numbers = [self.numbers.setdefault(text, len(self.numbers)) if text else -1 for text in labels]
+        return np.array(numbers, np.int64)[codes]
+
+
+class HashReader:
+    """Renumbers hash ids from 0, so that ids of any size or spelling stay distinct downstream."""
+
+    def __init__(self, block_size: int) -> None:
+        self._block_size = block_size
+        self._numbers: dict[int | str, int] = {}
+
+    def read(self, cells: Column, prompt_tokens: Ints) -> Column:
+        numbers = self._numbers
+        lists = [
+            [numbers.setdefault(each, len(numbers)) for each in _ids(cell, index)] or None
+            for index, cell in enumerate(cells.tolist())
+        ]
+        counts = np.array([len(ids or ()) for ids in lists])
+        is_wrong = (counts > 0) & (counts != -(-prompt_tokens // self._block_size))
+        if is_wrong.any():
+            raise self._contradiction(counts, prompt_tokens, int(is_wrong.argmax()))
+        return objects(lists)
+
+    def _contradiction(self, counts: Ints, prompt_tokens: Ints, index: int) -> CellError:
+        has_ids = counts > 0
+        sizes = (1 << bits for bits in range(21))
+        fit = next(
+            (s for s in sizes if np.array_equal(-(-prompt_tokens[has_ids] // s), counts[has_ids])), None
+        )
+        tokens = prompt_tokens[index]
+        return CellError(
+            f"{counts[index]:,} hash ids contradict a hash_block_size of {self._block_size:,}: a prompt of "
+            f"{tokens:,} tokens needs {-(-tokens // self._block_size):,}, counting a partial last block. "
+            + (
+                f"Set `hash_block_size: {fit}`, which fits the rows."
+                if fit
+                else "Mend the row or that option."
+            ),
+            index,
+        )
+
+
+def _ids(cell: object, index: int) -> list[int | str]:
+    if isinstance(cell, list) and set(map(type, cell)) <= {int}:
+        return cell
+    if is_empty(cell):
+        return []
+    if isinstance(cell, str):
+        cell = [item for item in _LIST_ITEM.findall(cell) if item]
+    return [_id(item, index) for item in (cell if isinstance(cell, list) else [cell])]
+
+
+def _id(item: object, index: int) -> int | str:
+    if isinstance(item, str):
+        with suppress(ValueError):
+            return int(item)
+        if item != "..." and not re.fullmatch(r"-?\d+\.\d+([eE][+-]?\d+)?|nan|NaN", item):
+            return item
+        with suppress(ValueError):
+            item = float(item)
+    if type(item) is int or (isinstance(item, float) and item.is_integer() and abs(item) < _EXACT_FLOAT):
+        return int(item)
+    raise bad_cell(
+        item, index, "is not an exact hash id. Write every id in full, as a whole number or as text."
+    )

@@ -1,0 +1,161 @@
+"""Numbers as people write them: 512.0, "1,234", 1.234,5 and 1 234."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+
+import numpy as np
+
+from simkit.workloads.rows import Column
+from simkit.workloads.traces.tables.table import CellError
+
+_OTHER_MARK = {".": ",", ",": "."}
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+"""1.234: a fraction, or thousands."""
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{2,3}})*[{other} '\u2019]\d{{3}})"
+        rf"([{mark}]\d*)?([eE][+-]?\d{{1,3}})?"
+    )
+    for mark, other in _OTHER_MARK.items()
+}
+
+
+def is_empty(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def is_number(cell: object) -> bool:
+    if isinstance(cell, str):
+        return bool(_marks(_tidy(cell)))
+    return isinstance(cell, int | float | Decimal | np.number) and not isinstance(cell, bool)
+
+
+def refuse(is_bad: Column, cells: Column, problem: str) -> None:
+    """Raise for the first bad cell, showing it."""
+    if is_bad.any():
+        index = int(is_bad.argmax())
+        raise bad_cell(cells[index], index, problem)
+
+
+def bad_cell(cell: object, index: int, problem: str) -> CellError:
+    if is_empty(cell):
+        return CellError("the value is missing. Fill it in, or remove the row.", index)
+    shown = cell.item() if isinstance(cell, np.number) else cell
+    return CellError(f"{shown!r:.60} {problem}", index)
+
+
+class NumberReader:
+    """Reads one file's numbers. Where a cell could be read two ways, the file's other cells decide."""
+
+    def __init__(self, decimal: str | None, delimiter: str) -> None:
+        self._decimal = decimal
+        self._usual = "," if delimiter == ";" else "."
+        self._last_settled: str | None = None
+        self._columns: Sequence[Column] = ()
+        self._counts: Sequence[Column] = ()
+
+    def look_at(self, columns: Sequence[Column], counts: Sequence[Column]) -> None:
+        """Take a chunk's columns of numbers as evidence. `counts` are those that must be whole."""
+        self._columns, self._counts = columns, counts
+
+    def read(self, cells: Column) -> Column:
+        """Finite numbers: 64-bit integers if all are written so, which keeps nanosecond stamps exact."""
+        values = self._read_at_once(cells)
+        if values is None:
+            values = self._read_each(cells)
+        refuse(~np.isfinite(values), cells, "is not a finite number. Mend it, or remove the row.")
+        return values
+
+    def read_whole(self, cells: Column, low: int, high: int) -> Column:
+        values = self.read(cells)
+        if values.dtype.kind == "f":
+            mend = 'Mend it, or set `decimal` to "," or "." if the mark separates thousands.'
+            refuse(values != np.rint(values), cells, f"is not a whole number. {mend}")
+        refuse(values < low, cells, f"is below {low:,}. Mend it, or remove the row.")
+        refuse(values > high, cells, f"is over the limit of {high:,}. Check that this is the right column.")
+        return values.astype(np.int64, copy=False)
+
+    def _read_at_once(self, cells: Column) -> Column | None:
+        from pandas.api.types import infer_dtype
+
+        kind = infer_dtype(cells, skipna=False)
+        with suppress(ValueError, OverflowError):
+            if kind in ("integer", "string"):
+                return cells.astype(np.int64, copy=False)
+        is_plain = kind == "string" and (self._decimal or self._usual) == "."
+        with suppress(ValueError, OverflowError):
+            if is_plain or kind in ("integer", "floating", "mixed-integer-float"):
+                return cells.astype(np.float64, copy=False)
+        return None
+
+    def _read_each(self, cells: Column) -> Column:
+        known: dict[str, float] = {}
+        settled: dict[str, str] = {}
+        values = []
+        for index, cell in enumerate(cells):
+            text = _tidy(str(cell))
+            if text not in known:
+                marks = _marks(text)
+                if not marks:
+                    raise bad_cell(cell, index, "is not a number. Mend it, or remove the row.")
+                mark = marks[0]
+                if either := _EITHER_WAY.fullmatch(text):
+                    if either[1] not in settled:
+                        settled[either[1]] = self._settle(either[1], cells, index)
+                    mark = settled[either[1]] if isinstance(cell, str) else "."
+                digits = re.sub(rf"[{_OTHER_MARK[mark]} '\u2019]", "", text).replace(",", ".")
+                known[text] = int(digits) if digits.isdigit() and len(digits) < 20 else float(digits)
+            values.append(known[text])
+        is_exact = all(isinstance(value, int) and value < 2**63 for value in known.values())
+        return np.array(values, np.int64 if is_exact else np.float64)
+
+    def _settle(self, seen: str, cells: Column, index: int) -> str:
+        """The decimal mark, for a cell such as 1.234 that holds the mark `seen`."""
+        is_count = any(cells is column for column in self._counts)
+        mark = (
+            self._decimal
+            or _shown_mark([cells])
+            or _shown_mark(self._columns)
+            or self._mark_by_counts()
+            or self._last_settled
+            or (seen if seen == self._usual and not (is_count and seen == ",") else None)
+            or ("." if is_count and self._usual == "." else None)
+        )
+        if mark is None:
+            mend = 'Set `decimal` in the workload to the file\'s decimal mark, "." or ",".'
+            raise bad_cell(cells[index], index, f"could be a fraction or a number in the thousands. {mend}")
+        self._last_settled = mark
+        return mark
+
+    def _mark_by_counts(self) -> str | None:
+        """A count has no fraction, so its mark is one of thousands, unless it is padded as in 512.000."""
+        marks = set()
+        for column in self._counts:
+            texts = _texts(column)
+            is_padded = all(re.search(r"[.,]000$", text) for text in texts)
+            marks |= {_OTHER_MARK[m[1]] for m in map(_EITHER_WAY.fullmatch, texts) if m and not is_padded}
+        # Outside a file of semicolons, a count of 1.234 is more likely a mistake than a thousand.
+        marks &= {".", self._usual}
+        return marks.pop() if len(marks) == 1 else None
+
+
+def _tidy(text: str) -> str:
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")).strip()
+
+
+def _marks(text: str) -> list[str]:
+    """The decimal marks under which the text is a number."""
+    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]
+
+
+def _texts(column: Column) -> set[str]:
+    return {_tidy(cell) for cell in column if isinstance(cell, str)} - {""}
+
+
+def _shown_mark(columns: Sequence[Column]) -> str | None:
+    """The decimal mark, if some cells can be read only with it, and none only with the other."""
+    shown = {marks[0] for column in columns for marks in map(_marks, _texts(column)) if len(marks) == 1}
+    return shown.pop() if len(shown) == 1 else None

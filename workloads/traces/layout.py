@@ -1,0 +1,103 @@
+"""Works out which of a table's columns is which, from its names and the user's options."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from simkit.core.errors import InputError, suggest
+from simkit.workloads.traces.formats import FORMATS, OWN, Format
+from simkit.workloads.traces.options import ReadOptions, TimeUnit
+from simkit.workloads.traces.tables.table import Table, plain
+
+LENGTHS = ("prompt_tokens", "output_tokens")
+_UNIT_WORDS: Mapping[TimeUnit, str] = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millis|milliseconds?",
+    "us": "us|[µμ]s|usecs?|micros|microseconds?",
+    "ns": "ns|nanos|nanoseconds?",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: Format
+    columns: Mapping[str, str]
+    """Each field's column, by its plain name. An optional one may be absent from the table."""
+    time_unit: TimeUnit | None
+    notes: tuple[str, ...]
+
+
+def is_header(names: Sequence[str], options: ReadOptions) -> bool:
+    """Whether a table with these column names has both lengths."""
+    return _recognise(names, options) is not None
+
+
+def find_layout(table: Table, options: ReadOptions) -> Layout:
+    mapped = _mapped(options)
+    named: dict[tuple[str, ...], str] = {
+        ("columns", field.removesuffix("_name")): n for field, n in mapped.items()
+    }
+    for key, name in (named | {("where", name): name for name in options.where or {}}).items():
+        if plain(name) not in map(plain, table.names):
+            raise InputError(f"{table.title} has no column {name!r}. {suggest(name, table.names)}", key)
+    format = _recognise(table.names, options)
+    if format is None:
+        raise _unrecognised(table)
+    names = _find_columns(format, table.names) | mapped
+    columns = {field: plain(name) for field, name in names.items()}
+    for column in columns.values():
+        if list(map(plain, table.names)).count(column) > 1:
+            raise InputError(f"{table.title} has two columns named {table.spelling(column)!r}. Remove one.")
+    unit = options.time_unit or _unit_in(names["arrival"])
+    notes: tuple[str, ...] = ()
+    if unit is None and format.time_unit and columns["arrival"] == plain(format.columns["arrival"]):
+        unit = format.time_unit
+        if unit != "s":
+            notes = (f"Read {table.title} as a {format.name} trace, whose times are in {unit}.",)
+    return Layout(format, columns, unit, notes)
+
+
+def _mapped(options: ReadOptions) -> dict[str, str]:
+    return options.columns.model_dump(exclude_none=True) if options.columns else {}
+
+
+def _find_columns(format: Format, names: Sequence[str]) -> dict[str, str]:
+    """Each field's name in this format. Any format may have the optional columns of the project's own."""
+    present = set(map(plain, names))
+    choices = {field: spec.split("|") for field, spec in {**OWN.columns, **format.columns}.items()}
+    choices["arrival"] += OWN.columns["arrival"].split("|")
+    return {field: next((n for n in each if plain(n) in present), each[0]) for field, each in choices.items()}
+
+
+def _recognise(names: Sequence[str], options: ReadOptions) -> Format | None:
+    present, mapped = set(map(plain, names)), _mapped(options)
+
+    def is_readable(format: Format) -> bool:
+        needed = [mapped.get(field, format.columns[field]) for field in LENGTHS]
+        return all(plain(name) in present for name in (*needed, *format.marks))
+
+    # With both lengths mapped, any format would do. The first, the project's own, assumes no unit.
+    return next(filter(is_readable, FORMATS), None)
+
+
+def _unit_in(name: str) -> TimeUnit | None:
+    """The unit that ends a name such as `time_ms`, `timeMs` or `Time (ms)`."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return next((u for u, spelled in _UNIT_WORDS.items() if words and re.fullmatch(spelled, words[-1])), None)
+
+
+def _unrecognised(table: Table) -> InputError:
+    present = set(map(plain, table.names))
+    listed = ", ".join(f"{name!r:.40}" for name in islice(filter(None, table.names), 20))
+    if {"completed", "totalinputtokens"} <= present:
+        return InputError(f"{table.title} holds only totals. Run `vllm bench serve` with --save-detailed.")
+    problem = "is in no known trace format"
+    for format in FORMATS:
+        missing = [format.columns[field] for field in LENGTHS if plain(format.columns[field]) not in present]
+        if len(missing) == 1:
+            problem = f"lacks the column {missing[0]!r} of the {format.name} format"
+    return InputError(
+        f"{table.title} {problem}. Its columns are {listed}. Check its header, or say which is "
+        "which: `columns: {arrival: NAME, prompt_tokens: NAME, output_tokens: NAME}`, with a `time_unit`."
+    )

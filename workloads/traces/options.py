@@ -1,0 +1,59 @@
+"""The options that say how to read a trace. A known format needs none."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field, field_validator
+
+from simkit.core.errors import InputError
+from simkit.core.options import Options
+from simkit.workloads.limits import MAX_TOKENS
+
+TimeUnit = Literal["s", "ms", "us", "ns"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+_Value = bool | int | float | str
+
+
+class Columns(Options):
+    """The table's name for each column. Nested JSON keys are joined by dots."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    arrival: str | None = Field(None, description="When a request came: a date, or a number in `time_unit`.")
+    prompt_tokens: str | None = Field(None, description="The length of its prompt.")
+    output_tokens: str | None = Field(None, description="The length of its reply.")
+    max_tokens: str | None = Field(None, description="The output limit that its client sent.")
+    priority: str | None = Field(None, description="Its priority; smaller goes first.")
+    deadline_ms: str | None = Field(None, description="Its latency budget, in milliseconds.")
+    timeout_s: str | None = Field(None, description="When its client gives up, in seconds after sending.")
+    hash_ids: str | None = Field(None, description="The ids of its prompt's blocks.")
+    session_id: str | None = Field(None, description="The session that it belongs to.")
+    class_name: str | None = Field(None, alias="class", description="The class that it is reported under.")
+
+
+class ReadOptions(Options):
+    columns: Columns | None = Field(None, description="The columns of a table in no known format.")
+    time_unit: TimeUnit | None = Field(
+        None, description="The unit of times that are numbers. Default: the header's or the format's."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark. Needed only if nothing in the file settles what 1,234 means."
+    )
+    date_order: DateOrder | None = Field(
+        None, description="The order of day, month and year. Needed only if nothing in the file settles it."
+    )
+    hash_block_size: int | None = Field(
+        None, ge=1, le=MAX_TOKENS, description="Prompt tokens per entry of `hash_ids`. Default: the format's."
+    )
+    where: dict[str, _Value | list[_Value]] | None = Field(
+        None, description="Keep only the rows whose column has this value, or one of these."
+    )
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _check_values(cls, where: object) -> object:
+        for name, wanted in where.items() if isinstance(where, dict) else ():
+            if not all(
+                isinstance(value, _Value) for value in (wanted if isinstance(wanted, list) else [wanted])
+            ):
+                raise InputError(f"should be a value or a list of values, not {wanted!r:.80}.", (str(name),))
+        return where

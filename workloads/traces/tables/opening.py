@@ -1,0 +1,70 @@
+"""Opens a file as what its content says that it is, whatever its name."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TextIO, cast
+
+from simkit.core.errors import InputError
+from simkit.core.files import detect_encoding
+from simkit.workloads.traces.tables.delimited import DelimitedTable
+from simkit.workloads.traces.tables.parquet import ParquetTable
+from simkit.workloads.traces.tables.records import RecordTable
+from simkit.workloads.traces.tables.table import IsHeader, Table
+
+_HEAD_BYTES = 1 << 16
+_UNREADABLE = (
+    (b"PK\x03\x04", "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook. Save the sheet as CSV"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd. Unpack it, or use gzip"),
+    (b"\xfd7zXZ", "compressed with xz. Unpack it, or use gzip"),
+    (b"BZh9", "compressed with bzip2. Unpack it, or use gzip"),
+)
+_JSON_START = re.compile(r"(?:\s*(?://|#|```)[^\n]*\n)*\s*(?:\{|\[\s*[{\]])")
+
+
+@contextmanager
+def open_table(path: Path, is_header: IsHeader) -> Iterator[Table]:
+    try:
+        with path.open("rb") as file:
+            yield _choose(path, _unzipped(file), is_header)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged or cut-off gzip file ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from None
+
+
+def _peek(file: BinaryIO) -> bytes:
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    return head
+
+
+def _unzipped(file: BinaryIO) -> BinaryIO:
+    return cast(BinaryIO, gzip.GzipFile(fileobj=file)) if _peek(file).startswith(b"\x1f\x8b") else file
+
+
+def _choose(path: Path, file: BinaryIO, is_header: IsHeader) -> Table:
+    head = _peek(file)
+    if head.startswith(b"PAR1"):
+        return ParquetTable(path, file)
+    for magic, what in _UNREADABLE:
+        if head.startswith(magic):
+            raise InputError(f"{path} is {what}.")
+    # A stray byte in a column that is never read does no harm, and in any other it is reported.
+    text: TextIO = io.TextIOWrapper(file, detect_encoding(head), errors="replace")
+    start = text.read(_HEAD_BYTES)
+    text.seek(0)
+    if not start.strip():
+        raise InputError(f"{path} is empty. Export or copy it again.")
+    if start.startswith("version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
+    if start.lstrip().startswith("<"):
+        raise InputError(f"{path} is a web page or XML, not a trace. Download the raw file.")
+    if "\0" in start:
+        raise InputError(f"{path} is not text. Use CSV, TSV, JSON, JSONL or Parquet, gzipped or not.")
+    return (RecordTable if _JSON_START.match(start) else DelimitedTable)(path, text, is_header)

@@ -1,0 +1,1 @@
+"""Generated traffic: arrival processes, lengths, system prompts and conversations."""
