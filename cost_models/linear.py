@@ -11,7 +11,7 @@ _DAY_MS = 86_400_000
 
 
 class Linear(CostModel):
-    """A step takes a fixed time, plus a time per prompt token, per decode slot and per token of their context."""
+    """A fixed time per step, plus times per prompt token, per decode slot and per token of their context."""
 
     needs_hardware: ClassVar[bool] = False
 
@@ -30,7 +30,7 @@ class Linear(CostModel):
         None,
         ge=0,
         le=_DAY_MS,
-        description="Per token swapped out or in. Default: by the host link if model and GPU are named, else 0.",
+        description="Per token swapped, each way. Default: by the host link of a named GPU, else 0.",
     )
 
     @model_validator(mode="after")

@@ -1,12 +1,13 @@
 """Step times from a GPU's data sheet."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field
 
-from simkit.core.cost import Attention, CostModel
+from simkit.core.cost import Attention, CostModel, Reach
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
 from simkit.core.specs.matrix import Matrix
@@ -14,6 +15,7 @@ from simkit.core.specs.work import AttentionWork, chunk_pairs, rank_work
 from simkit.cost_models.graphs import graph_sizes, padded
 
 _SMOOTHNESS = 3.0
+_PCIE_GB_PER_S = 64
 
 
 def _smooth_max(compute_s: float, memory_s: float) -> float:
@@ -28,7 +30,6 @@ class _Product(NamedTuple):
     memory_token_s: float
     weights_s: float
     unvisited: float
-    """The share of the weights that one token does not read: 0 unless they are experts."""
 
     def seconds(self, num_tokens: int) -> float:
         memory_s = self.weights_s * (1 - self.unvisited**num_tokens) + self.memory_token_s * num_tokens
@@ -79,15 +80,17 @@ class Roofline(CostModel):
 
     def bind(self, deployment: Deployment) -> Self:
         bound = super().bind(deployment)
-        vars(bound)["_rates"] = bound._derive_rates()
+        _ = bound._rates  # Refuse a deployment now, not at its first step.
         return bound
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        vars(copy).pop("_rates", None)
+        return copy
 
     @cached_property
     def _rates(self) -> _Rates:
-        # Kept in the instance's dict: pydantic's private attributes are slow to read.
-        return self._derive_rates()
-
-    def _derive_rates(self) -> _Rates:
+        # Not a private attribute of pydantic's: those are slow to read.
         deployment = self.deployment
         model, gpu = deployment.model, deployment.gpu
         if model is None or gpu is None:
@@ -104,7 +107,7 @@ class Roofline(CostModel):
                 compute_token_s=matrix.num_layers * matrix.flops_per_token * flop_s(matrix.compute_dtype),
                 memory_token_s=matrix.num_layers * matrix.bytes_per_token * byte_s,
                 weights_s=matrix.num_layers * matrix.num_experts * matrix.weight_bytes * byte_s,
-                unvisited=1 - matrix.experts_per_token / matrix.num_experts,
+                unvisited=matrix.unvisited_share,
             )
 
         return _Rates(
@@ -177,3 +180,12 @@ class Roofline(CostModel):
 
     def describe(self) -> str:
         return "roofline"
+
+    def caveats(self, reach: Reach) -> list[str]:
+        gpu, ranks = self.deployment.gpu, self.deployment.tensor_parallel_size
+        if gpu is None or ranks <= 2 or gpu.link_gb_per_s > _PCIE_GB_PER_S:
+            return []
+        return [
+            f"The roofline prices all-reduce over PCIe as between two GPUs. Among {ranks} it can be several "
+            "times slower, depending on the host: lower link_efficiency, or use a measured profile."
+        ]

@@ -51,14 +51,23 @@ class Matrix:
         """A token's input read and its output written."""
         return (self.n + self.k) * self.activation_bytes * self.experts_per_token
 
+    @property
+    def unvisited_share(self) -> float:
+        """The share of the weights that one token does not read: 0 unless they are experts."""
+        return 1 - self.experts_per_token / self.num_experts
+
     def experts_touched(self, num_tokens: Count) -> Count:
         """The expected number of experts whose weights are read, if routing is uniform. 1 if dense."""
-        missed: Count = (1 - self.experts_per_token / self.num_experts) ** num_tokens
-        return self.num_experts * (1 - missed)
+        touched: Count = self.num_experts * (1 - self.unvisited_share**num_tokens)
+        return touched
 
     def flops(self, num_tokens: Count) -> Count:
-        return self.flops_per_token * num_tokens
+        flops: Count = self.flops_per_token * num_tokens
+        return flops
 
     def bytes(self, num_tokens: Count) -> Count:
         """Weights read, and activations read and written."""
-        return self.weight_bytes * self.experts_touched(num_tokens) + self.bytes_per_token * num_tokens
+        moved: Count = (
+            self.weight_bytes * self.experts_touched(num_tokens) + self.bytes_per_token * num_tokens
+        )
+        return moved

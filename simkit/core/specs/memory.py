@@ -10,7 +10,8 @@ from simkit.core.specs.gpu import GIB, GPU
 from simkit.core.specs.model import Model
 from simkit.core.specs.presets import GPUS
 
-# From vLLM's start-up reports on H100s. The sampler holds about ten 32-bit copies of the logits while it sorts them.
+# These three are from vLLM's start-up reports on H100s.
+# The sampler holds about ten 32-bit copies of the logits while it sorts them.
 _SAMPLER_BYTES_PER_LOGIT = 38.4
 _RUNTIME_BYTES = round(0.13 * GIB)
 _COMMUNICATOR_BYTES = round(0.42 * GIB)
@@ -80,8 +81,9 @@ def plan_memory(deployment: Deployment, utilization: float) -> MemoryPlan:
     mend = f"It would fit with {', or with '.join(mends)}." if mends else "Choose a smaller model."
     raise InputError(
         f"{model.name} ({model.dtype}) does not fit on {deployment.tensor_parallel_size} x {gpu.name}. "
-        f"Each GPU needs {_gib(plan.weight_bytes)} for weights, {_gib(plan.activation_bytes)} for activations and "
-        f"{_gib(others)} for the runtime before any KV cache, but has {_gib(plan.usable_bytes)} "
+        f"Before any KV cache, each GPU needs {_gib(plan.weight_bytes)} for weights, "
+        f"{_gib(plan.activation_bytes)} for activations and {_gib(others)} for the runtime. "
+        f"It has {_gib(plan.usable_bytes)} "
         f"(gpu_memory_utilization {utilization:g} x {_gib(plan.total_bytes)}). {mend}",
         ("model",),
     )

@@ -62,7 +62,8 @@ class RankWork:
 def rank_work(model: Model, tp: int = 1) -> RankWork:
     """Raises `InputError` if the model cannot be split over `tp` ranks."""
     matrices, attention = model.matrices(tp), _attention_work(model, tp)
-    # A layer's norms, its rotary embedding, KV write, attention and activation function; then embedding and sampling.
+    # In a layer: norms, rotary embedding, KV write, attention and activation function.
+    # Once: embedding, last norm, head and sampling.
     other_kernels = model.num_layers * (model.norms_per_layer + 2 * model.qk_norm + 4) + 4
     message_bytes = model.hidden_size * model.activation_bytes
     return RankWork(
@@ -106,8 +107,8 @@ def step_work(
     attention = work.attention
 
     def over_layers(full: ArrayLike, windowed: ArrayLike) -> NDArray[Any]:
-        in_full = np.asarray(full, dtype=float) * attention.num_full_layers
-        return in_full + np.asarray(windowed, dtype=float) * attention.num_window_layers
+        in_full = np.multiply(full, attention.num_full_layers, dtype=float)
+        return np.asarray(in_full + np.multiply(windowed, attention.num_window_layers, dtype=float))
 
     flops = work.head.flops(seqs) + attention.prefill_pair_flops * over_layers(pairs, window_pairs)
     traffic = work.head.bytes(seqs) + attention.kv_token_bytes * over_layers(kv_tokens, window_tokens)

@@ -12,6 +12,14 @@ from simkit.core.specs.model import Experts, Latent, Model, Recurrent
 _LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _HEADS = ("num_attention_heads", "n_head", "n_heads")
 _CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length")
+_MLP = (
+    "intermediate_size_mlp",
+    "intermediate_size",
+    "ffn_dim",
+    "n_inner",
+    "ffn_hidden_size",
+    "moe_intermediate_size",
+)
 _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 _STATE_SPACE = (
     "hybrid_override_pattern",
@@ -45,7 +53,7 @@ def read_config(values: Mapping[str, Any], name: str, source: str, dtype: str = 
     model = _with_window(_with_latent(model, config), config)
     notes = [note for key, note in _APPROXIMATED.items() if config.values.get(key)]
     if model_type not in FAMILIES:
-        notes.append(f"model_type {model_type!r} is not known, so it is read as a Llama-like decoder")
+        notes.append(f"model_type {model_type!r} is not known; sizes assume a Llama-like decoder")
     if model.recurrent:
         notes.append("the state of its linear-attention layers takes memory and time that are not modelled")
     model = replace(model, notes=tuple(f"{name}: {note}." for note in notes))
@@ -78,12 +86,9 @@ def _refuse_other_networks(config: Fields) -> None:
 
 def _read_shape(config: Fields, family: Family, name: str) -> Model:
     hidden, heads = config.count("hidden_size", "n_embd", "d_model"), config.count(*_HEADS)
-    kv_heads = config.count(
-        "num_key_value_heads",
-        "num_kv_heads",
-        "multi_query_group_num",
-        default=1 if config.flag("multi_query") else heads,
-    )
+    kv_heads = config.count("num_key_value_heads", "num_kv_heads", "multi_query_group_num", default=heads)
+    if config.flag("multi_query") and not config.flag("new_decoder_architecture"):
+        kv_heads = 1
     if heads % kv_heads:
         config.refuse("num_key_value_heads", f"({kv_heads}) must divide num_attention_heads ({heads})")
     if hidden % heads and not config.find("head_dim", "kv_channels", "kv_lora_rank"):
@@ -92,7 +97,6 @@ def _read_shape(config: Fields, family: Family, name: str) -> Model:
         )
     context = config.count(*_CONTEXT)
     attention_bias = config.flag("attention_bias")
-    width_keys = ("intermediate_size", "ffn_dim", "n_inner", "ffn_hidden_size", "moe_intermediate_size")
     return Model(
         name=name,
         num_layers=config.count(*_LAYERS),
@@ -100,7 +104,7 @@ def _read_shape(config: Fields, family: Family, name: str) -> Model:
         num_heads=heads,
         num_kv_heads=kv_heads,
         head_dim=config.count("head_dim", "kv_channels", default=hidden // heads, least=0) or hidden // heads,
-        intermediate_size=config.count(*width_keys, default=None if family.gated_mlp else 4 * hidden),
+        intermediate_size=config.count(*_MLP, default=None if family.gated_mlp else 4 * hidden),
         vocab_size=config.count("vocab_size", "padded_vocab_size"),
         max_model_len=_stretched(context, config.section("rope_scaling", "rope_parameters")),
         gated_mlp=family.gated_mlp,
@@ -132,7 +136,7 @@ def _read_experts(config: Fields, model: Model) -> Experts | None:
     per_token = config.count("num_experts_per_tok", "experts_per_token", "moe_topk", "moe_k")
     if per_token > num_experts:
         config.refuse("num_experts_per_tok", f"({per_token}) exceeds the number of experts ({num_experts})")
-    size = config.count("moe_intermediate_size", default=model.intermediate_size)
+    size = config.count("moe_intermediate_size", "intermediate_size", default=model.intermediate_size)
     shared = size * config.count("n_shared_experts", "num_shared_experts", default=0, least=0)
     first = min(model.num_layers, config.count("first_k_dense_replace", default=0, least=0))
     step = config.count("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_freq", default=1)

@@ -46,6 +46,8 @@ def _explain(error: json.JSONDecodeError) -> str:
         return 'JSON needs straight double quotes ("). Replace these.'
     if after.startswith(("True", "False", "None")):
         return "JSON writes true, false and null in lower case. Save it with json.dump."
+    if after.startswith("```"):
+        return "this is a Markdown code fence, not JSON. Remove the lines of backticks."
     if after.startswith("<") and not before:
         return "this is a web page, not JSON. Download the raw file."
     return f"not valid JSON at {after.splitlines()[0][:30]!r} ({error.msg}). Mend it, or download it again."

@@ -82,7 +82,7 @@ def _download(url: str, hub_id: str) -> str:
     token = _token()
 
     class Authorize(BaseHandler):
-        """The Hub redirects within itself, where the token is needed, and to other hosts, which must not see it."""
+        """Sends the token across redirects within the Hub, but never to another host."""
 
         def http_request(self, request: Request) -> Request:
             if token and urlsplit(request.full_url)[:2] == urlsplit(url)[:2]:

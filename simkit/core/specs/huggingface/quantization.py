@@ -50,19 +50,17 @@ def _weight_format(scheme: Fields) -> tuple[str, bool]:
     method = scheme.word("quant_algo", "quant_method")
     if method in ("fp8", "fbgemm_fp8", "mxfp4", "nvfp4"):
         return method.removeprefix("fbgemm_"), False
-    groups = scheme.section("config_groups")
-    if groups.values:
-        group = groups.section(next(iter(groups.values)))
-        weights = group.section("weights")
-        bits, is_float = weights.count("num_bits"), weights.word("type") == "float"
-        if bits in (4, 8):
-            four_bit_float = "mxfp4" if weights.count("group_size", default=16, least=-1) == 32 else "nvfp4"
-            dtype = ("fp8" if bits == 8 else four_bit_float) if is_float else f"int{bits}"
-            return dtype, group.find("input_activations") is None
-    elif method == "bitsandbytes":
+    if method == "bitsandbytes":
         return "int4" if scheme.flag("load_in_4bit", "_load_in_4bit") else "int8", True
-    elif (bits := scheme.count("bits", "w_bit", default=0)) in (4, 8):
-        return f"int{bits}", True
-    scheme.refuse(
-        "quantization_config", f"describes a scheme that is not modelled ({method or 'unnamed'}). {_MEND}"
-    )
+    # compressed-tensors describes groups of layers; AWQ, GPTQ and their like state the bits at the top.
+    groups = scheme.section("config_groups")
+    group = groups.section(*groups.values)
+    weights = group.section("weights") if group.values else scheme
+    bits = weights.count("num_bits", "bits", "w_bit", default=0)
+    if bits not in (4, 8):
+        scheme.refuse("quantization_config", f"has a scheme that is not modelled: {method!r}. {_MEND}")
+    dtype = f"int{bits}"
+    if weights.word("type") == "float":
+        is_mx = weights.values.get("group_size") == 32
+        dtype = "fp8" if bits == 8 else "mxfp4" if is_mx else "nvfp4"
+    return dtype, group.find("input_activations") is None
