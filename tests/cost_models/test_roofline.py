@@ -3,6 +3,7 @@ import pickle
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from simkit.core.cost import Reach
@@ -163,3 +164,15 @@ def test_many_ranks_on_pcie_are_warned_of():
     reach = Reach(1, 1, 1, 1)
     assert roofline(gpu="l40s", tp=2).caveats(reach) == roofline(tp=4).caveats(reach) == []
     assert "PCIe" in roofline(gpu="l40s", tp=4).caveats(reach)[0]
+
+
+@pytest.mark.parametrize(("folder", "gpu"), [("RTX4090", "rtx-4090"), ("RTXPRO6000", "rtx-pro-6000")])
+def test_the_defaults_are_on_the_slow_side_of_measured_kernels(shared_data, folder, gpu):
+    (path,) = shared_data.glob(f"gpu-kernels/llmservingsim/{folder}/*/Llama-3.1-8B/bf16/tp1/dense.csv")
+    times = pd.read_csv(path).pivot_table(index="tokens", columns="layer", values="time_us")
+    layer_us = times.drop(columns=["embedding", "final_layernorm"]).sum(axis=1) + times["layernorm"]
+    default = roofline(gpu=gpu, eager_kernel_us=0)
+    for tokens in (1, 16, 64, 128, 256, 512, 2048):
+        measured, priced = 32 * layer_us[tokens] / 1e6, default.tokens_s(tokens) + default.launch_s()
+        print(gpu, tokens, f"{priced / measured - 1:+.0%}")
+        assert measured < priced < 1.6 * measured

@@ -47,16 +47,14 @@ def _folder(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser()
 
 
-def _user_cache() -> Path:
-    return _folder("XDG_CACHE_HOME", Path("~/.cache"))
-
-
 def _own_cache() -> Path:
-    return _folder("SIMKIT_CACHE", _user_cache() / "simkit")
+    import pooch
+
+    return _folder("SIMKIT_CACHE", pooch.os_cache("simkit"))
 
 
 def _hub_home() -> Path:
-    return _folder("HF_HOME", _user_cache() / "huggingface")
+    return _folder("HF_HOME", _folder("XDG_CACHE_HOME", Path("~/.cache")) / "huggingface")
 
 
 def _in_hub_cache(repo: str, revision: str) -> Path:
