@@ -128,12 +128,10 @@ def predict(profile: Profile, kernel: Kernel) -> float:
             return costs.sampler(curve_count(kernel))
         case AllReduce():
             return costs.all_reduce[kernel.gpus](kernel.num_bytes)
-        case HostCopy():
-            assert costs.host_copy is not None
-            return costs.host_copy(kernel.num_bytes)
-        case Host():
-            assert profile.overhead is not None
-            return profile.overhead.host_s(kernel.seqs)
+        case HostCopy() | Host():
+            curve = costs.host if isinstance(kernel, Host) else costs.host_copy
+            assert curve is not None
+            return curve(curve_count(kernel))
     assert_never(kernel)
 
 

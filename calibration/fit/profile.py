@@ -33,7 +33,7 @@ from simkit.calibration.samples import (
 from simkit.core.errors import InputError
 from simkit.core.specs.dtypes import BYTES
 from simkit.cost_models.profile.curve import Curve
-from simkit.cost_models.profile.format import FitError, Kernels, MeasuredRange, Origin, Overhead, Profile
+from simkit.cost_models.profile.format import FitError, Kernels, MeasuredRange, Origin, Profile
 from simkit.cost_models.profile.kernels import PASSES, MatmulCost
 
 _HELD_OUT = 5
@@ -68,7 +68,6 @@ def family(kernel: Kernel) -> str:
 
 
 def _fit(samples: Samples) -> Profile:
-    kernels, host = _fit_kernels(samples), samples.timed(Host)
     notes = []
     sampled = {kernel.operation for kernel, _ in samples.timed(Elementwise)}
     derived = [name for name in PASSES if name not in sampled] + ["sampler"] * (not samples.timed(Sampler))
@@ -80,8 +79,7 @@ def _fit(samples: Samples) -> Profile:
         origin=Origin(**samples.header.model_dump()),
         notes=tuple(notes),
         measured_range=_measured_range(samples),
-        overhead=Overhead(host_s=fit_curve(host)) if host else None,
-        kernels=kernels,
+        kernels=_fit_kernels(samples),
     )
 
 
@@ -95,7 +93,7 @@ def _fit_kernels(samples: Samples) -> Kernels:
     if lacking := mixed.keys() - prefill.keys():
         raise InputError(f"mixed samples with a {min(lacking)} cache need prefill samples of the same type.")
     elementwise = grouped(samples.timed(Elementwise), lambda k: k.operation)
-    sampler, copies = samples.timed(Sampler), samples.timed(HostCopy)
+    sampler, copies, host = samples.timed(Sampler), samples.timed(HostCopy), samples.timed(Host)
     return Kernels(
         matmul=matmul,
         prefill=prefill,
@@ -111,6 +109,7 @@ def _fit_kernels(samples: Samples) -> Kernels:
         if sampler
         else _streaming(matmul, _SAMPLER_KERNELS, _SAMPLER_BYTES_PER_LOGIT),
         host_copy=fit_curve(copies) if copies else None,
+        host=fit_curve(host) if host else None,
         all_reduce={k: fit_curve(v) for k, v in grouped(samples.timed(AllReduce), lambda k: k.gpus).items()},
     )
 

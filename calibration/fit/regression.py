@@ -10,7 +10,7 @@ from simkit.cost_models.profile.curve import Curve
 
 Floats = NDArray[np.float64]
 
-_MAX_KNOTS = 80
+_MAX_KNOTS = 160
 _ROUNDS = 6
 _OUTLIER = 0.1
 """Relative errors beyond this count by their size, not its square."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from simkit.calibration.importers.tables import read_table
 from simkit.calibration.samples import (
@@ -71,22 +72,31 @@ def _per_sequence(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, f
             yield Sampler(seqs, model.vocab_size), time_us
 
 
+def _even_steps(path: Path) -> dict[tuple[int, int, int, int], float]:
+    rows = read_table(path, prefill_chunk=int, kv_prefill=int, n_decode=int, kv_decode=int, time_us=float)
+    return {(chunk, context, batch, past): time_us for chunk, context, batch, past, time_us in rows}
+
+
 def _attention(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]]:
     heads = _heads(model, tp)
-    rows = read_table(path, prefill_chunk=int, kv_prefill=int, n_decode=int, kv_decode=int, time_us=float)
-    for chunk, context, batch, past, time_us in rows:
-        yield (
-            _step(Prefill(heads, chunk, context), Decode(heads, batch, batch * (past + 1), past + 1)),
-            time_us,
-        )
+    for (chunk, context, batch, past), time_us in _even_steps(path).items():
+        decode = Decode(heads, batch, batch * (past + 1), past + 1)
+        yield _step(Prefill(heads, chunk, context), decode), time_us
 
 
 def _skew(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]]:
-    heads = _heads(model, tp)
-    rows = read_table(path, pc=int, kp=int, n=int, nb=int, kvs=int, kv_big=int, t_skew_us=float)
-    for chunk, context, batch, num_long, short, long, time_us in rows:
-        kv_tokens = num_long * long + (batch - num_long) * short + batch
-        yield _step(Prefill(heads, chunk, context), Decode(heads, batch, kv_tokens, long + 1)), time_us
+    heads, even = _heads(model, tp), _even_steps(path.with_name("attention.csv"))
+    rows = list(
+        read_table(path, pc=int, kp=int, n=int, kv_big=int, nb=int, kvs=int, t_max_us=float, t_skew_us=float)
+    )
+    # This table's times are sums over several calls. Steps that both tables hold tell how many.
+    ratios = [row[-2] / even[row[:4]] for row in rows if row[:4] in even]
+    if not ratios:
+        raise InputError("it shares no step with attention.csv, so its unit is unknown.", place=str(path))
+    calls = max(1, round(median(ratios)))
+    for chunk, context, batch, long, num_long, short, _, time_us in rows:
+        decode = Decode(heads, batch, num_long * long + (batch - num_long) * short + batch, long + 1)
+        yield _step(Prefill(heads, chunk, context), decode), time_us / calls
 
 
 def _experts(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]]:

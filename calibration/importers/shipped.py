@@ -45,7 +45,7 @@ class Source:
     tables: tuple[tuple[str, str], ...] = ()
     """aiconfigurator's tables, with the vLLM version of each. The first to time a kernel is used."""
     has_large_cache: bool = False
-    """Whether aiconfigurator's mid-sized samples were served from L2, which no real model's would be."""
+    """Whether mid-sized samples were served from L2, as no real model's layers would be."""
 
 
 def _tables(gemm: str, prefill: str, decode: str, all_reduce: str) -> tuple[tuple[str, str], ...]:
@@ -100,7 +100,13 @@ def gather(name: str, data: Path) -> Samples:
             raise InputError(f"{data} has no tables in llmservingsim/{source.llmservingsim}. Check the path.")
         for folder in folders:
             model, tp = MODELS[_MODELS[folder.parents[1].name]], int(folder.name.removeprefix("tp"))
-            samples += [s for s in import_llmservingsim(folder, model, tp) if _is_served(s.kernel)]
+            # Real contexts are uneven. Mixed steps of the models without such samples would swamp them.
+            is_uneven = (folder / "skew.csv").exists()
+            samples += [
+                sample
+                for sample in import_llmservingsim(folder, model, tp)
+                if _is_served(sample.kernel) and (is_uneven or not isinstance(sample.kernel, Mixed))
+            ]
         versions["vllm"] = "0.19.0"
     for table, version in source.tables:
         pattern = f"aiconfigurator/data/{source.aiconfigurator}/*/vllm/{version}/{table}_perf.parquet"
@@ -110,10 +116,12 @@ def gather(name: str, data: Path) -> Samples:
             for sample in import_aiconfigurator(next(data.glob(pattern), data / pattern))
             if _is_served(sample.kernel)
             and family(sample.kernel) not in timed
-            and not (source.has_large_cache and _fits_in_cache(sample.kernel))
+            and not (source.has_large_cache and _is_cached_decode(sample.kernel))
         ]
         key = f"vllm ({table.replace('_', ' ')})"
         versions[key] = f"{versions[key]} and {version}" if key in versions else version
+    if source.has_large_cache:
+        samples = [sample for sample in samples if not _is_cached_product(sample.kernel)]
     credits = [_KAIST] * bool(source.llmservingsim) + [_NVIDIA] * bool(source.tables)
     header = Header(
         device=source.device,
@@ -149,9 +157,11 @@ def _kv_bytes(kernel: Decode) -> float:
     return kernel.kv_tokens * 2 * heads.num_kv_heads * heads.head_dim * BYTES[heads.kv_dtype]
 
 
-def _fits_in_cache(kernel: Kernel) -> bool:
-    if isinstance(kernel, Matmul):
-        return kernel.n * kernel.k * BYTES[kernel.dtype] < 32 * MIB
+def _is_cached_product(kernel: Kernel) -> bool:
+    return isinstance(kernel, Matmul) and kernel.n * kernel.k * BYTES[kernel.dtype] < 32 * MIB
+
+
+def _is_cached_decode(kernel: Kernel) -> bool:
     # The smallest decodes take their launch time wherever the cache is.
     return isinstance(kernel, Decode) and MIB < _kv_bytes(kernel) < 256 * MIB
 

@@ -12,7 +12,7 @@ from simkit.core.options import Options
 
 
 class Curve(Options):
-    """Straight lines between points. It is level before the first, and keeps its late slope after the last."""
+    """Straight lines between points: level before the first, and keeping its late slope after the last."""
 
     x: tuple[PositiveFloat, ...] = Field(min_length=1, description="Counts, rising.")
     y: tuple[NonNegativeFloat, ...] = Field(description="The value at each count, never falling.")

@@ -44,6 +44,7 @@ class Kernels(Options):
     )
     sampler: Curve = Field(description="Seconds by the count of logits.")
     host_copy: Curve | None = Field(None, description="Seconds by bytes.")
+    host: Curve | None = Field(None, description="A step's host work in simkit's own decoder, by sequences.")
     all_reduce: dict[int, Curve] = Field({}, description="Seconds by bytes, for each count of GPUs.")
 
     @field_validator("matmul", "prefill", "decode", "mixed", "head", "experts")
@@ -86,7 +87,7 @@ class Profile(Options):
     notes: tuple[str, ...] = Field((), description="What was derived, adjusted or left out.")
     measured_range: MeasuredRange = Field(description="Runs that go far beyond it get a warning.")
     errors: dict[str, FitError] = Field({}, description="Held-out errors by kernel.")
-    overhead: Overhead | None = Field(None, description="Default: vLLM's on a GPU, and none on a CPU.")
+    overhead: Overhead | None = Field(None, description="Default: vLLM's on a GPU, else `kernels.host`.")
     scale: float = Field(1.0, gt=0, description="A factor on every kernel, from a fit to a measured run.")
     kernels: Kernels = Field(description="The fitted costs.")
 

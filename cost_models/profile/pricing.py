@@ -21,7 +21,7 @@ _COUNTS = (*(round(2 ** (power / 4)) for power in range(64)), *(2**power for pow
 
 
 class Pricing:
-    """Seconds of GPU work on one rank. No kernel is faster than `gpu`'s data sheet, if it `has_data_sheet`."""
+    """Seconds of GPU work on one rank. No kernel beats `gpu`'s peak rates, if it `has_data_sheet`."""
 
     def __init__(self, kernels: Kernels, model: Model, gpu: GPU, tp: int, has_data_sheet: bool) -> None:
         self.kernels, self.model, self.gpu, self.tp = kernels, model, gpu, tp
@@ -108,7 +108,7 @@ class Pricing:
         self._mixed = kernels.mixed.get(measured)
         if not _alike(measured, kv_dtype):
             self.stand_ins.add(f"attention on a {kv_dtype} cache is scaled from {measured}")
-        # Latent attention has no plain head size: these are the sizes that would give its FLOPs and its bytes.
+        # Latent attention has no plain head size: these sizes would give its FLOPs and its bytes.
         self._prefill_dim = work.prefill_pair_flops / (4 * work.num_heads)
         self._decode_dim = work.kv_token_bytes / (2 * work.num_kv_heads * BYTES[measured])
         self._least_flop_s = self._flop_s(self.model.activation_dtype)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -46,6 +47,11 @@ class Profiled(CostModel):
         None, description="A profile from `simkit calibrate` or `validate`. Default: the GPU's shipped one."
     )
     enforce_eager: bool = Field(False, description="Use no CUDA graphs, and so no padding to their sizes.")
+    engine: Literal["auto", "torch"] = Field(
+        "auto",
+        description="Whose overhead is added to the kernels. auto: the profile's own if it was fitted to a "
+        "measured run, else vLLM's on a GPU. torch: that of simkit's decoder, as always on a CPU.",
+    )
     launch_ms: float | None = Field(
         None,
         ge=0,
@@ -99,7 +105,7 @@ class Profiled(CostModel):
         tp = deployment.tensor_parallel_size
         pricing = Pricing(profile.kernels, deployment.model, gpu, tp, has_data_sheet)
         overhead = self._overhead(profile)
-        has_graphs = profile.origin.device_type == "cuda" and not self.enforce_eager
+        has_graphs = profile.origin.device_type == "cuda" and self.engine == "auto" and not self.enforce_eager
         return _Bound(
             profile=profile,
             pricing=pricing,
@@ -120,7 +126,11 @@ class Profiled(CostModel):
         return shipped_profile(gpu.name)
 
     def _overhead(self, profile: Profile) -> Overhead:
-        overhead = profile.overhead or (VLLM_OVERHEAD if profile.origin.device_type == "cuda" else Overhead())
+        overhead = Overhead(host_s=profile.kernels.host or Curve.level(0.0))
+        if self.engine == "auto":
+            overhead = profile.overhead or (
+                VLLM_OVERHEAD if profile.origin.device_type == "cuda" else overhead
+            )
         if self.launch_ms is not None:
             overhead = overhead.model_copy(update={"launch_s": self.launch_ms / 1e3})
         if self.host_step_ms is None and self.host_seq_ms is None:
@@ -207,8 +217,8 @@ def _device(profile: Profile) -> GPU:
     costs = [*profile.kernels.matmul.items(), *profile.kernels.head.items()]
     # Large weights, so that the fixed costs drop out.
     n = k = 2**14
-    bandwidth = max(BYTES[dtype] * n * k / cost.time_s(1, n, k) for dtype, cost in costs)
-    tflops = max(2 * m * n * k / cost.time_s(m, n, k) for _, cost in costs for m in cost.rows) / 1e12
+    bandwidth = max(BYTES[dtype] * n * k / (cost.time_s(1, n, k) or inf) for dtype, cost in costs)
+    tflops = max(2 * m * n * k / (cost.time_s(m, n, k) or inf) for _, cost in costs for m in cost.rows) / 1e12
     return GPU(
         name=origin.device or origin.device_type,
         memory_gib=origin.memory_bytes / GIB,

@@ -1,0 +1,1 @@
+"""Compares simulations with real execution and with measured runs."""
