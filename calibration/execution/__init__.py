@@ -1,0 +1,1 @@
+"""Executes a policy's steps on a real decoder."""

@@ -1,0 +1,1 @@
+"""The torch kernels of a decoder, shared by the sweep and by real execution."""

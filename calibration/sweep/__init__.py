@@ -1,0 +1,1 @@
+"""Times kernels at one rank's shapes."""

@@ -1,0 +1,107 @@
+"""Times every point of a grid, and keeps each sample as it comes."""
+
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+import torch
+
+from simkit.calibration.kernels.device import is_out_of_memory
+from simkit.calibration.kernels.rank import Rank
+from simkit.calibration.samples import (
+    KIND_NAMES,
+    Header,
+    Kernel,
+    Sample,
+    SampleLog,
+    Samples,
+    read_samples,
+)
+from simkit.calibration.sweep.buffers import Buffers
+from simkit.calibration.sweep.grid import Grid
+from simkit.calibration.sweep.points import list_points
+from simkit.calibration.sweep.presets import recognise
+from simkit.calibration.sweep.probes import Probes
+from simkit.calibration.sweep.timing import Timer
+
+
+class Sweep:
+    """Resumes the samples at `path` if they are of this device and these settings. Others are moved aside."""
+
+    def __init__(
+        self, rank: Rank, grid: Grid, path: Path, gpu: str | None = None, fresh: bool = False
+    ) -> None:
+        self._rank, self._grid, self._path = rank, grid, path
+        gpu = gpu or recognise(rank.device.name)
+        self._header = _header(rank, grid, gpu)
+        self._eager_kinds: set[str] = set()
+        self.points = list_points(rank.model, rank.tensor_parallel_size, rank.heads, grid)
+        self._taken: dict[Kernel, Sample] = {}
+        self.moved_to: Path | None = None
+        """Where the samples that could not be resumed now are."""
+        if path.exists():
+            earlier = read_samples(path)
+            # The preset is a label, and no timing depends on it.
+            if not fresh and earlier.header.model_copy(update={"gpu": gpu}) == self._header:
+                self._taken = {sample.kernel: sample for sample in earlier.samples}
+            else:
+                names = (path.with_suffix(f".{number}{path.suffix}") for number in count(1))
+                self.moved_to = path.rename(next(name for name in names if not name.exists()))
+
+    @property
+    def samples(self) -> Samples:
+        """The grid's points that are done."""
+        return Samples(self._header, [self._taken[kernel] for kernel in self.points if kernel in self._taken])
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self._rank.backend.notes)
+        if self._rank.device.is_cuda:
+            notes.append("These are torch's kernels. An engine fuses more, and can be faster.")
+            if self._header.gpu is None:
+                notes.append("No preset has this GPU's name, so its links are guessed. Name one with --gpu.")
+        if self._eager_kinds:
+            kinds = ", ".join(sorted(self._eager_kinds))
+            notes.append(f"Timed without CUDA graphs, since they wait for the GPU: {kinds}.")
+        return notes
+
+    def run(self) -> Iterator[Sample]:
+        """Time the points that are left, and yield each once it is saved."""
+        buffers, timer = Buffers(self._rank.device), Timer(self._rank.device, self._grid.point_ms / 1e3)
+        with SampleLog(self._path, self._header) as log:
+            for kernel in self.points:
+                if kernel not in log:
+                    sample = self._taken[kernel] = self._measure(kernel, buffers, timer)
+                    log.add(sample)
+                    yield sample
+        buffers.clear()
+
+    @torch.inference_mode()
+    def _measure(self, kernel: Kernel, buffers: Buffers, timer: Timer) -> Sample:
+        # The first try may fail only because an earlier point's operands still fill the memory.
+        for _ in range(2):
+            try:
+                timing = timer.measure(Probes(self._rank, buffers).build(kernel))
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            else:
+                if timer.was_eager:
+                    self._eager_kinds.add(KIND_NAMES[type(kernel)])
+                return Sample(kernel, *timing)
+            buffers.clear()
+        return Sample(kernel, None)
+
+
+def _header(rank: Rank, grid: Grid, gpu: str | None) -> Header:
+    model, device = rank.model, rank.device
+    options = f"--model {model.name} --dtype {model.dtype} --tensor-parallel-size {rank.tensor_parallel_size}"
+    return Header(
+        device=device.name,
+        device_type="cuda" if device.is_cuda else "cpu",
+        memory_bytes=device.memory_bytes,
+        gpu=gpu,
+        software=device.software(),
+        attention_backend=rank.backend.name,
+        source=f"simkit calibrate {options}, at {grid.point_ms:g} ms a point",
+    )

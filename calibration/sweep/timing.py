@@ -1,0 +1,103 @@
+"""Times a kernel: warmed up, on buffers that are not in the cache, many times over."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from typing import NamedTuple
+
+import torch
+
+from simkit.calibration.kernels import graphs
+from simkit.calibration.kernels.device import Device
+
+MIN_REPEATS = 3
+MIN_GRAPH_S = 2e-3
+"""A graph repeats a short kernel for this long, since device events resolve only microseconds."""
+MAX_GRAPH_CALLS = 64
+CPU_STREAM_BYTES = 16 << 20
+HOST_REPEAT_S = 5e-3
+"""On the host a repeat is the mean of this long a run of calls: a step pays for the odd slow call too."""
+
+
+class Probe(NamedTuple):
+    calls: Sequence[Callable[[], object]]
+    """One kernel, on each of several sets of buffers."""
+    is_host: bool = False
+    """The call waits for the device, and the host's clock times it."""
+
+
+class Timing(NamedTuple):
+    median_s: float
+    spread_s: float
+    """The interquartile range."""
+
+
+class Timer:
+    def __init__(self, device: Device, point_s: float) -> None:
+        self._device = device
+        self._point_s = point_s
+        # A GPU's cache is emptied before each repeat. A CPU streams a small layer's worth before each call.
+        num_bytes = 2 * device.cache_bytes if device.is_cuda else CPU_STREAM_BYTES
+        count = -(-2 * device.cache_bytes // num_bytes)
+        self._fillers = cycle(torch.rand(count, num_bytes // 4096, 1024, device=device.place).unbind())
+        self._row = torch.rand(1, num_bytes // 4096, device=device.place)
+        self.was_eager = False
+        """Whether the last kernel waited for the GPU, and so could not be timed in a graph."""
+
+    def measure(self, probe: Probe) -> Timing:
+        self.was_eager = False
+        on_gpu = self._device.is_cuda and not probe.is_host
+        repeat = self._on_gpu(probe.calls) if on_gpu else self._on_host(probe.calls)
+        times: list[float] = []
+        deadline = time.perf_counter() + self._point_s
+        while len(times) < MIN_REPEATS or time.perf_counter() < deadline:
+            times.append(repeat())
+        low, median, high = statistics.quantiles(times, method="inclusive")
+        return Timing(median, high - low)
+
+    def _displace_cache(self) -> None:
+        # In a step, each kernel follows a stream of weights. On a CPU that also displaces the interpreter,
+        # which then takes several times as long over a small kernel as it does in a tight loop.
+        torch.mm(self._row, next(self._fillers))
+
+    def _on_host(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
+        turns, now = cycle(calls), self._device.now
+        next(turns)()
+
+        def repeat() -> float:
+            times: list[float] = []
+            deadline = time.perf_counter() + min(HOST_REPEAT_S, self._point_s)
+            while not times or time.perf_counter() < deadline:
+                call = next(turns)
+                if not self._device.is_cuda:
+                    self._displace_cache()
+                start = now()
+                call()
+                times.append(now() - start)
+            return statistics.fmean(times)
+
+        return repeat
+
+    def _on_gpu(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
+        can_capture = graphs.can_capture(calls[0])
+        self.was_eager = self._device.cuda_graphs and not can_capture
+        wanted = min(MAX_GRAPH_CALLS, int(MIN_GRAPH_S / max(self._between_events(calls[0]), 1e-6)))
+        rounds = max(1, wanted // len(calls))
+
+        def run_all() -> None:
+            for call in list(calls) * rounds:
+                call()
+
+        run = graphs.capture(run_all)[0].replay if self._device.cuda_graphs and can_capture else run_all
+        return lambda: self._between_events(run) / (rounds * len(calls))
+
+    def _between_events(self, run: Callable[[], object]) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        # This also keeps the GPU busy while the host launches, so that the events enclose no wait.
+        self._displace_cache()
+        start.record()
+        run()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3
