@@ -26,16 +26,26 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
 from simkit.core.errors import InputError, suggest
 from simkit.core.files import read_text, write_text
 from simkit.core.options import Options
+from simkit.core.specs.dtypes import BYTES
 from simkit.cost_models.profile.format import Origin, check_version
 from simkit.cost_models.profile.kernels import Operation as Operation
 
 FORMAT = "simkit-samples"
 VERSION = 1
+
+
+def _check_dtype(name: str) -> str:
+    if name not in BYTES:
+        raise ValueError(f"unknown data type {name!r:.40}")
+    return name
+
+
+Dtype = Annotated[str, AfterValidator(_check_dtype)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +55,7 @@ class Matmul:
     m: PositiveInt
     n: PositiveInt
     k: PositiveInt
-    dtype: str
+    dtype: Dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +65,8 @@ class Heads:
     num_heads: PositiveInt
     num_kv_heads: PositiveInt
     head_dim: PositiveInt
-    dtype: str
-    kv_dtype: str
+    dtype: Dtype
+    kv_dtype: Dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +109,7 @@ class Elementwise:
     operation: Operation
     tokens: PositiveInt
     width: PositiveInt
-    dtype: str
+    dtype: Dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +121,7 @@ class Experts:
     active: PositiveInt
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
-    dtype: str
+    dtype: Dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +131,7 @@ class Head:
     seqs: PositiveInt
     vocab_size: PositiveInt
     hidden_size: PositiveInt
-    dtype: str
+    dtype: Dtype
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import ceil
 from pathlib import Path
 
-from simkit.calibration.importers.tables import read_table
+from simkit.calibration.importers.tables import Positive, read_table
 from simkit.calibration.samples import AllReduce, Decode, Experts, Heads, Kernel, Matmul, Prefill, Sample
 from simkit.core.errors import InputError, suggest
 from simkit.core.specs.dtypes import BYTES, short_name
@@ -33,7 +33,7 @@ def _dtype(name: str) -> str:
 
 
 def _gemm(path: Path) -> Iterator[tuple[Kernel, float]]:
-    for dtype, m, n, k, latency in read_table(path, gemm_dtype=str, m=int, n=int, k=int, latency=float):
+    for dtype, m, n, k, latency in read_table(path, gemm_dtype=str, m=int, n=int, k=int, latency=Positive):
         if _dtype(dtype) in BYTES:
             yield Matmul(m, n, k, _dtype(dtype)), latency
 
@@ -51,7 +51,7 @@ def _attention(path: Path) -> Iterator[tuple[Kernel, float]]:
         head_dim=int,
         attn_dtype=str,
         kv_cache_dtype=str,
-        latency=float,
+        latency=Positive,
     )
     is_prefill = path.stem.startswith("context")
     for window, batch, new, past, num_heads, num_kv_heads, head_dim, dtype, kv_dtype, latency in rows:
@@ -64,7 +64,9 @@ def _attention(path: Path) -> Iterator[tuple[Kernel, float]]:
 
 
 def _all_reduce(path: Path) -> Iterator[tuple[Kernel, float]]:
-    rows = read_table(path, backend=str, allreduce_dtype=str, num_gpus=int, message_size=int, latency=float)
+    rows = read_table(
+        path, backend=str, allreduce_dtype=str, num_gpus=int, message_size=int, latency=Positive
+    )
     for backend, dtype, gpus, elements, latency in rows:
         if backend.endswith("graph"):
             yield AllReduce(ceil(elements * BYTES[_dtype(dtype)]), gpus), latency
@@ -82,7 +84,7 @@ def _experts(path: Path) -> Iterator[tuple[Kernel, float]]:
         inter_size=int,
         moe_tp_size=int,
         moe_ep_size=int,
-        latency=float,
+        latency=Positive,
     )
     for dtype, distribution, tokens, top_k, num_experts, hidden, width, tp, ep, latency in rows:
         if _dtype(dtype) in BYTES and distribution == "balanced" and ep == 1:

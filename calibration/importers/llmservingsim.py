@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from simkit.calibration.importers.tables import read_table
+from simkit.calibration.importers.tables import Positive, read_table
 from simkit.calibration.samples import (
     Decode,
     Elementwise,
@@ -54,7 +54,7 @@ def _dense(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]]:
         "rotary_emb": ("rope", (heads.num_heads + heads.num_kv_heads) * heads.head_dim),
         "act_fn": ("activation", model.intermediate_size // tp),
     }
-    for layer, tokens, time_us in read_table(path, layer=str, tokens=int, time_us=float):
+    for layer, tokens, time_us in read_table(path, layer=str, tokens=int, time_us=Positive):
         if matrix := matrices.get(_MATRICES.get(layer, "")):
             yield Matmul(tokens, matrix.n, matrix.k, matrix.dtype), time_us
         elif layer in widths:
@@ -64,7 +64,7 @@ def _dense(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]]:
 
 def _per_sequence(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]]:
     head = model.head(tp)
-    for layer, seqs, time_us in read_table(path, layer=str, sequences=int, time_us=float):
+    for layer, seqs, time_us in read_table(path, layer=str, sequences=int, time_us=Positive):
         if layer == "lm_head":
             yield Head(seqs, head.n, head.k, head.dtype), time_us
         # With more ranks the profiler samples from a vocabulary that no real rank has.
@@ -73,7 +73,7 @@ def _per_sequence(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, f
 
 
 def _even_steps(path: Path) -> dict[tuple[int, int, int, int], float]:
-    rows = read_table(path, prefill_chunk=int, kv_prefill=int, n_decode=int, kv_decode=int, time_us=float)
+    rows = read_table(path, prefill_chunk=int, kv_prefill=int, n_decode=int, kv_decode=int, time_us=Positive)
     return {(chunk, context, batch, past): time_us for chunk, context, batch, past, time_us in rows}
 
 
@@ -87,7 +87,9 @@ def _attention(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, floa
 def _skew(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]]:
     heads, even = _heads(model, tp), _even_steps(path.with_name("attention.csv"))
     rows = list(
-        read_table(path, pc=int, kp=int, n=int, kv_big=int, nb=int, kvs=int, t_max_us=float, t_skew_us=float)
+        read_table(
+            path, pc=int, kp=int, n=int, kv_big=int, nb=int, kvs=int, t_max_us=Positive, t_skew_us=Positive
+        )
     )
     # This table's times are sums over several calls. Steps that both tables hold tell how many.
     ratios = [row[-2] / even[row[:4]] for row in rows if row[:4] in even]
@@ -103,7 +105,7 @@ def _experts(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]
     if not (experts := model.experts):
         raise InputError(f"this table is of a mixture of experts, and {model.name} is not.", place=str(path))
     top_k, width = experts.experts_per_token, experts.intermediate_size // tp
-    for tokens, active, time_us in read_table(path, tokens=int, activated_experts=int, time_us=float):
+    for tokens, active, time_us in read_table(path, tokens=int, activated_experts=int, time_us=Positive):
         yield Experts(tokens, top_k, active, model.hidden_size, width, model.dtype), time_us
 
 

@@ -15,9 +15,20 @@ from simkit.calibration.fit.plot import plot_fit
 from simkit.calibration.fit.profile import family
 from simkit.calibration.importers.aiconfigurator import import_aiconfigurator
 from simkit.calibration.importers.llmservingsim import import_llmservingsim
-from simkit.calibration.samples import Decode, Experts, Header, Kernel, Matmul, Mixed, Prefill, Samples
+from simkit.calibration.samples import (
+    Decode,
+    Experts,
+    Header,
+    Kernel,
+    Matmul,
+    Mixed,
+    Prefill,
+    Sample,
+    Samples,
+)
 from simkit.core.errors import InputError
 from simkit.core.specs.dtypes import BYTES
+from simkit.core.specs.model import Model
 from simkit.core.specs.presets import GPUS, MODELS
 from simkit.cost_models.profile.format import Profile
 from simkit.cost_models.profile.kernels import DecodeCost
@@ -91,22 +102,26 @@ SOURCES = {
 }
 
 
+def model_tables(name: str, data: Path) -> Iterator[tuple[Model, int, list[Sample]]]:
+    """Each model and tensor-parallel size that LLMServingSim timed on a GPU, with its samples."""
+    root = data / "llmservingsim" / SOURCES[name].llmservingsim
+    folders = sorted(root.glob("*/*/bf16/tp*"))
+    if not folders:
+        raise InputError(f"{root} has no tables. Check the path.")
+    for folder in folders:
+        if folder.parents[1].name in _MODELS:
+            model, tp = MODELS[_MODELS[folder.parents[1].name]], int(folder.name.removeprefix("tp"))
+            yield model, tp, import_llmservingsim(folder, model, tp)
+
+
 def gather(name: str, data: Path) -> Samples:
     """The samples that a GPU's profile is fitted to."""
     source, samples, versions = SOURCES[name], [], {}
-    if source.llmservingsim:
-        folders = sorted((data / "llmservingsim" / source.llmservingsim).glob("*/*/bf16/tp*"))
-        if not folders:
-            raise InputError(f"{data} has no tables in llmservingsim/{source.llmservingsim}. Check the path.")
-        for folder in folders:
-            model, tp = MODELS[_MODELS[folder.parents[1].name]], int(folder.name.removeprefix("tp"))
-            # Real contexts are uneven. Mixed steps of the models without such samples would swamp them.
-            is_uneven = (folder / "skew.csv").exists()
-            samples += [
-                sample
-                for sample in import_llmservingsim(folder, model, tp)
-                if _is_served(sample.kernel) and (is_uneven or not isinstance(sample.kernel, Mixed))
-            ]
+    for _, _, timings in model_tables(name, data) if source.llmservingsim else ():
+        served = [sample for sample in timings if _is_served(sample.kernel)]
+        # Real contexts are uneven. The mixed steps of models with only even samples would swamp those.
+        is_uneven = any(_is_uneven(sample.kernel) for sample in served)
+        samples += [sample for sample in served if is_uneven or not isinstance(sample.kernel, Mixed)]
         versions["vllm"] = "0.19.0"
     for table, version in source.tables:
         pattern = f"aiconfigurator/data/{source.aiconfigurator}/*/vllm/{version}/{table}_perf.parquet"
@@ -150,6 +165,10 @@ def _is_served(kernel: Kernel) -> bool:
         case Mixed(_, decode):
             return _is_served(decode) and decode.max_context <= 4097
     return True
+
+
+def _is_uneven(kernel: Kernel) -> bool:
+    return isinstance(kernel, Decode) and kernel.kv_tokens < kernel.batch * kernel.max_context
 
 
 def _kv_bytes(kernel: Decode) -> float:

@@ -1,48 +1,69 @@
-"""Typed columns from a CSV or Parquet file."""
+"""Typed columns of a table of measurements, in any container that a trace may come in."""
 
-import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from simkit.core.errors import InputError
-from simkit.core.files import read_text
+from simkit.workloads.rows import Column
+from simkit.workloads.traces.cells.numbers import NumberReader, refuse
+from simkit.workloads.traces.tables.opening import open_table
+from simkit.workloads.traces.tables.table import CellError, IsHeader, Wanted, plain
+
+
+class Positive(float):
+    """As a column's type: a number above 0."""
+
+
+def column_names(path: Path, known: Set[str]) -> set[str]:
+    """Which of the known columns a table has, however it spells them."""
+    with open_table(path, _names_any(known)) as table:
+        present = set(map(plain, table.names))
+    return {name for name in known if plain(name) in present}
 
 
 def read_table(
-    path: Path, defaults: Mapping[str, object] = {}, /, **columns: type
+    path: Path, defaults: Mapping[str, object] | None = None, /, **columns: type
 ) -> Iterator[tuple[Any, ...]]:
-    """Rows of the named columns. An `int` is a count of 0 or more, and a `float` a time above 0."""
-    import pandas as pd
+    """Rows of the named columns, each a `str`, an `int` from 0, a `float` or a `Positive`."""
+    defaults = defaults or {}
+    with open_table(path, _names_any(columns.keys())) as table:
+        present = set(map(plain, table.names))
+        for name in columns:
+            if plain(name) not in present and name not in defaults:
+                found = ", ".join(f"{name!r:.40}" for name in table.names[:20])
+                raise InputError(f"{path} lacks the column {name!r}. Its columns are {found}.")
+        kinds = {plain(name): kind for name, kind in columns.items() if plain(name) in present}
+        whole = {name for name, kind in kinds.items() if kind is int}
+        numbers = NumberReader(None, table.delimiter)
+        for chunk in table.chunks(Wanted(kinds.keys(), whole, "")):
+            size = len(chunk.positions)
+            cells = {name: chunk.cells.get(name, np.full(size, None)) for name in kinds}
+            counts = [cells[name] for name in whole]
+            numbers.look_at([cells[name] for name, kind in kinds.items() if kind is not str], counts)
+            values = []
+            for name, kind in columns.items():
+                try:
+                    found_cells = cells.get(plain(name))
+                    values.append(
+                        [defaults[name]] * size if found_cells is None else _read(found_cells, kind, numbers)
+                    )
+                except CellError as error:
+                    raise table.error(str(error), chunk.positions[error.index], plain(name)) from None
+            yield from zip(*values, strict=True)
 
-    try:
-        table = (
-            pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(io.StringIO(read_text(path)))
-        )
-    except ImportError:
-        raise InputError(
-            "Parquet needs pyarrow: pip install 'llm-simkit[parquet]'.", place=str(path)
-        ) from None
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read this table: {error}", place=str(path)) from None
-    values = []
-    for name, kind in columns.items():
-        if name not in table and name not in defaults:
-            found = ", ".join(map(str, table.columns))
-            raise InputError(f"the column {name!r} is missing. Found: {found:.300}.", place=str(path))
-        column = table[name] if name in table else pd.Series([defaults[name]] * len(table))
-        if kind is not str:
-            numbers = pd.to_numeric(column, errors="coerce")
-            is_valid = (
-                (numbers >= 0) & (numbers % 1 == 0) if kind is int else (numbers > 0) & (numbers < 1e12)
-            )
-            if not is_valid.all():
-                row = int(is_valid.argmin())
-                wanted = "a whole number" if kind is int else "a time above 0"
-                message = f"{name} in data row {row + 1} should be {wanted}, not '{column.iloc[row]}'."
-                raise InputError(message, place=str(path))
-            column = numbers
-        values.append(column.astype(kind).tolist())
-    return zip(*values, strict=True)
+
+def _names_any(known: Set[str]) -> IsHeader:
+    wanted = set(map(plain, known))
+    return lambda names: len(wanted.intersection(map(plain, names))) >= 2
+
+
+def _read(cells: Column, kind: type, numbers: NumberReader) -> Sequence[object]:
+    if kind is str:
+        return [str(cell).strip() for cell in cells]
+    values = numbers.read_whole(cells, 0, 2**62) if kind is int else numbers.read(cells).astype(float)
+    if kind is Positive:
+        refuse(values <= 0, cells, "is not above 0. Mend it, or remove the row.")
+    return list(values.tolist())

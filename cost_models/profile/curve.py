@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -33,7 +33,7 @@ class Curve(Options):
     def through(cls, function: Callable[[float], float], counts: Iterable[float]) -> Self:
         """A monotone function, evaluated once at each count."""
         x = tuple(sorted(set(counts)))
-        return cls.model_construct(x=x, y=tuple(map(function, x)))
+        return cls.model_construct(x=x, y=tuple(accumulate(map(function, x), max)))
 
     def __call__(self, count: float) -> float:
         x, y = self.x, self.y

@@ -1,0 +1,118 @@
+"""`simkit validate`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simkit.core.errors import InputError
+from simkit.core.files import write_text
+from simkit.experiments.commands.options import ExperimentArgument, SetOption, results_folder
+from simkit.experiments.explain.wording import printable
+
+if TYPE_CHECKING:
+    from simkit.experiments.validation.errors import Comparison
+
+
+def validate(
+    experiment: ExperimentArgument,
+    measured: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A real server's run: a `vllm bench serve` result, times per request, or a sweep's table.",
+        ),
+    ] = None,
+    label: Annotated[
+        str | None,
+        typer.Option("--run", metavar="LABEL", help="Which run was measured, if there are several."),
+    ] = None,
+    fit: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PROFILE.json", help="Fit overhead and a scale to FILE, and save a new profile."
+        ),
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="Where to execute without --measured. Default: the profile's device.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For errors and plot. Default: results/NAME-validation."),
+    ] = None,
+    overrides: SetOption = None,
+    no_plots: Annotated[bool, typer.Option("--no-plots", help="Write the errors, with no plot.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the errors alone, as JSON.")] = False,
+) -> None:
+    """Compare the simulation with real execution in torch, or with a measured run."""
+    from simkit.experiments.config.source import read_source
+    from simkit.experiments.validation.errors_table import comparison_lines
+
+    if measured is None and (fit or label):
+        raise InputError(f"{'--fit' if fit else '--run'} applies to a measured run. Add --measured FILE.")
+    if measured is not None and device:
+        raise InputError("--device applies to real execution. Remove it or --measured.")
+    source = read_source(experiment)
+    folder = results_folder(out, f"{source.settings.get('name') or source.name}-validation")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a folder.")
+    if measured is None:
+        comparisons = [_against_execution(experiment, overrides or (), device)]
+    else:
+        comparisons = _against_run(
+            experiment, overrides or (), measured.expanduser(), label, fit and fit.expanduser()
+        )
+    errors = json.dumps(comparisons[-1].records(), indent=2)
+    tables = "\n\n".join("\n".join(comparison_lines(comparison)) for comparison in comparisons)
+    typer.echo(errors if as_json else tables + "\n")
+    folder.mkdir(parents=True, exist_ok=True)
+    write_text(folder / "errors.json", errors + "\n")
+    lines = [
+        *(f"Note: {note}" for note in comparisons[-1].notes if as_json),
+        f"Errors: {folder / 'errors.json'}",
+    ]
+    if not no_plots:
+        from simkit.experiments.validation.plot import plot_comparison
+
+        plot_comparison(comparisons[-1], folder / "errors.png")
+        lines.append(f"Plot: {folder / 'errors.png'}")
+    if fit:
+        lines.append(f"Profile: {fit}. Use it with cost_model: {{kind: profile, path: {fit.name}}}")
+    typer.echo("\n".join(map(printable, lines)), err=as_json)
+
+
+def _against_execution(experiment: str, overrides: Sequence[str], device: str | None) -> "Comparison":
+    from simkit.experiments.config.experiment import plan
+    from simkit.experiments.validation.real import validate_real
+
+    return validate_real(plan(experiment, overrides), device, progress=True)
+
+
+def _against_run(
+    experiment: str, overrides: Sequence[str], measured: Path, label: str | None, fit: Path | None
+) -> list["Comparison"]:
+    from simkit.experiments.validation.measured import compare, plan_trials
+    from simkit.experiments.validation.measured_fit import fit_to_measured
+
+    trials = plan_trials(experiment, measured, overrides, label)
+    if fit is None:
+        return [compare(trials, f"Simulated against {measured.name}", progress=True)]
+    _check_destination(fit)
+    fitted = fit_to_measured(trials, measured.name, progress=True)
+    fitted.profile.save(fit)
+    return [fitted.before, fitted.after]
+
+
+def _check_destination(path: Path) -> None:
+    """Before the fit's minutes are spent, and so that a slip replaces no measurement."""
+    from simkit.cost_models.profile import Profile
+
+    if not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent}. Make it, or give --fit another path.")
+    if path.exists():
+        try:
+            Profile.load(path)
+        except InputError:
+            raise InputError(f"{path} exists and is not a profile. Give --fit another path.") from None

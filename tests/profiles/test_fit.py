@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+from simkit.calibration.fit import fit_profile
+from simkit.calibration.fit.kernels import predict
+from simkit.calibration.fit.plot import plot_fit
+from simkit.calibration.samples import Decode, Heads, Matmul, Mixed, Prefill, Sample, Samples
+from simkit.core.errors import InputError
+
+
+def noisy(samples, sigma):
+    rng = np.random.default_rng(1)
+    timings = [Sample(s.kernel, s.median_s * rng.lognormal(0, sigma)) for s in samples.samples]
+    return Samples(samples.header, timings)
+
+
+def test_known_coefficients_are_recovered(toy_profile):
+    kernels = toy_profile.kernels
+    matmul = kernels.matmul["bf16"]
+    assert matmul.call_s(1) == pytest.approx(5e-6, rel=0.01)
+    assert 2 / matmul.weight_s(1) == pytest.approx(1e12, rel=0.002)
+    assert 2 * 4096 / matmul.weight_s(4096) == pytest.approx(128e12, rel=0.002)
+    assert kernels.prefill["bf16"].call_s == pytest.approx(8e-6, rel=0.01)
+    assert 4 * 2**15 / kernels.prefill["bf16"].key_s(2**15) == pytest.approx(100e12, rel=0.002)
+    assert 4 / kernels.decode["bf16"].key_s(64) == pytest.approx(1e12, rel=0.002)
+    assert kernels.decode["bf16"].call_s(800) == pytest.approx(50e-6, rel=0.01)
+    assert kernels.host(100) == pytest.approx(1.2e-3, rel=0.002)
+    assert kernels.all_reduce[2](10**9) == pytest.approx(0.01, rel=0.005)
+
+
+def test_the_fit_carries_over_to_other_shapes(toy, toy_profile):
+    heads = Heads(12, 4, 64, "bf16", "bf16")
+    prefill, decode = Prefill(heads, 700, 3000), Decode(heads, 50, 70_000, 3000)
+    for kernel in (
+        Matmul(77, 5120, 3000, "bf16"),
+        Matmul(9000, 800, 9000, "bf16"),
+        prefill,
+        decode,
+        Mixed(prefill, decode),
+    ):
+        assert predict(toy_profile, kernel) == pytest.approx(toy.seconds(kernel), rel=0.01)
+
+
+def test_noise_shows_in_the_held_out_error_and_averages_out(toy):
+    profile = fit_profile(noisy(toy.samples(), 0.05))
+    error = profile.errors["matmul bf16"]
+    assert (error.samples, error.held_out) == (65, 13)
+    # The mean absolute value of a normal variable is 0.8 sigma.
+    assert 0.02 < error.mean_absolute < 0.1
+    ratios = [predict(profile, kernel) / seconds for kernel, seconds in toy.samples().timed(Matmul)]
+    assert np.mean(ratios) == pytest.approx(1, abs=0.02)
+
+
+def test_one_disturbed_sample_moves_the_fit_little(toy):
+    samples = toy.samples()
+    kernel = Decode(Heads(32, 8, 128, "bf16", "bf16"), 64, 64 * 512, 512)
+    timings = [Sample(s.kernel, s.median_s * (5 if s.kernel == kernel else 1)) for s in samples.samples]
+    assert timings != samples.samples
+    assert predict(fit_profile(Samples(samples.header, timings)), kernel) < 1.15 * toy.seconds(kernel)
+
+
+def test_timings_that_fall_give_a_fit_that_does_not(toy):
+    profile = fit_profile(noisy(toy.samples(), 0.5))
+    times = [predict(profile, Matmul(m, 4096, 4096, "bf16")) for m in range(1, 9000, 7)]
+    assert times == sorted(times)
+
+
+def test_a_cpu_pays_for_each_chunk(toy, toy_profile):
+    heads = Heads(32, 8, 128, "bf16", "bf16")
+    one, ten = Prefill(heads, 16, 0), Prefill(heads, 16, 0, batch=10)
+    assert predict(fit_profile(toy.samples("cpu")), ten) == pytest.approx(10 * toy.seconds(one), rel=0.01)
+    assert predict(toy_profile, ten) < 1.1 * toy.seconds(one)
+
+
+def test_three_samples_are_enough_and_the_rest_is_said_to_be_derived(toy):
+    samples = toy.samples()
+    few = [Sample(*samples.timed(kind)[0]) for kind in (Matmul, Prefill, Decode)]
+    profile = fit_profile(Samples(samples.header, [*few, Sample(Matmul(10**6, 8, 8, "bf16"), None)]))
+    for sample in few:
+        assert predict(profile, sample.kernel) == pytest.approx(sample.median_s, rel=0.002)
+    assert profile.errors == {}
+    assert profile.measured_range.num_tokens == 1
+    assert "sampler" in profile.notes[0]
+    assert "1 of 4 points" in profile.notes[1]
+
+
+def test_a_fit_without_attention_is_refused(toy):
+    samples = toy.samples()
+    with pytest.raises(InputError, match="needs prefill samples"):
+        fit_profile(Samples(samples.header, [s for s in samples.samples if isinstance(s.kernel, Matmul)]))
+
+
+def test_the_plot_is_drawn(toy, toy_profile, tmp_path):
+    samples = toy.samples()
+    plot_fit(toy_profile, Samples(samples.header, samples.samples[:70]), tmp_path / "fit.png")
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
