@@ -38,7 +38,9 @@ def read_text(path: Path, max_bytes: int = 64 << 20) -> str:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > max_bytes:
-        raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB. Check that it is the right file.")
+        raise InputError(
+            f"{path} is over the limit of {max_bytes >> 20} MiB. Check that it is the right file."
+        )
     try:
         text = data.decode(detect_encoding(data))
     except UnicodeDecodeError:

@@ -68,6 +68,10 @@ class Policy(Options):
         """Tokens of KV that the request holds from admission on, whether or not it fills them."""
         return 0
 
+    def reserves_output(self) -> bool:
+        """Whether admission counts on `max_tokens` in some other way than through `reservation`."""
+        return False
+
     def refusal(self, request: "Request", step: "Step") -> str | None:
         """Why this engine would turn the request away on arrival, if it would."""
         return None

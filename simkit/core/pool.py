@@ -46,6 +46,8 @@ def build_pool(
     """
     if deployment.max_model_len is None and deployment.model is not None:
         deployment = replace(deployment, max_model_len=deployment.model.max_model_len)
+    if deployment.model is not None:
+        deployment.model.check_split(deployment.tensor_parallel_size)
     settings = _kv_settings(policy, deployment, kv_cache)
     try:
         policy = policy.resolve(deployment)
@@ -57,6 +59,9 @@ def build_pool(
     if num_blocks is None and deployment.model is not None and deployment.gpu is not None:
         memory = plan_memory(deployment, settings.gpu_memory_utilization)
         num_blocks = memory.kv_tokens // settings.block_size
+        if not num_blocks:
+            message = f"the KV pool of {memory.kv_tokens} tokens holds no block of this size. Lower it."
+            raise InputError(message, ("kv_cache", "block_size"))
     try:
         cost_model = cost_model.bind(deployment)
     except InputError as error:

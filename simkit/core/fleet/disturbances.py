@@ -47,10 +47,13 @@ class MemoryStall(Fault):
 class Slowdown(Fault):
     """Steps planned within a window take longer."""
 
+    kind: str
     slowdown: float = Field(ge=1, le=1000, description="The factor on the time of the work affected.")
     start_s: float = Field(0.0, ge=0, description="When the first window opens.")
     duration_s: float | None = Field(None, ge=1e-3, description="The length of a window. Default: no end.")
-    every_s: float | None = Field(None, gt=0, description="From one window's start to the next. Default: once.")
+    every_s: float | None = Field(
+        None, gt=0, description="From one window's start to the next. Default: once."
+    )
 
     @model_validator(mode="after")
     def _check_windows(self) -> Self:

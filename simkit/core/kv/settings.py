@@ -14,12 +14,15 @@ class KVSettings(Options):
         "paged", description="Blocks as a request grows, or one range reserved at admission."
     )
     reserve: Literal["max_tokens", "max_model_len"] = Field(
-        "max_tokens", description="What a contiguous cache reserves: prompt + max_tokens, or the context limit."
+        "max_tokens",
+        description="What a contiguous cache reserves: prompt + max_tokens, or the context limit.",
     )
     block_size: int = Field(16, ge=1, le=65_536, description="Tokens per block.")
     gpu_memory_utilization: float = Field(0.9, gt=0, le=1, description="The share of GPU memory in use.")
     enable_prefix_caching: bool = Field(False, description="Reuse the blocks of prefixes seen before.")
-    num_blocks: int | None = Field(None, ge=1, le=2**31, description="Usable blocks; overrides the derived pool.")
+    num_blocks: int | None = Field(
+        None, ge=1, le=2**31, description="Usable blocks; overrides the derived pool."
+    )
     block_allocation_us: float = Field(
         0.0, ge=0, le=1e6, description="Host time to allocate a block, spread over its tokens. An assumption."
     )

@@ -1,0 +1,1 @@
+"""Real engines' schedulers, under their own option names and defaults."""

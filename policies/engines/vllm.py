@@ -1,0 +1,156 @@
+"""vLLM's V1 scheduler, as of 0.35.0."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field
+
+from simkit.core.deployment import Deployment
+from simkit.core.engine.request import Request
+from simkit.core.engine.step import Step
+from simkit.core.errors import InputError
+from simkit.core.policy import Limits, Policy
+from simkit.policies.parts import UNLIMITED, admit, grant_evicting, latest_admitted
+
+_GIB = 2**30
+
+
+class VLLM(Policy):
+    """vLLM V1: running requests in order of admission, then the queue, all under one token budget."""
+
+    kv_defaults: ClassVar[Mapping[str, object]] = {
+        "block_size": 64,
+        "gpu_memory_utilization": 0.92,
+        "enable_prefix_caching": True,
+    }
+
+    max_num_seqs: int | None = Field(
+        None, ge=1, description="Seats. Default: 1024 from the H100 up, else 256."
+    )
+    max_num_batched_tokens: int | None = Field(
+        None,
+        ge=1,
+        description="The token budget. Default: 16384 on a B200, 8192 on an H100 or H200, else 2048.",
+    )
+    enable_chunked_prefill: bool = Field(True, description="Cut prompts to the budget.")
+    long_prefill_token_threshold: int = Field(
+        0, ge=0, description="The most tokens of one prompt in a step, unless it is alone; 0 for no cap."
+    )
+    scheduling_policy: Literal["fcfs", "priority"] = Field(
+        "fcfs", description="The order of queue and evictions."
+    )
+    scheduler_reserve_full_isl: bool = Field(
+        True, description="Admit only when the whole prompt fits. Otherwise its first chunk is enough."
+    )
+    watermark: float = Field(
+        0.0, ge=0, lt=1, description="The share of the pool that an admission must leave free."
+    )
+    async_scheduling: bool = Field(True, description="Plan each step while the one before it runs.")
+    performance_mode: Literal["balanced", "throughput"] = Field(
+        "balanced", description="throughput doubles the default seats and budget."
+    )
+
+    def resolve(self, deployment: Deployment) -> Self:
+        context = deployment.max_model_len
+        budget, seats = _server_defaults(deployment)
+        if self.performance_mode == "throughput":
+            budget, seats = 2 * budget, 2 * seats
+        if not self.enable_chunked_prefill:
+            budget = max(budget, context or UNLIMITED)
+        budget = self.max_num_batched_tokens or min(
+            budget, (self.max_num_seqs or seats) * (context or UNLIMITED)
+        )
+        seats = self.max_num_seqs or min(seats, budget)
+
+        if budget < seats:
+            message = (
+                f"vLLM needs a budget of at least max_num_seqs ({seats}). Raise it, or lower max_num_seqs."
+            )
+            raise InputError(message, ("max_num_batched_tokens",))
+        if not self.enable_chunked_prefill and budget < (context or UNLIMITED):
+            message = (
+                f"without chunked prefill, vLLM needs a budget of at least max_model_len ({context or 'unlimited'}). "
+                "Raise it, or set a lower max_model_len."
+            )
+            raise InputError(message, ("max_num_batched_tokens",))
+        if self.enable_chunked_prefill and self.long_prefill_token_threshold > (context or UNLIMITED):
+            message = f"vLLM refuses a cap above max_model_len ({context}). Lower it."
+            raise InputError(message, ("long_prefill_token_threshold",))
+        return self.model_copy(update={"max_num_seqs": seats, "max_num_batched_tokens": budget})
+
+    def profile(self, deployment: Deployment) -> Deployment:
+        return replace(
+            deployment,
+            max_num_seqs=self.max_num_seqs or deployment.max_num_seqs,
+            max_num_batched_tokens=self.max_num_batched_tokens or deployment.max_num_batched_tokens,
+        )
+
+    def limits(self) -> Limits:
+        return Limits(self.max_num_seqs, self.max_num_batched_tokens)
+
+    def is_async(self) -> bool:
+        return self.async_scheduling
+
+    def rank(self, request: Request) -> float | None:
+        return request.priority if self.scheduling_policy == "priority" else None
+
+    def plan(self, step: Step) -> None:
+        budget = self.max_num_batched_tokens or UNLIMITED
+        cap = self.long_prefill_token_threshold
+        if not (cap and self.enable_chunked_prefill and len(step.running) + len(step.waiting) > 1):
+            cap = UNLIMITED
+        if not self._run_all(step, budget, cap):
+            self._run_in_order(step, budget, cap)
+        if step.preempted:
+            step.stop("kv")
+            return
+        if step.waiting.head is not None:
+            # vLLM's pool also holds a null block, which counts towards the watermark.
+            watermark = int(self.watermark * (step.num_blocks + 1))
+            chunked, whole_prompt = self.enable_chunked_prefill, self.scheduler_reserve_full_isl
+            admit(step, self.max_num_seqs or UNLIMITED, budget, cap, None, chunked, whole_prompt, watermark)
+        # Losing cached blocks shrinks a first chunk's context, so a head that is short of memory might then fit.
+        head = step.waiting.head
+        if self.scheduler_reserve_full_isl or head is None or not step.cached_tokens(head):
+            step.allow_repeat()
+
+    def _run_all(self, step: Step, budget: int, cap: int) -> bool:
+        """The running pass without the walk, where it is plain that order cannot matter."""
+        prompts = step.prefilling
+        if not prompts:
+            return step.decode_all()
+        request, left = prompts[0], budget - step.num_decoding
+        num_tokens = min(request.backlog, cap, left)
+        is_order_moot = request is step.running[-1] or min(request.backlog, cap) <= left
+        if len(prompts) > 1 or not is_order_moot or num_tokens <= 0:
+            return False
+        most_blocks = step.blocks_for(num_tokens) + (step.num_decoding + 1) * step.blocks_for(1)
+        return most_blocks <= step.free_blocks and step.decode_all() and step.grant(request, num_tokens) > 0
+
+    def _run_in_order(self, step: Step, budget: int, cap: int) -> None:
+        is_fcfs = self.scheduling_policy == "fcfs"
+        for request in tuple(step.running):
+            if step.num_tokens >= budget:
+                return
+            if request.is_running and request.backlog:
+                num_tokens = min(request.backlog, cap, budget - step.num_tokens)
+                grant_evicting(step, request, num_tokens, latest_admitted if is_fcfs else _least_urgent)
+
+
+def _least_urgent(step: Step) -> Request:
+    return max(step.running, key=lambda request: (request.priority, request.arrival_s, request.id))
+
+
+def _server_defaults(deployment: Deployment) -> tuple[int, int]:
+    """The budget and seats of `vllm serve`."""
+    gpu = deployment.gpu
+    if gpu is not None and gpu.memory_bytes >= 160 * _GIB:
+        return 16384, 1024
+    if (
+        gpu is not None
+        and gpu.memory_bytes >= 70 * _GIB
+        and not any(n in gpu.name.lower() for n in ("a100", "gb10"))
+    ):
+        return 8192, 1024
+    return 2048, 256

@@ -1,0 +1,84 @@
+"""Chunked prefill."""
+
+from bisect import bisect_right
+from typing import Literal, Self
+
+from pydantic import Field
+
+from simkit.core.clock import PS_PER_MS
+from simkit.core.cost import CostModel
+from simkit.core.deployment import Deployment
+from simkit.core.engine.request import Request
+from simkit.core.engine.step import Step
+from simkit.core.errors import InputError
+from simkit.core.kv.settings import KVSettings
+from simkit.core.policy import Limits
+from simkit.core.pricing import Pricer
+from simkit.policies.generic.iteration import IterationLevel
+from simkit.policies.parts import UNLIMITED, admit, continue_prompts, decode_evicting
+
+
+class ChunkedPrefill(IterationLevel):
+    """Continuous batching under a token budget: decodes go first, and prompts are cut to fill the rest."""
+
+    max_num_batched_tokens: int = Field(2048, ge=1, description="The token budget of a step. Decodes count.")
+    max_num_seqs: int | None = Field(
+        None,
+        ge=1,
+        description="Seats: the most requests that run at once. Default: 256, or the budget if less.",
+    )
+    long_prefill_token_threshold: int = Field(
+        0, ge=0, description="The most tokens of one prompt in a step; 0 for no cap."
+    )
+    prefill_order: Literal["started_first", "new_first"] = Field(
+        "started_first",
+        description="Whether the budget goes first to started prompts, or to starting new ones.",
+    )
+    step_budget_ms: float | None = Field(
+        None, gt=0, description="Also size chunks so that the cost model keeps a step within this time."
+    )
+
+    def resolve(self, deployment: Deployment) -> Self:
+        return self.model_copy(
+            update={"max_num_seqs": self.max_num_seqs or min(256, self.max_num_batched_tokens)}
+        )
+
+    def check(self, kv_cache: KVSettings, cost_model: CostModel) -> None:
+        pricer = Pricer(cost_model)
+        least_ms = (pricer.price([(None, 1, 0)], 0, 0, 0) + pricer.host[1]) / PS_PER_MS
+        if self.step_budget_ms is not None and self.step_budget_ms < least_ms:
+            message = f"no step is that short: one token alone takes {least_ms:.3g} ms. Raise it above that."
+            raise InputError(message, ("step_budget_ms",))
+
+    def limits(self) -> Limits:
+        return Limits(self.max_num_seqs, self.max_num_batched_tokens)
+
+    def plan(self, step: Step) -> None:
+        budget, swap = self.max_num_batched_tokens, self.preemption == "swap"
+        # With more seats than tokens, the decodes alone could overrun the budget.
+        seats = min(self.max_num_seqs or budget, budget)
+        if self.max_wait_ms and self.holds(step, seats):
+            return
+        decode_evicting(step, swap=swap)
+        step.allow_repeat()
+        if not step.prefilling and step.waiting.head is None:
+            return
+        cap = self.long_prefill_token_threshold or UNLIMITED
+        trim = None if self.step_budget_ms is None else self._trim_to_time
+        is_new_first = self.prefill_order == "new_first"
+        if is_new_first and not step.preempted:
+            admit(step, seats, budget, cap, trim)
+        if step.prefilling:
+            continue_prompts(step, budget, cap, trim, swap)
+        if step.preempted:
+            step.stop("kv")
+        elif step.waiting.head is not None and not is_new_first:
+            admit(step, seats, budget, cap, trim)
+
+    def _trim_to_time(self, step: Step, request: Request, num_tokens: int) -> int:
+        budget_ms = self.step_budget_ms or 0.0
+        if step.time_ms(request, num_tokens) <= budget_ms:
+            return num_tokens
+        fitting = bisect_right(range(1, num_tokens), budget_ms, key=lambda size: step.time_ms(request, size))
+        # A step that would otherwise be empty takes one token, or a very long context could never advance.
+        return fitting or int(not step.num_tokens)

@@ -1,0 +1,34 @@
+"""Continuous batching."""
+
+from pydantic import Field
+
+from simkit.core.engine.step import Step
+from simkit.core.policy import Limits
+from simkit.policies.generic.iteration import IterationLevel
+from simkit.policies.parts import admit, decode_evicting
+
+
+class Continuous(IterationLevel):
+    """Requests join and leave between steps. A prompt is computed whole, in one step."""
+
+    max_num_seqs: int = Field(256, ge=1, description="Seats: the most requests that run at once.")
+    prefill_first: bool = Field(
+        False, description="Run new prompts in steps of their own, ahead of the decodes, not mixed with them."
+    )
+
+    def limits(self) -> Limits:
+        return Limits(num_seqs=self.max_num_seqs)
+
+    def plan(self, step: Step) -> None:
+        if self.max_wait_ms and self.holds(step, self.max_num_seqs):
+            return
+        if self.prefill_first:
+            admit(step, self.max_num_seqs)
+            if step.num_chunks:
+                return
+        decode_evicting(step, swap=self.preemption == "swap")
+        step.allow_repeat()
+        if step.preempted:
+            step.stop("kv")
+        elif not self.prefill_first:
+            admit(step, self.max_num_seqs)

@@ -1,0 +1,85 @@
+"""The parts that iteration-level policies are made of: eviction, decoding, and filling a token budget."""
+
+from collections.abc import Callable
+
+from simkit.core.engine.request import Request
+from simkit.core.engine.step import Step
+
+UNLIMITED = 2**29
+"""A budget, cap or number of seats that never binds."""
+
+Victim = Callable[[Step], Request]
+Trim = Callable[[Step, Request, int], int]
+"""Cuts a chunk further than the token budget does, perhaps to nothing."""
+
+
+def latest_admitted(step: Step) -> Request:
+    return step.running[-1]
+
+
+def grant_evicting(
+    step: Step, request: Request, num_tokens: int, victim: Victim = latest_admitted, swap: bool = False
+) -> bool:
+    """Grant a running request its tokens, evicting until they fit. False if it was evicted itself."""
+    while request.is_running:
+        if step.grant(request, num_tokens):
+            return True
+        step.preempt(victim(step), swap=swap)
+    return False
+
+
+def decode_evicting(step: Step, victim: Victim = latest_admitted, swap: bool = False) -> None:
+    """Give every decoding request its token, in order of admission, evicting where memory is short."""
+    if not step.decode_all():
+        for request in step.decoding:
+            grant_evicting(step, request, 1, victim, swap)
+
+
+def continue_prompts(
+    step: Step, budget: int, cap: int = UNLIMITED, trim: Trim | None = None, swap: bool = False
+) -> None:
+    """Give each started prompt its next chunk, evicting the latest admitted where memory is short."""
+    for request in tuple(step.prefilling):
+        num_tokens = min(request.backlog, cap, budget - step.num_tokens)
+        if trim is not None and num_tokens > 0:
+            num_tokens = trim(step, request, num_tokens)
+        if num_tokens <= 0:
+            return
+        grant_evicting(step, request, num_tokens, latest_admitted, swap)
+
+
+def admit(
+    step: Step,
+    seats: int,
+    budget: int = UNLIMITED,
+    cap: int = UNLIMITED,
+    trim: Trim | None = None,
+    chunked: bool = True,
+    whole_prompt: bool = True,
+    watermark: int = 0,
+) -> None:
+    """Admit from the head of the queue until something binds, and say what did. Nothing overtakes the head.
+
+    `budget` counts all the step's tokens, and `cap` those of one request. Unless `chunked`, a prompt that
+    overruns the budget waits. Memory must hold the `whole_prompt`, or else the first chunk, and leave
+    `watermark` blocks if anything runs.
+    """
+    while (request := step.waiting.head) is not None:
+        if len(step.running) >= seats:
+            return step.stop("seats")
+        left = budget - step.num_tokens
+        num_tokens, context = min(request.backlog, cap, left), None
+        if trim is not None and num_tokens > 0:
+            num_tokens = trim(step, request, num_tokens)
+        if num_tokens <= 0:
+            return step.stop("budget")
+        if not (chunked and whole_prompt):
+            uncached = request.backlog - step.cached_tokens(request)
+            if uncached > left and not chunked:
+                return step.stop("budget")
+            if not whole_prompt:
+                context = request.length - max(uncached - num_tokens, 0)
+        if not step.fits(request, context, watermark if step.running else 0):
+            return step.stop("kv")
+        step.grant(request, num_tokens)
+    return None

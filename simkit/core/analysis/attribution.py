@@ -1,0 +1,188 @@
+"""Splits each request's latency into causes, exactly.
+
+A row's time is split once, as any request that runs during it sees it. A request's share is a difference of
+running sums, less what its own steps would have cost alone.
+"""
+
+import numpy as np
+
+from simkit.core.analysis.arrays import Array, running_sum, series_sum, sum_by
+from simkit.core.analysis.step_times import StepTimes
+from simkit.core.engine import record as log
+from simkit.core.engine.roster import Roster
+
+RUNNING = (log.CHUNK, log.LAST_CHUNK, log.DECODE, log.SKIPPED)
+QUEUE_CAUSES = {
+    log.WINDOW: "queue_window",
+    log.BUSY: "queue_busy",
+    log.SEATS: "queue_seats",
+    log.BUDGET: "queue_budget",
+    log.KV: "queue_kv",
+}
+_PHASE_CAUSES = {
+    log.EVICTED: "preempted",
+    log.SLOW_CLIENT: "slow_client",
+    log.TOOL_CALL: "tool_call",
+    log.QUEUED_DECODE: "queue_decode",
+    log.TRANSFER: "transfer",
+    log.HELD: "straggler",
+}
+_ROW_CAUSES = {
+    log.IDLE: "queue_window",
+    log.STALL: "memory_stall",
+    log.CLIENT_PAUSE: "slow_client",
+    log.TOOL_PAUSE: "tool_call",
+}
+
+
+class Attribution:
+    """`causes` has picoseconds per request, for the causes that occur. `row_times` has them per row."""
+
+    def __init__(self, times: StepTimes, roster: Roster) -> None:
+        self._times, self._line, self._tariff, self._roster = times, times.timeline, times.tariff, roster
+        self.causes: dict[str, Array] = {}
+        self.stays = self._stays()
+        """Each unbroken stretch of running: the request, its first row, and its end."""
+        prompts_alone = self._prompts_alone()
+        self.row_times = self._split_rows(prompts_alone)
+        self._book_running()
+        self._book_own_chunks(prompts_alone)
+        self._book_own_decodes()
+        self._book_waiting()
+
+    def _book(self, cause: str, ids: Array, times: Array) -> None:
+        if len(ids):
+            self.causes[cause] = self.causes.get(cause, 0) + sum_by(ids, times, self._line.num_requests)
+
+    def _stays(self) -> tuple[Array, Array, Array]:
+        line = self._line
+        marks = line.marks_in(*RUNNING)
+        is_first = np.diff(marks, prepend=-2) > 1
+        return line.id[marks[is_first]], line.row[marks[is_first]], line.end_row[marks[np.roll(is_first, -1)]]
+
+    def _with_host(self, gpu: Array, num_seqs: Array | int, rows: Array) -> Array:
+        return np.asarray(gpu + np.minimum(self._times.host[rows], self._tariff.term("host", num_seqs, rows)))
+
+    def _prompts_alone(self) -> Array:
+        """What each row's chunks would take without its decodes and its padding."""
+        times, line, tariff, rows = self._times, self._line, self._tariff, self._times.mixed
+        attention, tokens = times.prefill_attention, line.prefill_tokens
+        is_whole = line.decode_seqs[rows] == 0
+        if times.chunk_padding.any():
+            unpadded = line.chunk_tokens - times.chunk_padding
+            per_chunk = tariff.chunk_attention(unpadded, line.chunk_context, line.chunk_rows)
+            attention, tokens = sum_by(line.chunk_rows, per_chunk, line.size), tokens - times.padding_tokens
+            is_whole &= times.padding_tokens[rows] == 0
+        num_chunks, work = line.num_chunks[rows], times.work[rows]
+        gpu = tariff.term("tokens", tokens[rows], rows) + tariff.term("mixed_sequences", num_chunks, rows)
+        alone = np.zeros(line.size, np.int64)
+        alone[rows] = np.where(
+            is_whole, work, np.minimum(self._with_host(gpu + attention[rows], num_chunks, rows), work)
+        )
+        return alone
+
+    def _split_rows(self, prompts_alone: Array) -> dict[str, Array]:
+        times, line, tariff, rows = self._times, self._line, self._tariff, self._times.mixed
+        decode_seqs = line.decode_seqs[rows]
+        gpu = tariff.term("tokens", decode_seqs, rows) + tariff.term("sequences", decode_seqs, rows)
+        decodes_alone = self._with_host(gpu + times.decoding("decode", rows), decode_seqs, rows)
+        decode = times.work.copy()
+        decode[rows] = np.minimum(decodes_alone, decode[rows])
+        split = {"others_prefill": times.work - decode, "others_decode": decode, **times.faults}
+        if times.chunk_padding.any():
+            in_prompts = np.where(times.padding_tokens > 0, times.work - prompts_alone, 0)
+            split["padding"] = in_prompts + times.decode_padding
+            split["others_prefill"] -= in_prompts
+            split["others_decode"] -= times.decode_padding
+        for kind, cause in _ROW_CAUSES.items():
+            if (is_kind := line.kind == kind).any():
+                split[cause] = line.duration * is_kind
+        return split
+
+    def _book_running(self) -> None:
+        line, (ids, starts, ends) = self._line, self.stays
+        for cause, per_row in self.row_times.items():
+            sums = running_sum(per_row)
+            self._book(cause, ids, sums[ends] - sums[starts])
+        if (is_swap := line.kind == log.SWAP).any():
+            # A swap holds up every running request. It is another's doing to those never evicted.
+            sums = running_sum(line.duration * is_swap)
+            swapping, was_evicted = sums[ends] - sums[starts], np.asarray(self._roster.preemptions)[ids] > 0
+            self._book("preempted", ids, swapping * was_evicted)
+            self._book("others_decode", ids, swapping * ~was_evicted)
+
+    def _book_own_chunks(self, prompts_alone: Array) -> None:
+        """In a row with its own chunk, a request sees the prompts come first, and the decodes added to them."""
+        times, line, tariff = self._times, self._line, self._tariff
+        rows, ids, context = line.chunk_rows, line.id[line.chunks], line.chunk_context
+        tokens, prompts = line.chunk_tokens - times.chunk_padding, prompts_alone[rows]
+        gpu = tariff.term("tokens", tokens, rows) + tariff.term("mixed_sequences", 1, rows)
+        alone = self._with_host(gpu + tariff.chunk_attention(tokens, context, rows), 1, rows)
+        alone = np.where(line.num_chunks[rows] == 1, prompts, np.minimum(alone, prompts))
+        moved = prompts - self.row_times["others_prefill"][rows]
+        self._book("others_prefill", ids, moved - alone)
+        self._book("others_decode", ids, -moved)
+
+        own = alone
+        if times.redone_tokens.any():
+            own = np.rint(alone * (1 - times.redone_tokens / tokens)).astype(np.int64)
+            # Recomputing ends with a new token, in place of the decode that it would have taken.
+            again = np.flatnonzero(context + tokens > np.asarray(self._roster.prompt_tokens)[ids])
+            decode = self._decodes_alone(rows[again], (context + tokens)[again], np.ones_like(again))
+            is_last = line.phase[line.chunks[again]] == log.LAST_CHUNK
+            own[again] = np.minimum(self._with_host(decode, 1, rows[again]), alone[again]) * is_last
+            self._book("preempted", ids, alone - own)
+        self._book("own", ids, own)
+
+    def _book_own_decodes(self) -> None:
+        line, marks = self._line, self._line.decodes
+        ids, rows = line.id[marks], np.arange(line.size, dtype=np.int32)
+        context = line.context[marks].astype(np.int64) - np.asarray(self._roster.padding)[ids]
+        host = np.minimum(self._times.host, self._tariff.term("host", 1, rows) * np.diff(line.clock))
+        own = self._decodes_alone(line.row[marks], context, line.over(line.clock, marks))
+        own += line.over(running_sum(host), marks)
+        own = np.minimum(own, line.over(running_sum(self.row_times["others_decode"]), marks))
+        self._book("own", ids, own)
+        self._book("others_decode", ids, -own)
+
+    def _decodes_alone(self, rows: Array, context: Array, steps: Array) -> Array:
+        tariff = self._tariff
+        short = np.clip(tariff.window - context, 0, steps)
+        in_window = series_sum(context, 1, short) + (steps - short) * tariff.window
+        fixed = tariff.term("tokens", 1, rows) + tariff.term("sequences", 1, rows)
+        return np.asarray(
+            steps * fixed
+            + tariff.attention("decode", 1, rows, steps, series_sum(context, 1, steps), in_window)
+        )
+
+    def _book_waiting(self) -> None:
+        line = self._line
+        queued = line.marks_in(log.QUEUED)
+        for stop, cause in QUEUE_CAUSES.items():
+            if (is_stop := line.stop == stop).any():
+                self._book(cause, line.id[queued], line.over(running_sum(line.duration * is_stop), queued))
+        present = np.bincount(line.phase, minlength=log.GONE)
+        for phase, cause in _PHASE_CAUSES.items():
+            if present[phase]:
+                marks = line.marks_in(phase)
+                if phase == log.HELD:  # a streamed request has ended by then
+                    marks = marks[np.asarray(self._roster.is_buffered)[line.id[marks]]]
+                self._book(cause, line.id[marks], line.over(line.start, marks))
+        self._book_leads()
+
+    def _book_leads(self) -> None:
+        """From an arrival, or the end of a pause, to the first step planned after it."""
+        line, marks = self._line, self._line.prompted
+        lead, phase = line.start[line.row[marks]] - line.since, line.phase[marks]
+        is_arrival, is_handoff = phase == log.QUEUED, phase == log.QUEUED_DECODE
+        self._book("queue_busy", line.id[marks[is_arrival]], lead[is_arrival])
+        self._book("queue_decode", line.id[marks[is_handoff]], lead[is_handoff])
+
+        is_resumed = ~(is_arrival | is_handoff)
+        paused = marks[is_resumed] - 1
+        lead = np.minimum(lead[is_resumed], line.over(line.start, paused))
+        for pause in np.unique(line.phase[paused]).tolist():
+            which = line.phase[paused] == pause
+            ids = line.id[paused[which]]
+            self._book(_PHASE_CAUSES[pause], ids, -lead[which])
+            self._book("queue_decode" if pause == log.TRANSFER else "queue_busy", ids, lead[which])

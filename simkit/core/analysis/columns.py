@@ -1,0 +1,34 @@
+"""The names of the summary's figures. Imports nothing, so that settings can be checked cheaply."""
+
+METRICS = ("ttft", "tpot", "itl", "e2el")
+PERCENTILES = {"median": 50.0, "p90": 90.0, "p99": 99.0, "p999": 99.9}
+
+FIGURES = (
+    "completed",
+    "rejected",
+    "rejected_too_long",
+    "cancelled",
+    "truncated",
+    "duration_s",
+    "total_input_tokens",
+    "total_output_tokens",
+    "request_throughput",
+    "output_throughput",
+    "total_token_throughput",
+    "request_goodput",
+    *(f"{figure}_{metric}_ms" for metric in METRICS for figure in ("mean", *PERCENTILES, "max")),
+    "p99_max_itl_ms",
+    "mean_normalized_latency_ms",
+    "median_queue_ms",
+    "preemptions",
+    "cached_tokens",
+    "output_throughput_per_gpu",
+    "mean_batch_size",
+    "cut_batches",
+    "slot_efficiency",
+    "padding_efficiency",
+    "kv_efficiency",
+    "kv_capacity_tokens",
+    "flop_utilization",
+    "bandwidth_utilization",
+)

@@ -1,0 +1,70 @@
+"""Who is behind each row, for each kind of delay."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.core.analysis.arrays import Array, top_two
+from simkit.core.analysis.timeline import Timeline
+from simkit.core.engine import record as log
+
+
+class Leaders(NamedTuple):
+    """Per row, the request that leads and the one after it; -1 for none. Each has a size, to weigh it by."""
+
+    first: Array
+    second: Array
+    first_size: Array
+    second_size: Array
+
+
+class Culprits:
+    def __init__(self, timeline: Timeline, prompt_tokens: Array, padding: Array) -> None:
+        self._line, self._prompt_tokens, self._padding = timeline, prompt_tokens, padding
+
+    @cached_property
+    def prompt(self) -> Leaders:
+        """The largest chunk; of equals, that of the longer prompt."""
+        line = self._line
+        ids = line.id[line.chunks]
+        tokens = (line.chunk_tokens - self._padding[ids]).astype(np.int64)
+        return self._lead(
+            ids, line.chunk_rows, line.chunk_rows + 1, (tokens << 31) + self._prompt_tokens[ids], tokens
+        )
+
+    @cached_property
+    def context(self) -> Leaders:
+        """The decode with the longest context. Sizes count from the decode clock."""
+        line, marks = self._line, self._line.decodes
+        offset = line.context[marks] - self._padding[line.id[marks]] - line.clock[line.row[marks]]
+        return self.among(marks, offset)
+
+    def in_step(self) -> Array:
+        """The owner of a row's largest chunk, or else its longest context."""
+        return np.where(self.prompt.first >= 0, self.prompt.first, self.context.first)
+
+    def memory(self) -> Leaders:
+        """The holder of the most KV."""
+        line = self._line
+        marks = np.flatnonzero(line.context)
+        grown = line.context[marks] + line.over(line.clock, marks) * (line.phase[marks] == log.DECODE)
+        return self.among(marks, np.maximum(grown, line.reserved[marks]))
+
+    def longest_stay(self, stays: tuple[Array, Array, Array]) -> Leaders:
+        ids, starts, ends = stays
+        time = self._line.start[ends] - self._line.start[starts]
+        return self._lead(ids, starts, ends, time, time)
+
+    def longest_prompt(self) -> Leaders:
+        marks = self._line.marks_in(log.LAST_CHUNK, log.DECODE, log.HELD)
+        return self.among(marks, self._prompt_tokens[self._line.id[marks]])
+
+    def among(self, marks: Array, sizes: Array) -> Leaders:
+        line = self._line
+        return self._lead(line.id[marks], line.row[marks], line.end_row[marks], sizes, sizes)
+
+    def _lead(self, ids: Array, starts: Array, ends: Array, keys: Array, sizes: Array) -> Leaders:
+        first, second = top_two(starts, ends, keys, self._line.size)
+        ids, sizes = np.append(ids, np.int32(-1)), np.append(sizes, 0)
+        return Leaders(ids[first], ids[second], sizes[first], sizes[second])

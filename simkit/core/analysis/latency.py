@@ -1,0 +1,123 @@
+"""Each request's latencies, as `vllm bench serve` defines them, and the figures of any group of requests."""
+
+from typing import Any
+
+import numpy as np
+
+from simkit.core.analysis.arrays import Array
+from simkit.core.analysis.columns import PERCENTILES
+from simkit.core.analysis.gaps import Pool, token_gaps
+from simkit.core.analysis.overload import is_overloaded
+from simkit.core.analysis.timeline import Timeline
+from simkit.core.clock import PS_PER_MS, PS_PER_S, to_ps
+from simkit.core.engine import record as log
+from simkit.core.engine.roster import CANCELLED, COMPLETED, REJECTED, Roster
+from simkit.core.scenario import Scenario
+
+
+class Latencies:
+    """Times are picoseconds, and the `_ms` columns are NaN where they do not apply."""
+
+    def __init__(self, line: Timeline, roster: Roster, scenario: Scenario) -> None:
+        self._line, self._roster, self._scenario = line, roster, scenario
+        self.arrival, self.finish = np.asarray(roster.arrival), np.asarray(roster.finish)
+        self.status, self.generated = np.asarray(roster.status), np.asarray(roster.generated)
+        self.is_completed = self.status == COMPLETED
+        self.is_counted = self.arrival >= self.arrival.min() + to_ps(scenario.warmup_s)
+        is_buffered = np.asarray(roster.is_buffered)
+        self.first_token = np.where(is_buffered, self.finish, np.asarray(roster.first_token))
+        self.first_token[~self.is_completed & (is_buffered | (self.first_token > self.finish))] = -1
+        self._has_gaps = self.is_completed & ~is_buffered & (self.generated > 1)
+
+        self.admission = self.finish.copy()
+        queued = line.marks_in(log.QUEUED)
+        self.admission[line.id[queued]] = line.start[line.end_row[queued]]
+        worst_gap, self._gaps = token_gaps(line, self._has_gaps & self.is_counted)
+
+        self.ttft_ms = _ms(self.first_token - self.arrival, self.is_completed)
+        self.e2el_ms = _ms(self.finish - self.arrival, self.is_completed)
+        self.queue_ms = _ms(self.admission - self.arrival, self.is_completed)
+        self.tpot_ms = _ms(self.finish - self.first_token, self._has_gaps) / np.maximum(self.generated - 1, 1)
+        self.max_itl_ms = _ms(worst_gap, self._has_gaps)
+
+    def is_overloaded(self) -> bool | None:
+        if self._scenario.workload.concurrency is not None:
+            return None
+        served = self.status != REJECTED
+        return is_overloaded(self.arrival[served], self.admission[served], self.finish[served])
+
+    def figures(self, among: Array | None = None) -> dict[str, Any]:
+        """Of the requests past the warm-up, or those of them `among` a group. Rates are over the whole run."""
+        roster, workload = self._roster, self._scenario.workload
+        group = self.is_counted if among is None else self.is_counted & among
+        done, ended = group & self.is_completed, self.is_counted & self.is_completed
+        duration_s = (
+            (self.finish[ended].max() - self.arrival[self.is_counted].min()) / PS_PER_S
+            if ended.any()
+            else 0.0
+        )
+        prompts, outputs = (
+            int(workload.prompt_tokens[done].sum()),
+            int(self.generated[done].sum(dtype=np.int64)),
+        )
+        good = self._is_good()
+
+        def rate(amount: float) -> float | None:
+            return float(amount / duration_s) if duration_s else None
+
+        gaps = self._gaps if among is None else token_gaps(self._line, self._has_gaps & group)[1]
+        return {
+            "completed": int(done.sum()),
+            "rejected": int((group & (self.status == REJECTED)).sum()),
+            "rejected_too_long": int((group & (workload.prompt_tokens >= roster.max_model_len)).sum()),
+            "cancelled": int((group & (self.status == CANCELLED)).sum()),
+            "truncated": int((done & (self.generated < workload.output_tokens)).sum()),
+            "duration_s": float(duration_s) if ended.any() else None,
+            "total_input_tokens": prompts,
+            "total_output_tokens": outputs,
+            "request_throughput": rate(done.sum()),
+            "output_throughput": rate(outputs),
+            "total_token_throughput": rate(prompts + outputs),
+            "request_goodput": None if good is None else rate((done & good).sum()),
+            **_spread("ttft", self.ttft_ms[done]),
+            **_spread("tpot", self.tpot_ms[group & self._has_gaps]),
+            **_spread("itl", gaps),
+            **_spread("e2el", self.e2el_ms[done]),
+            "p99_max_itl_ms": _percentile(self.max_itl_ms[group & self._has_gaps], 99),
+            "mean_normalized_latency_ms": float(np.mean(self.e2el_ms[done] / self.generated[done]))
+            if outputs
+            else None,
+            "median_queue_ms": _percentile(self.queue_ms[done], 50),
+            "preemptions": int(np.asarray(roster.preemptions)[group].sum(dtype=np.int64)),
+            "cached_tokens": int(np.asarray(roster.cached_tokens)[group].sum(dtype=np.int64)),
+        }
+
+    def _is_good(self) -> Array | None:
+        bounds = self._scenario.goodput.model_dump(exclude_none=True)
+        if not bounds:
+            return None
+        good = self.is_completed.copy()
+        for column, bound in bounds.items():
+            has_no_gap = self.generated == 1 if column in ("tpot_ms", "max_itl_ms") else False
+            good &= (getattr(self, column) <= bound) | has_no_gap
+        return good
+
+
+def _ms(times: Array, applies: Array) -> Array:
+    return np.where(applies, times / PS_PER_MS, np.nan)
+
+
+def _percentile(values: Array, percent: float) -> float | None:
+    return float(np.percentile(values, percent)) if len(values) else None
+
+
+def _spread(metric: str, values: Array | Pool) -> dict[str, float | None]:
+    names = [f"{figure}_{metric}_ms" for figure in ("mean", *PERCENTILES, "max")]
+    if not (values.count if isinstance(values, Pool) else len(values)):
+        return dict.fromkeys(names)
+    if isinstance(values, Pool):
+        in_ps = [values.total / values.count, *map(values.percentile, PERCENTILES.values()), values.largest]
+        figures = [figure / PS_PER_MS for figure in in_ps]
+    else:
+        figures = [values.mean(), *np.percentile(values, list(PERCENTILES.values())), values.max()]
+    return dict(zip(names, map(float, figures), strict=True))

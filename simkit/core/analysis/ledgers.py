@@ -1,0 +1,129 @@
+"""Where GPU time and KV memory went. Each ledger sums to its whole."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from simkit.core.analysis.arrays import Array, running_sum, sum_by
+from simkit.core.analysis.step_times import StepTimes
+from simkit.core.analysis.timeline import Timeline
+from simkit.core.engine import record as log
+from simkit.core.kv.contiguous import ContiguousCache
+from simkit.core.kv.layout import Layout
+from simkit.core.kv.paged import UNLIMITED, PagedCache
+
+KV_ITEMS = ("live", "reserved_unused", "held_by_finished", "fragmented", "cached", "free")
+
+
+def gpu_ledger(times: StepTimes, whole: float) -> dict[str, float]:
+    """Picoseconds. A step's shared work is split by tokens; prompts and decodes each bear their attention."""
+    line = times.timeline
+    kernels = times.work - times.overhead
+    attention = times.prefill_attention + times.decode_attention
+    shared = np.maximum(kernels - attention, 0)
+    per_token = (shared + 1e-9) / np.maximum(times.num_tokens, 1)
+    prefill = (
+        kernels * (times.prefill_attention + per_token * line.prefill_tokens) / (attention + shared + 1e-9)
+    )
+    decode = np.maximum(kernels - prefill, 0)
+
+    per_prompt_token = prefill / np.maximum(line.prefill_tokens, 1)
+    padding = float(per_prompt_token @ times.padding_tokens)
+    recomputation = float(per_prompt_token[line.chunk_rows] @ times.redone_tokens)
+    finished_share = line.rows["finished_seqs"] / np.maximum(line.decode_seqs, 1) * (line.decode_seqs > 0)
+    finished = float(decode @ finished_share)
+    decode_padding = float(np.minimum(times.decode_padding, decode) @ (1 - finished_share))
+    by_kind = sum_by(line.kind, line.duration.astype(float), log.TOOL_PAUSE + 1)
+    ledger = {
+        "useful_prefill": max(prefill.sum() - padding - recomputation, 0.0),
+        "useful_decode": max(decode.sum() - finished - decode_padding, 0.0),
+        "padding": padding + decode_padding,
+        "finished_slots": finished,
+        "recomputation": recomputation,
+        "swapping": by_kind[log.SWAP],
+        "overhead": times.overhead.sum(dtype=float),
+        "faults": by_kind[log.STALL] + sum(extra.sum(dtype=float) for extra in times.faults.values()),
+    }
+    return {**ledger, "idle": max(whole - sum(ledger.values()), 0.0)}
+
+
+def kv_ledger(
+    line: Timeline, pools: Sequence[tuple[PagedCache, range]], padding: Array, span: float
+) -> tuple[dict[str, float], float]:
+    """Token-picoseconds by item, and those allocated. `pools` has a cache of each pool, and its replicas."""
+    ledger, allocated = dict.fromkeys(KV_ITEMS, 0.0), 0.0
+    growth = _clock_integral(line)
+    for cache, replicas in pools:
+        rows = slice(line.bounds[replicas.start], line.bounds[replicas.stop])
+        marks = np.flatnonzero((line.context > 0) & (line.row >= rows.start) & (line.row < rows.stop))
+        items = _holdings(line, marks, cache.layout, padding, growth)
+        block_time = line.duration[rows] * cache.layout.tokens_per_block
+        items["live"] = max(items["live"] - float(line.rows["kv_shared"][rows] @ block_time), 0.0)
+        spare = float(
+            np.minimum(line.rows["kv_spare"][rows], cache.num_blocks - line.rows["kv_used"][rows])
+            @ block_time
+        )
+
+        whole = cache.num_blocks * cache.layout.tokens_per_block * span * len(replicas)
+        # Block tails are averaged over steps, not over time, so a full pool can seem a hair overfull.
+        items["fragmented"] -= min(max(sum(items.values()) - whole, 0.0), items["fragmented"])
+        in_use = sum(items.values())
+        spare = min(spare, max(whole - in_use, 0.0))
+        ledger["fragmented" if isinstance(cache, ContiguousCache) else "cached"] += spare
+        ledger["free"] += max(whole - in_use - spare, 0.0) if cache.num_blocks < UNLIMITED else 0.0
+        for item, amount in items.items():
+            ledger[item] += amount
+        allocated += in_use
+    return ledger, allocated
+
+
+def _clock_integral(line: Timeline) -> Array:
+    """Running sums of the decode clock over time. Between decodes, the next token's KV is not there yet."""
+    steps = line.num_steps.astype(float)
+    pairs = steps * (steps - 1) / 2
+    within = line.rows["first"] * pairs + line.rows["growth"] * pairs * (2 * steps - 1) / 3
+    return running_sum((line.clock[:-1] - (line.decode_seqs == 0)) * line.duration.astype(float) + within)
+
+
+def _holdings(
+    line: Timeline, marks: Array, layout: Layout, padding: Array, growth: Array
+) -> dict[str, float]:
+    """A mark's terms do not change: it stays on one side of the window, and within or beyond its reservation."""
+    time = line.over(line.start, marks).astype(float)
+    context, reserved, phase = line.context[marks], line.reserved[marks], line.phase[marks]
+    tokens = context * time
+    tail = (-context % layout.block_size) * time
+
+    growing = np.flatnonzero(phase == log.DECODE)
+    spans, steps = marks[growing], np.maximum(line.over(line.clock, marks[growing]), 1)
+    tokens[growing] += line.over(growth, spans) - line.clock[line.row[spans]] * time[growing]
+    before = context[growing].astype(np.int64) - 1
+    tails = _tails_up_to(before + steps, layout.block_size) - _tails_up_to(before, layout.block_size)
+    tail[growing] = tails / steps * time[growing]
+
+    is_reserved = context <= reserved
+    whole_blocks = -(-reserved.astype(np.int64) // layout.block_size) * layout.block_size
+    held = _of_all_layers(np.where(is_reserved, whole_blocks * time, tokens + tail), time, layout)
+    live = _of_all_layers(tokens - padding[line.id[marks]] * time, time, layout)
+    is_finished = phase == log.HELD
+    return {
+        "live": float(live @ ~is_finished),
+        "reserved_unused": max(float((held - live) @ (is_reserved & ~is_finished)), 0.0),
+        "held_by_finished": float(held @ is_finished),
+        "fragmented": max(float((held - live) @ ~(is_reserved | is_finished)), 0.0),
+    }
+
+
+def _tails_up_to(context: Array, block_size: int) -> Array:
+    """The unfilled tokens of the last block, summed over the contexts from 1 to this."""
+    rounds, rest = np.divmod(context, block_size)
+    return np.asarray(
+        rounds * (block_size * (block_size - 1) // 2) + rest * block_size - rest * (rest + 1) // 2
+    )
+
+
+def _of_all_layers(token_time: Array, time: Array, layout: Layout) -> Array:
+    if layout.long_growth == layout.short_growth:
+        return token_time
+    beyond = np.maximum(token_time - layout.window * time, 0)
+    return np.asarray(token_time - beyond * (1 - layout.long_growth / layout.short_growth))

@@ -1,0 +1,69 @@
+"""What a user should read before quoting a run's figures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from simkit.core.analysis.analysis import Analysis
+from simkit.core.analysis.utilization import reach
+from simkit.core.engine.roster import REJECTED
+from simkit.core.kv.prefix import PrefixCache
+
+
+def notes(analysis: Analysis) -> list[str]:
+    every = [*analysis.scenario.workload.notes, *_about_requests(analysis), *_about_pools(analysis)]
+    return list(dict.fromkeys(every))
+
+
+def _about_requests(analysis: Analysis) -> Iterator[str]:
+    summary, roster, workload = analysis.summary, analysis.roster, analysis.scenario.workload
+    if summary["overloaded"]:
+        yield "Overloaded: the queue keeps growing, so these latencies depend on how long the run lasts."
+    if too_long := summary["rejected_too_long"]:
+        yield f"Rejected {_requests(too_long)} whose prompt reaches max_model_len ({roster.max_model_len:,})."
+    if refused := summary["rejected"] - too_long:
+        is_refused = (analysis.latencies.status == REJECTED) & (workload.prompt_tokens < roster.max_model_len)
+        first = int(np.argmax(is_refused & analysis.latencies.is_counted))
+        yield f"Rejected {_requests(refused)} on arrival. The first is request {first}: {roster.reasons[first]}."
+    if summary["cancelled"]:
+        yield f"The client gave up on {_requests(summary['cancelled'])}; the latencies leave them out."
+    if summary["truncated"]:
+        yield f"Cut the output of {_requests(summary['truncated'])} at max_tokens or max_model_len."
+    if summary["cut_batches"]:
+        yield f"Cut {summary['cut_batches']:,} of the batches to what fits in KV memory."
+    if not analysis.latencies.is_counted.any():
+        yield "Every request arrived within warmup_s, so there are no figures. Shorten the warm-up."
+    if workload.max_tokens_rule == "longest" and _reserves_output(analysis):
+        yield (
+            f"max_tokens defaults to the workload's longest output ({workload.max_tokens.max():,}), which flatters "
+            "a policy that reserves memory. Set workload.max_tokens to what your clients send."
+        )
+
+
+def _reserves_output(analysis: Analysis) -> bool:
+    line = analysis.line
+    if all(pool.num_blocks is None for pool in analysis.scenario.pools):
+        return False
+    if any(pool.policy.reserves_output() for pool in analysis.scenario.pools):
+        return True
+    return bool(
+        (line.reserved > np.maximum(line.context, analysis.scenario.workload.prompt_tokens[line.id])).any()
+    )
+
+
+def _about_pools(analysis: Analysis) -> Iterator[str]:
+    for pool, replicas, rows in zip(
+        analysis.scenario.pools, analysis.pool_replicas, analysis.pool_rows, strict=True
+    ):
+        model, cache = pool.deployment.model, analysis.fleet.replicas[replicas.start].books.kv
+        yield from () if model is None else model.notes
+        yield from pool.cost_model.caveats(reach(analysis.line, rows))
+        has_window = model is not None and model.sliding_window is not None and model.num_window_layers > 0
+        if pool.kv_cache.enable_prefix_caching and pool.policy.is_lockstep:
+            yield "A lockstep batch does not use the prefix cache."
+        elif isinstance(cache, PrefixCache) and has_window:
+            yield "With prefix caching, the layers with a sliding window keep their whole context in the KV pool."
+
+
+def _requests(count: int) -> str:
+    return f"{count:,} request{'s' * (count != 1)}"

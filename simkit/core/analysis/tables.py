@@ -1,0 +1,180 @@
+"""A run's tables."""
+
+import numpy as np
+import pandas as pd
+
+from simkit.core.analysis.analysis import Analysis
+from simkit.core.analysis.arrays import Array, sum_by
+from simkit.core.causes import CAUSES, column
+from simkit.core.clock import PS_PER_S
+from simkit.core.engine import record as log
+from simkit.core.engine.roster import STATUSES
+
+PHASES = (
+    "queued", "prefill", "decode", "skipped", "held", "evicted", "slow_client", "tool_call", "handoff",
+    "queued_decode", "transfer",
+)  # fmt: skip
+
+
+def requests_table(analysis: Analysis) -> pd.DataFrame:
+    roster, workload, latencies = analysis.roster, analysis.scenario.workload, analysis.latencies
+    count, is_completed = len(workload), latencies.is_completed
+    reasons = np.full(count, None, object)
+    reasons[list(roster.reasons)] = list(roster.reasons.values())
+    # The clock rounds to picoseconds; an arrival that it did not move keeps its given value.
+    is_as_given = latencies.arrival == np.rint(workload.arrival_s * PS_PER_S)
+    classes = np.full(count, -1) if workload.class_index is None else workload.class_index
+    none = np.zeros(count)
+    return pd.DataFrame(
+        {
+            "id": np.arange(count),
+            "arrival_s": np.where(is_as_given, workload.arrival_s, latencies.arrival / PS_PER_S),
+            "prompt_tokens": workload.prompt_tokens.copy(),
+            "output_tokens": workload.output_tokens.copy(),
+            "generated_tokens": latencies.generated.astype(np.int64),
+            "status": _text(STATUSES, latencies.status),
+            "reason": pd.Series(reasons, dtype=object),
+            "first_token_s": np.where(latencies.first_token >= 0, latencies.first_token / PS_PER_S, np.nan),
+            "finish_s": np.where(
+                latencies.status == STATUSES.index("rejected"), np.nan, latencies.finish / PS_PER_S
+            ),
+            **{
+                name: getattr(latencies, name)
+                for name in ("ttft_ms", "tpot_ms", "max_itl_ms", "e2el_ms", "queue_ms")
+            },
+            "preemptions": np.asarray(roster.preemptions, np.int64),
+            "cached_tokens": np.asarray(roster.cached_tokens, np.int64),
+            "replica": np.asarray(roster.replica, np.int64),
+            "decode_replica": _optional(np.asarray(roster.decode_replica)),
+            "class": _text(workload.class_names, classes),
+            "warmup": ~latencies.is_counted,
+            "blocker_id": _optional(np.where(is_completed, analysis.blockers, -1)),
+            **{
+                column(cause): np.where(is_completed, analysis.causes.pop(cause, none) / PS_PER_S, np.nan)
+                for cause in CAUSES
+            },
+        },
+        copy=False,
+    )
+
+
+def steps_table(analysis: Analysis) -> pd.DataFrame:
+    line = analysis.line
+    rows = np.flatnonzero(line.kind == log.STEP)
+    replicas = line.replica_of(rows).astype(np.int32)
+    tokens_per_block = np.array(
+        [replica.books.kv.layout.tokens_per_block for replica in analysis.fleet.replicas]
+    )
+    padding = sum_by(line.chunk_rows, analysis.padding[line.id[line.chunks]], line.size)
+    return pd.DataFrame(
+        {
+            "replica": replicas,
+            "start_s": line.start[rows] / PS_PER_S,
+            "duration_s": line.duration[rows] / PS_PER_S,
+            "num_steps": line.num_steps[rows].astype(np.int64),
+            "prefill_tokens": line.prefill_tokens[rows],
+            "decode_seqs": line.decode_seqs[rows],
+            "padding_tokens": padding[rows],
+            "finished_seqs": line.rows["finished_seqs"][rows] * (line.decode_seqs[rows] > 0),
+            "waiting": line.rows["waiting"][rows],
+            "running": line.rows["running"][rows],
+            "kv_used_tokens": np.rint(line.rows["kv_used"][rows] * tokens_per_block[replicas]).astype(
+                np.int64
+            ),
+            "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, list(log.STOP_REASONS[1:])),
+            "culprit_id": _optional(analysis.step_culprits[rows]),
+        },
+        copy=False,
+    )
+
+
+def phases_table(analysis: Analysis) -> pd.DataFrame:
+    line = analysis.line
+    phase = line.phase - (line.phase >= log.LAST_CHUNK)
+    tokens = np.zeros(len(phase), np.int32)
+    tokens[line.chunks] = line.chunk_tokens
+    tokens[line.decodes] = line.over(line.clock, line.decodes)
+    # A request's marks end with GONE, so equal neighbours are one request's.
+    firsts = np.flatnonzero(np.diff(phase, prepend=-1))
+    tokens = np.add.reduceat(tokens, firsts) if len(firsts) else tokens
+    start = line.start[line.row]
+    arrivals = np.isin(line.phase[line.prompted], (log.QUEUED, log.QUEUED_DECODE))
+    start[line.prompted[arrivals]] = line.since[arrivals]
+    start, end = start[firsts], line.start[line.row[np.roll(firsts, -1)]]
+
+    keep = (line.phase[firsts] != log.GONE) & ((end > start) | (tokens > 0))
+    firsts = firsts[keep]
+    padding = analysis.padding[line.id[firsts]] * (phase[firsts] == log.CHUNK)
+    return pd.DataFrame(
+        {
+            "id": line.id[firsts],
+            "replica": line.replica_of(line.row[firsts]).astype(np.int32),
+            "phase": pd.Categorical.from_codes(phase[firsts], list(PHASES)),
+            "start_s": start[keep] / PS_PER_S,
+            "end_s": end[keep] / PS_PER_S,
+            "tokens": tokens[keep] - padding,
+            "padding_tokens": padding,
+        },
+        copy=False,
+    )
+
+
+def ledgers_table(analysis: Analysis) -> pd.DataFrame:
+    rows = []
+    for name, ledger, unit in (
+        ("gpu_time", analysis.gpu_time, PS_PER_S),
+        ("kv_memory", analysis.kv_memory, analysis.span or 1.0),
+    ):
+        whole = sum(ledger.values()) or 1.0
+        rows += [(name, item, float(amount / unit), float(amount / whole)) for item, amount in ledger.items()]
+    return pd.DataFrame(rows, columns=["ledger", "item", "amount", "share"])
+
+
+def replicas_table(analysis: Analysis) -> pd.DataFrame:
+    line, roster, pools = analysis.line, analysis.roster, analysis.scenario.pools
+    count = len(analysis.fleet.replicas)
+    roles = ("both",) if len(pools) == 1 else ("prefill", "decode")
+
+    def of_rows(values: Array) -> Array:
+        return np.add.reduceat(values, line.bounds[:-1])
+
+    def of_marks(marks: Array, values: Array) -> Array:
+        return sum_by(line.replica_of(line.row[marks]), values, count)
+
+    def counted(*phases: int) -> Array:
+        marks = line.marks_in(*phases)
+        return of_marks(marks, np.ones_like(marks))
+
+    first_home, decode_home = np.asarray(roster.replica), np.asarray(roster.decode_replica)
+    return pd.DataFrame(
+        {
+            "replica": np.arange(count),
+            "role": [role for role, pool in zip(roles, pools, strict=True) for _ in range(pool.replicas)],
+            "gpus": [pool.deployment.tensor_parallel_size for pool in analysis.scenario.replica_pools],
+            "requests": counted(log.QUEUED, log.QUEUED_DECODE),
+            "prefill_tokens": of_rows(line.prefill_tokens),
+            "output_tokens": counted(log.LAST_CHUNK)
+            + of_marks(line.decodes, line.over(line.clock, line.decodes)),
+            "busy_share": of_rows(line.duration * (line.kind == log.STEP)) / (analysis.span or 1.0),
+            "preemptions": sum_by(np.maximum(first_home, decode_home), np.asarray(roster.preemptions), count),
+            "cached_tokens": sum_by(first_home, np.asarray(roster.cached_tokens), count),
+        }
+    )
+
+
+def classes_table(analysis: Analysis) -> pd.DataFrame:
+    workload = analysis.scenario.workload
+    rows = [
+        {"class": name, **analysis.latencies.figures(np.asarray(workload.class_index == index))}
+        for index, name in enumerate(workload.class_names)
+    ]
+    table = pd.DataFrame(rows, columns=None if rows else ["class"])
+    return table.astype({name: float for name in table.columns[1:] if table[name].dtype == object})
+
+
+def _text(names: tuple[str, ...], codes: Array) -> "pd.Series[str]":
+    return pd.Series(np.array([*names, None], object)[codes], dtype=object)
+
+
+def _optional(values: Array) -> pd.arrays.IntegerArray:
+    return pd.arrays.IntegerArray(values.astype(np.int64), values < 0)

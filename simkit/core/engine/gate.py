@@ -1,0 +1,41 @@
+"""Turns away, on arrival, the requests that could never finish. They then block nobody."""
+
+from simkit.core.engine.books import Books
+from simkit.core.engine.request import Request
+from simkit.core.engine.step import Step
+from simkit.core.policy import Policy
+
+
+class Gate:
+    def __init__(self, policy: Policy, books: Books, step: Step) -> None:
+        self._policy, self._books, self._step = policy, books, step
+        self.asks_policy = type(policy).refusal is not Policy.refusal
+        self.next_stage: Gate | None = None
+        """A decode replica's gate, on a prefill replica."""
+
+    def refusal(self, request: Request) -> str | None:
+        roster = self._books.roster
+        if request.prompt_tokens >= roster.max_model_len:
+            return (
+                f"the prompt of {request.prompt_tokens} tokens reaches max_model_len ({roster.max_model_len})"
+            )
+        reason = self._too_large(request)
+        if reason is None and self.asks_policy:
+            reason = self._policy.refusal(request, self._step)
+        if reason is None and self.next_stage is not None and roster.output_tokens[request.id] > 1:
+            whole = roster.make(request.id)
+            self.next_stage._books.reserve(whole)
+            reason = self.next_stage._too_large(whole)
+        return reason
+
+    def _too_large(self, request: Request) -> str | None:
+        kv, limit = self._books.kv, request.prompt_tokens + request.max_tokens
+        reserved = max(request._reserved, limit) if self._policy.is_lockstep else request._reserved
+        # The last token takes no KV, so a reservation one short of the limit covers the request.
+        is_reserved = reserved >= limit - 1 and reserved > 0
+        tokens = reserved if is_reserved else request._final
+        if kv.layout.blocks_for(tokens) <= kv.num_blocks:
+            return None
+        what = "its reservation" if is_reserved else "its prompt and output"
+        capacity = int(kv.num_blocks * kv.layout.tokens_per_block)
+        return f"{what} of {tokens} tokens can never fit the KV pool of {capacity}"

@@ -1,0 +1,331 @@
+"""The step under construction: all that a policy can see and do."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from simkit.core.clock import NEVER, PS_PER_MS, PS_PER_S, to_ps
+from simkit.core.engine import record as log
+from simkit.core.engine.books import Books
+from simkit.core.engine.queue import Queue
+from simkit.core.engine.request import Request
+from simkit.core.errors import PolicyError, suggest
+from simkit.core.policy import Policy
+from simkit.core.pricing import Pricer
+
+StopReason = Literal["window", "busy", "seats", "budget", "kv"]
+_STOP_CODES = {reason: code for code, reason in enumerate(log.STOP_REASONS) if reason}
+_ANY_NUMBER = 2**29
+
+
+class Step:
+    """Every call takes effect at once, so later calls see the memory that earlier ones took or freed.
+
+    The lists are live and read-only: copy one before evicting while you walk it.
+    """
+
+    __slots__ = (
+        "_books", "_chunks", "_cohort", "_is_draining", "_is_overlapped", "_is_short_of_kv", "_keep_free", "_kv",
+        "_lockstep", "_now", "_picked", "_policy", "_pricer", "_repeats", "_stop", "_swapped", "_until",
+        "_with_all", "index", "num_tokens", "preempted", "prefilling", "running", "waiting",
+    )  # fmt: skip
+
+    waiting: Queue
+    running: Sequence[Request]
+    """All that hold a seat, in order of admission. Those with no backlog can be granted nothing."""
+    prefilling: Sequence[Request]
+    """The running requests whose prompt an earlier step started, in order of admission."""
+    preempted: Sequence[Request]
+    """Evicted in this step."""
+    num_tokens: int
+    """Granted so far, decodes included."""
+    index: int
+    """Steps that this replica has planned before."""
+
+    def __init__(self, policy: Policy, books: Books, pricer: Pricer, is_draining: Callable[[], bool]) -> None:
+        self.waiting, self.running, self.prefilling = books.waiting, books.running, books.prefilling
+        self.index = 0
+        self._policy, self._books, self._kv, self._cohort = policy, books, books.kv, books.cohort
+        self._pricer = pricer
+        self._is_draining = is_draining
+        self._lockstep: bool | None = None  # whether the running lockstep batch streams
+        self._open(0, False)
+
+    def _open(self, now: int, is_overlapped: bool) -> None:
+        self._now, self._is_overlapped = now, is_overlapped
+        self._chunks: list[tuple[Request, int, int]] = []  # with tokens and context
+        self._picked: tuple[Request, ...] | list[Request] = ()
+        self.preempted = ()
+        self.num_tokens = self._swapped = self._repeats = self._stop = 0
+        self._with_all = self._is_short_of_kv = False
+        self._until = NEVER
+
+    # What a scheduler sees.
+
+    @property
+    def now_s(self) -> float:
+        return self._now / PS_PER_S
+
+    @property
+    def decoding(self) -> list[Request]:
+        """The running requests that are past their prompt, in order of admission. A new list each time."""
+        return [request for request in self.running if request._cohort is not None]
+
+    @property
+    def num_decoding(self) -> int:
+        return self._cohort.size
+
+    @property
+    def num_chunks(self) -> int:
+        """Prompt chunks granted so far."""
+        return len(self._chunks)
+
+    @property
+    def num_requests(self) -> int:
+        """All that the replica has accepted and not yet let go."""
+        return self._books.num_requests
+
+    @property
+    def decode_index(self) -> int:
+        """Earlier steps that held a decode. Counts leapt steps too, which `plan` never sees."""
+        return self._cohort.clock
+
+    @property
+    def is_draining(self) -> bool:
+        """Whether no more requests can come until some end: the trace is over, or every client waits."""
+        return self._is_draining()
+
+    @property
+    def num_blocks(self) -> int:
+        return self._kv.num_blocks
+
+    @property
+    def free_blocks(self) -> int:
+        """Cached blocks that nobody holds count as free."""
+        return self._kv.free
+
+    @property
+    def block_size(self) -> int:
+        return self._kv.layout.block_size
+
+    def blocks_for(self, num_tokens: int) -> int:
+        return self._kv.layout.blocks_for(num_tokens)
+
+    def cached_tokens(self, request: Request) -> int:
+        """Leading tokens that a waiting request would take from the prefix cache, at no cost."""
+        return 0 if request.is_running else self._kv.cached_tokens(request)
+
+    def fits(self, request: Request, num_tokens: int | None = None, keep_free: int = 0) -> bool:
+        """Whether a waiting request's context fits, with `keep_free` blocks to spare. Sets nothing aside.
+
+        The context is its whole length unless `num_tokens` is given, and at least its reservation.
+        """
+        return self._kv.fits(request, request._length if num_tokens is None else num_tokens, keep_free)
+
+    def batch_room(self, requests: Sequence[Request]) -> int:
+        """How many of these, from the first on, fit in memory as one lockstep batch."""
+        longest = limit = 0
+        for count, request in enumerate(requests):
+            longest, limit = max(longest, request.backlog), max(limit, request.max_tokens)
+            if self._kv.room_for(longest + limit) <= count:
+                return count
+        return len(requests)
+
+    def granted(self, request: Request) -> int:
+        """The request's tokens in this step."""
+        return 1 if self._with_all and request._cohort is not None else request._granted
+
+    def time_ms(self, request: Request | None = None, num_tokens: int = 0) -> float:
+        """What the cost model says this step takes, optionally with one more prompt chunk."""
+        chunks = list(self._chunks)
+        if request is not None and num_tokens:
+            chunks.append((request, num_tokens, request.computed_tokens + self.cached_tokens(request)))
+        cohort, pricer = self._cohort, self._pricer
+        if self._with_all:
+            decodes = (cohort.size, cohort.kv_tokens, cohort.window_tokens)
+        else:
+            lengths = [request.length for request in self._picked]
+            decodes = (len(lengths), sum(lengths), sum(min(length, pricer.window) for length in lengths))
+        if not chunks and not decodes[0]:
+            return 0.0
+        return (pricer.price(chunks, *decodes) + pricer.host[len(chunks) + decodes[0]]) / PS_PER_MS
+
+    # What it decides.
+
+    def decode_all(self) -> bool:
+        """Grant every decoding request its token, in constant time. If memory is short, grant none: false."""
+        if self._with_all:
+            return True
+        cohort = self._cohort
+        blocks = cohort.next_demand()
+        if self._picked:
+            blocks -= sum(map(cohort.demand_of, self._picked))
+        if blocks > self._kv.free:
+            self._is_short_of_kv = True
+            return False
+        self._kv.free -= blocks
+        self.num_tokens += cohort.size
+        if self._picked:
+            self.num_tokens -= len(self._picked)
+            for request in self._picked:
+                request._granted = 0
+            self._picked = ()
+        self._with_all = True
+        return True
+
+    def grant(self, request: Request, num_tokens: int) -> int:
+        """Compute up to this many of the request's tokens, admitting it if it waits.
+
+        Returns the tokens granted: fewer if the prefix cache has the rest, and 0 if memory is short.
+        """
+        if not 0 < num_tokens <= request.backlog or request._granted or type(num_tokens) is not int:
+            raise self._refuse_grant(request, num_tokens)
+        if request._cohort is not None:
+            return self._grant_decode(request)
+        context = request._length - request.backlog
+        if request.is_running:
+            has_memory = self._kv.extend(request, context + num_tokens)
+        elif request._ticket is None:
+            raise self._broke(f"granted tokens to {request}, which neither waits nor runs here.")
+        elif context:
+            return self._bring_back(request, num_tokens, context)
+        else:
+            context = self._kv.cached_tokens(request)
+            num_tokens = min(num_tokens, request.backlog - context)
+            has_memory = self._kv.admit(request, context + num_tokens)
+            if has_memory:
+                self._books.seat(request)
+                if context:
+                    self._use_cache(request, context)
+        if not has_memory:
+            self._is_short_of_kv = True
+            return 0
+        request._granted = num_tokens
+        self._chunks.append((request, num_tokens, context))
+        self.num_tokens += num_tokens
+        return num_tokens
+
+    def preempt(self, request: Request, swap: bool = False, to_back: bool = False) -> None:
+        """Take a running request's seat, KV and grant, and queue it again: in front, unless ranked or `to_back`.
+
+        It keeps its output. On return it recomputes its KV, or with `swap` copies it back from the host.
+        """
+        if not request.is_running or self._lockstep is not None:
+            raise self._broke(f"preempted {request}, which is not running or is part of a lockstep batch.")
+        granted = known = self.granted(request)
+        self.num_tokens -= granted
+        request._granted = 0
+        if request._cohort is None:
+            self._chunks = [chunk for chunk in self._chunks if chunk[0] is not request]
+        else:
+            self._picked = [other for other in self._picked if other is not request]
+            known = 0 if self._is_overlapped else granted  # the token in flight is not known yet
+        self._swapped += self._books.evict(request, granted, known, swap, to_back)
+        self.preempted = [*self.preempted, request]
+
+    def start_batch(self, requests: Sequence[Request], stream: bool = False) -> None:
+        """Run these waiting requests in lockstep, padded to the longest prompt, until the last one ends.
+
+        The policy is not asked again before then. Unless `stream`, all results arrive at the end.
+        """
+        if not self._policy.is_lockstep or self._policy.is_async() or self.running or not requests:
+            raise self._broke(
+                "may start a batch only with is_lockstep set, without async, on an empty engine."
+            )
+        if (room := self.batch_room(requests)) < len(requests):
+            raise self._broke(
+                f"overdrew KV memory: only {room} of its batch of {len(requests)} fit (batch_room)."
+            )
+        longest = max(request.backlog for request in requests)
+        reserved = longest + max(request.max_tokens for request in requests)
+        for request in requests:
+            if request._ticket is None:
+                raise self._refuse_grant(request, longest)
+            request._reserved = max(reserved, self._kv.reservation(request))
+            request._padding = self._books.roster.padding[request.id] = longest - request.backlog
+            self._kv.admit(request, longest)
+            self._books.seat(request)
+            self._chunks.append((request, longest, 0))
+        self.num_tokens = longest * len(requests)
+        self._lockstep = stream
+
+    def stop(self, reason: StopReason) -> None:
+        """Say why the queue's head was not admitted. Its wait is booked to that cause."""
+        try:
+            self._stop = _STOP_CODES[reason]
+        except KeyError:
+            raise self._broke(
+                f"gave an unknown reason to stop. {suggest(str(reason), _STOP_CODES)}"
+            ) from None
+
+    def wait_until(self, time_s: float) -> bool:
+        """Be asked again at this time, if nothing happens sooner. False if it has come already."""
+        time = to_ps(min(time_s, NEVER / PS_PER_S))
+        if time > self._now:
+            self._until = min(self._until, time)
+            return True
+        if not self.num_tokens:
+            # A policy that compares floats may ask a hair too early, and must still be asked again.
+            self._until = min(self._until, self._now + 1) if time_s > self.now_s else self._until
+        return False
+
+    def allow_repeat(self, num_steps: int = _ANY_NUMBER, keep_free: int = 0) -> None:
+        """Promise that, if this step only decodes, the policy would plan it again, `num_steps` times in all.
+
+        The engine then leaps. It asks again after an arrival, a finish or a pause, at a `wait_until` time,
+        and before growth would leave fewer than `keep_free` blocks.
+        """
+        self._repeats, self._keep_free = num_steps, keep_free
+
+    def _grant_decode(self, request: Request) -> int:
+        if self._with_all:
+            raise self._refuse_grant(request, 1)
+        blocks = self._cohort.demand_of(request)
+        if blocks > self._kv.free:
+            self._is_short_of_kv = True
+            return 0
+        self._kv.free -= blocks
+        return self._pick(request)
+
+    def _pick(self, request: Request) -> int:
+        if not self._with_all:
+            request._granted = 1
+            if isinstance(self._picked, list):
+                self._picked.append(request)
+            else:
+                self._picked = [request]
+        self.num_tokens += 1
+        return 1
+
+    def _bring_back(self, request: Request, num_tokens: int, context: int) -> int:
+        """Admit a request whose KV is on the host or on a prefill replica."""
+        if not self._kv.admit(request, context if request._is_remote else context + num_tokens):
+            self._is_short_of_kv = True
+            return 0
+        self._books.seat(request)
+        if request._is_remote:
+            self._books.fetch(request)
+            return 1
+        self._swapped += context
+        if request.backlog == 1 and request._length > request.prompt_tokens:
+            self._books.decode(request)
+            return self._pick(request)
+        return self.grant(request, num_tokens)
+
+    def _use_cache(self, request: Request, num_tokens: int) -> None:
+        request.backlog -= num_tokens
+        if not request.preemptions and request._length == request.prompt_tokens:
+            self._books.roster.cached_tokens[request.id] = num_tokens
+
+    def _refuse_grant(self, request: Request, num_tokens: int) -> PolicyError:
+        if request._is_done and not request.backlog:
+            return self._broke(f"scheduled {request}, which has finished. Skip requests with no backlog.")
+        if request._is_paused:
+            return self._broke(f"scheduled {request}, which is paused. Skip requests with no backlog.")
+        if self.granted(request) or request._padding:
+            return self._broke(f"scheduled {request} twice in one step.")
+        return self._broke(
+            f"granted {num_tokens!r} tokens to {request}; give an int from 1 to {request.backlog}."
+        )
+
+    def _broke(self, rule: str) -> PolicyError:
+        return PolicyError(f"policy {type(self._policy).__name__} {rule}")

@@ -1,0 +1,125 @@
+"""What must hold of every run, whatever its policy. Checked on the tables that users get."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from simkit.core.run import TABLES, Run
+from simkit.core.scenario import Scenario
+
+_TIMINGS = ("wall_s", "causes_s")
+_MICROSECOND = 1e-6
+
+
+def violations(scenario: Scenario, run: Run) -> Iterator[str]:
+    """The rules that the run breaks."""
+    for check in (_requests, _tokens, _steps, _causes, _ledgers):
+        yield from (rule for rule, holds in check(scenario, run) if not np.all(holds))
+
+
+def differences(one: Run, other: Run) -> Iterator[str]:
+    """Where two runs' results differ."""
+    for name, value in one.summary.items():
+        if name not in _TIMINGS and value != other.summary[name]:
+            yield f"{name} is {value} in one and {other.summary[name]} in the other"
+    yield from (
+        f"the {name} tables differ" for name in TABLES if not getattr(one, name).equals(getattr(other, name))
+    )
+
+
+_Checks = Iterator[tuple[str, object]]
+
+
+def _completed(run: Run) -> pd.DataFrame:
+    return run.requests[run.requests.status == "completed"]
+
+
+def _requests(scenario: Scenario, run: Run) -> _Checks:
+    requests, done = run.requests, _completed(run)
+    yield (
+        "every request ends once, with a status",
+        requests.status.isin(["completed", "rejected", "cancelled"]),
+    )
+    yield (
+        "a request that does not complete has a reason",
+        requests.reason.isna() == (requests.status == "completed"),
+    )
+    yield "a request's first token follows its arrival", done.first_token_s >= done.arrival_s - 1e-9
+    yield "a request ends after its first token", done.finish_s >= done.first_token_s
+    streamed = done[done.tpot_ms.notna()]
+    gaps_ms = streamed.tpot_ms * (streamed.generated_tokens - 1)
+    yield "TTFT plus a request's gaps is its E2EL", np.isclose(streamed.ttft_ms + gaps_ms, streamed.e2el_ms)
+    yield (
+        "a request's worst gap is at least its mean gap",
+        streamed.max_itl_ms >= streamed.tpot_ms * (1 - 1e-9),
+    )
+    counted = ~streamed.warmup
+    if counted.any():
+        pooled_ms = run.summary["mean_itl_ms"] * (streamed.generated_tokens[counted] - 1).sum()
+        yield "the pooled gaps are all the requests' gaps", np.isclose(pooled_ms, gaps_ms[counted].sum())
+
+
+def _tokens(scenario: Scenario, run: Run) -> _Checks:
+    requests, done, steps, phases = run.requests, _completed(run), run.steps, run.phases
+    limits = np.minimum(scenario.workload.output_tokens, scenario.workload.max_tokens)[done.id]
+    contexts = [pool.deployment.max_model_len for pool in scenario.pools if pool.deployment.max_model_len]
+    if contexts:
+        limits = np.minimum(limits, min(contexts) - done.prompt_tokens)
+    yield "a completed request has all its output", done.generated_tokens == limits
+
+    prefills, decodes = (phases[phases.phase == phase] for phase in ("prefill", "decode"))
+    computed = prefills.groupby("id").tokens.sum().reindex(done.id, fill_value=0).to_numpy()
+    uncached = (done.prompt_tokens - done.cached_tokens).to_numpy()
+    was_evicted = done.preemptions.to_numpy() > 0
+    if all(getattr(disturbance, "keep_kv", True) for disturbance in scenario.disturbances):
+        yield "a prompt is computed once, unless evicted", (computed == uncached) | was_evicted
+    in_steps = ((steps.prefill_tokens - steps.padding_tokens) * steps.num_steps).sum()
+    yield "the steps' prompt tokens are the requests'", in_steps == prefills.tokens.sum()
+    yield (
+        "the steps' decodes are the requests'",
+        (((steps.decode_seqs - steps.finished_seqs) * steps.num_steps).sum() == decodes.tokens.sum()),
+    )
+    yield (
+        "the replicas' output is the requests'",
+        run.replicas.output_tokens.sum() == requests.generated_tokens.sum(),
+    )
+
+
+def _steps(scenario: Scenario, run: Run) -> _Checks:
+    for replica, pool in enumerate(scenario.replica_pools):
+        steps, limits = run.steps[run.steps.replica == replica], pool.policy.limits()
+        ends = (steps.start_s + steps.duration_s).to_numpy()
+        yield "a replica runs one step at a time", steps.start_s.to_numpy()[1:] >= ends[:-1] - 1e-9
+        if pool.kv_capacity_tokens is not None:
+            yield "KV in use stays within the pool", steps.kv_used_tokens.between(0, pool.kv_capacity_tokens)
+        if limits.num_seqs is not None:
+            yield f"no more than {limits.num_seqs} requests run at once", steps.running <= limits.num_seqs
+        if limits.num_tokens is not None:
+            num_tokens = steps.prefill_tokens + steps.decode_seqs
+            yield f"no step exceeds {limits.num_tokens} tokens", num_tokens <= limits.num_tokens
+
+
+def _causes(scenario: Scenario, run: Run) -> _Checks:
+    done = _completed(run)
+    causes = done.filter(regex="^why_")
+    yield "no cause of delay is negative", causes >= 0
+    yield "a request's causes sum to its E2EL", (causes.sum(axis=1) - done.e2el_ms / 1e3).abs() < _MICROSECOND
+    yield "no request blocks itself", done.blocker_id.fillna(-1) != done.id
+
+
+def _ledgers(scenario: Scenario, run: Run) -> _Checks:
+    yield "no ledger item is negative", run.ledgers.amount >= 0
+    if run.steps.empty:
+        return
+    totals, pools = run.ledgers.groupby("ledger").amount.sum(), scenario.replica_pools
+    span_s = (run.steps.start_s + run.steps.duration_s).max() - run.requests.arrival_s.min()
+    yield "GPU time sums to the run", abs(totals["gpu_time"] / len(pools) - span_s) < _MICROSECOND
+    idle_s = run.ledgers.amount[run.ledgers["item"].isin(["idle", "swapping", "faults"])].sum()
+    yield (
+        "the time booked to steps is the steps'",
+        totals["gpu_time"] - idle_s < run.steps.duration_s.sum() + _MICROSECOND,
+    )
+    capacities = [pool.kv_capacity_tokens for pool in pools]
+    if all(capacities) and span_s > 0:
+        yield "KV memory sums to the pool", np.isclose(totals["kv_memory"], sum(filter(None, capacities)))

@@ -1,0 +1,45 @@
+"""Runs a scenario."""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from simkit.core.analysis.analysis import Analysis
+from simkit.core.analysis.notes import notes
+from simkit.core.fleet.fleet import Fleet
+from simkit.core.run import Run
+from simkit.core.scenario import Scenario
+
+
+def simulate(scenario: Scenario, progress: Callable[[int], None] | None = None) -> Run:
+    """Simulate, and derive every figure and table. `progress` is told how many requests have ended."""
+    from simkit.core.analysis import tables  # pandas is slow to import
+
+    start = perf_counter()
+    analysis = _run(scenario, progress)
+    summary, run_notes = analysis.summary, notes(analysis)
+    measured = perf_counter()
+    analysis.attribute()
+    end = perf_counter()
+    return Run(
+        summary={**summary, "wall_s": end - start, "causes_s": end - measured},
+        notes=run_notes,
+        steps=tables.steps_table(analysis),
+        phases=tables.phases_table(analysis),
+        ledgers=tables.ledgers_table(analysis),
+        replicas=tables.replicas_table(analysis),
+        classes=tables.classes_table(analysis),
+        requests=tables.requests_table(analysis),
+    )
+
+
+def summarize(scenario: Scenario) -> dict[str, Any]:
+    """The summary alone, without causes or tables: for searches that simulate many times."""
+    start = perf_counter()
+    return {**_run(scenario, None).summary, "wall_s": perf_counter() - start}
+
+
+def _run(scenario: Scenario, progress: Callable[[int], None] | None) -> Analysis:
+    fleet = Fleet(scenario, progress)
+    fleet.run()
+    return Analysis(fleet)

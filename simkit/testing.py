@@ -1,0 +1,107 @@
+"""Holds a policy to the invariants that every built-in one meets.
+
+from simkit.testing import check_policy
+
+def test_my_policy():
+    check_policy(MyPolicy, budget=64)
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from simkit.core.deployment import Deployment
+from simkit.core.fleet.disturbances import Disturbance, MemoryStall, SlowClient, ThermalThrottle, ToolCall
+from simkit.core.invariants import differences, violations
+from simkit.core.policy import Policy
+from simkit.core.pool import build_pool
+from simkit.core.run import Run
+from simkit.core.scenario import Scenario
+from simkit.core.simulation import simulate
+from simkit.core.streams import stream
+from simkit.core.workload import Workload
+from simkit.cost_models.linear import Linear
+from simkit.policies import POLICIES
+
+__all__ = ["check_policy"]
+
+_MAX_MODEL_LEN = 256
+
+
+def check_policy(
+    policy: type[Policy] | str, /, *, num_cases: int = 40, seed: int = 0, **options: object
+) -> None:
+    """Run the policy, with these options, on small random cases: bursts, tight memory, shared prefixes, pauses.
+
+    `policy` is a class or a `kind`. Contexts are at most 256 tokens. Raises `AssertionError`, naming the case
+    and the rule, if an invariant fails or leaping changes a result, and `InputError` if the engine stops it.
+    """
+    built = POLICIES.build({"kind": policy, **options})
+    for case in range(num_cases):
+        scenario = random_scenario(built, stream(seed, "case", case))
+        check_scenario(scenario, f"{type(built).__name__}, case {case} of seed {seed}")
+
+
+def check_scenario(scenario: Scenario, name: str) -> Run:
+    run = simulate(scenario)
+    if broken := list(violations(scenario, run)):
+        raise AssertionError(f"{name}: it does not hold that {'; nor that '.join(broken)}.")
+    if changed := list(differences(run, simulate(replace(scenario, leap=False)))):
+        raise AssertionError(
+            f"{name}: leaping changes the result, so allow_repeat promised too much: {changed[0]}."
+        )
+    return run
+
+
+def random_scenario(policy: Policy, random: np.random.Generator) -> Scenario:
+    block_size = _pick(random, 1, 4, 16)
+    kv_cache = {"block_size": block_size, "num_blocks": _pick(random, 120, 270, 500, 50_000) // block_size}
+    kv_cache |= _pick(
+        random, {"enable_prefix_caching": False}, {"enable_prefix_caching": True}, {}, {"kind": "contiguous"}
+    )
+    # Whole-number times make ties common, and that is where engines go wrong.
+    costs = _pick(
+        random,
+        {"step_ms": 10},
+        {
+            "step_ms": 5,
+            "prefill_token_ms": 0.125,
+            "decode_seq_ms": 0.5,
+            "kv_token_ms": 0.003,
+            "swap_token_ms": 0.1,
+        },
+    )
+    pool = build_pool(policy, Linear.parse(costs), Deployment(max_model_len=_MAX_MODEL_LEN), kv_cache)
+    disturbances: list[Disturbance] = [
+        SlowClient(share=0.3, tokens_per_s=40, buffer_tokens=_pick(random, 1, 6)),
+        ToolCall(share=0.3, duration_ms=70, calls=2, keep_kv=_pick(random, True, False)),
+        MemoryStall(every_s=0.3, duration_ms=20),
+        ThermalThrottle(slowdown=1.5, start_s=0.1, duration_s=0.2, every_s=0.5),
+    ]
+    chosen = tuple(disturbance for disturbance in disturbances if random.random() < 0.2)
+    return Scenario(_random_workload(random), (pool,), disturbances=chosen, seed=int(random.integers(1000)))
+
+
+def _random_workload(random: np.random.Generator) -> Workload:
+    count = int(random.integers(1, 30))
+    prompts = random.integers(1, _pick(random, 8, 60, 150, 280), count)
+    outputs = random.integers(1, _pick(random, 3, 30, 120), count)
+    rule = _pick(random, "exact", "given")
+    return Workload(
+        arrival_s=np.sort(random.integers(0, _pick(random, 1, 40, 400), count)) / 200,
+        prompt_tokens=prompts,
+        output_tokens=outputs,
+        max_tokens=outputs if rule == "exact" else np.full(count, _pick(random, 20, 120)),
+        max_tokens_rule=rule,
+        priority=random.integers(0, 3, count),
+        deadline_ms=random.integers(10, 2000, count).astype(float),
+        timeout_s=_pick(random, None, None, None, random.integers(1, 200, count) / 200),
+        hash_ids=[(random.random(-(-prompt // 8)) < 0.15).astype(int).tolist() for prompt in prompts],
+        hash_block_size=8,
+        concurrency=_pick(random, None, None, None, 1, 5),
+    )
+
+
+def _pick(random: np.random.Generator, *choices: Any) -> Any:
+    return choices[random.integers(len(choices))]
