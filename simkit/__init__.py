@@ -1,1 +1,62 @@
-"""A discrete-event simulator of batching policies for LLM serving."""
+"""A discrete-event simulator of batching policies for LLM serving.
+
+Each name is imported when it is first used, so that `import simkit` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from simkit.core.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from simkit.core.cost import Attention, CostModel
+    from simkit.core.engine.request import Request
+    from simkit.core.engine.step import Step
+    from simkit.core.errors import InputError, PolicyError
+    from simkit.core.policy import Limits, Policy
+    from simkit.core.router import ReplicaState, Router
+    from simkit.core.run import Run
+    from simkit.experiments.api import RunError, run
+    from simkit.experiments.results import Results, load
+
+__all__ = [
+    "Attention",
+    "CostModel",
+    "InputError",
+    "Limits",
+    "Policy",
+    "PolicyError",
+    "ReplicaState",
+    "Request",
+    "Results",
+    "Router",
+    "Run",
+    "RunError",
+    "Step",
+    "__version__",
+    "load",
+    "run",
+]
+
+_MODULES = {
+    "core.cost": ("Attention", "CostModel"),
+    "core.engine.request": ("Request",),
+    "core.engine.step": ("Step",),
+    "core.errors": ("InputError", "PolicyError"),
+    "core.policy": ("Limits", "Policy"),
+    "core.router": ("ReplicaState", "Router"),
+    "core.run": ("Run",),
+    "experiments.api": ("RunError", "run"),
+    "experiments.results": ("Results", "load"),
+}
+
+if not TYPE_CHECKING:  # Type checkers would otherwise accept any name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"simkit.{module}"), name)
+        raise AttributeError(f"module 'simkit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

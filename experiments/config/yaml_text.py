@@ -28,6 +28,7 @@ _FLOAT = re.compile(r"[-+]?(?:[0-9](?:_?[0-9])*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)$", re.IGNORECASE)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+_TOO_DEEP = f"the nesting is past the limit of {MAX_DEPTH} levels. Flatten it."
 _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019\u201a\u00ab"
 _CURLY_MEND = 'curly quotes, as word processors type them, are not quotes in YAML. Type " instead.'
 _LOOKALIKES = (
@@ -83,9 +84,9 @@ def parse_yaml(text: str, name: str) -> Node:
 
 def format_yaml(value: object) -> str:
     """Text that `parse_yaml`, and any other reader, reads back as this value."""
-    return yaml.dump(
-        value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
-    )
+    text = yaml.dump(value, None, _Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    # Text with such spaces is in double quotes, where an escape keeps them from being read as plain ones.
+    return text.translate({code: f"\\u{code:04x}" for code in _ODD_SPACES})
 
 
 def at(name: str, line: int) -> str:
@@ -175,7 +176,7 @@ class _Reader:
     def count(self, node: Node, key: Key) -> None:
         self.num_values += node.size
         if len(key) + node.depth > MAX_DEPTH:
-            self.fail(f"the nesting is past the limit of {MAX_DEPTH} levels. Flatten it.", node.line, key[:2])
+            self.fail(_TOO_DEEP, node.line, key[:2])
         if self.num_values > MAX_VALUES:
             self.fail(f"this is past the limit of {MAX_VALUES:,} values. Put requests in a trace.", node.line)
 
@@ -237,6 +238,8 @@ def _collection(value: object, line: int, parts: dict[Any, Node]) -> Node:
 def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> InputError:
     marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
     found = marks[0] if marks else 0
+    if "nesting depth" in (error.problem or ""):
+        return InputError(_TOO_DEEP, place=at(name, found + 1))
     # The parser often stumbles on the line after the slip.
     for index in (found, max(found - 1, 0), *marks[1:]):
         for pattern, mend in _LOOKALIKES:

@@ -1,6 +1,9 @@
 """manifest.json: it marks a folder as simkit's, and says what the folder holds."""
 
 import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +14,11 @@ from simkit.core.version import VERSION
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _GENERATOR = "simkit"
+_LOCK = ".simkit-lock"
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
-    """The folder's manifest, or None if it has none of simkit's. It has no `runs` until the results are whole."""
+    """The manifest, or None if the folder is not simkit's. It has no `runs` until the results are whole."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError):
@@ -33,3 +37,38 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 def write_manifest(folder: Path, contents: dict[str, Any]) -> None:
     head = {"generator": _GENERATOR, "format_version": FORMAT_VERSION, "package_version": VERSION}
     write_text(folder / MANIFEST, json.dumps(head | contents, indent=1) + "\n")
+
+
+def claim(folder: Path) -> None:
+    """Mark a folder as simkit's, unless it is somebody else's."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if read_manifest(folder) is None:
+            if any(not file.name.startswith((f".{MANIFEST}", ".DS_Store")) for file in folder.iterdir()):
+                message = "this folder holds files, and is not simkit's. Name a new or empty one with --out."
+                raise InputError(message, place=str(folder))
+            write_manifest(folder, {})
+    except OSError as error:
+        message = f"cannot write results here: {error.strerror}. Name another folder with --out."
+        raise InputError(message, place=str(folder)) from None
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out. The lock ends with its process, and workers do not inherit it."""
+    with (folder / _LOCK).open("w") as file:
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                message = "another simkit is writing here. Wait for it, or name another folder with --out."
+                raise InputError(message, place=str(folder)) from None
+            except OSError:
+                pass  # Some network file systems have no locks.
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                (folder / _LOCK).unlink()

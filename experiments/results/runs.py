@@ -7,7 +7,7 @@ import re
 import shutil
 import unicodedata
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -90,6 +90,13 @@ def save_run(run: Run, path: Path, key: str, repeat: int = 0) -> None:
     write_text(record, json.dumps({"key": key, "summary": run.summary, "notes": run.notes, "tables": tables}))
 
 
+def unpack_run(files: Mapping[str, bytes], path: Path, repeat: int = 0) -> None:
+    """Save the files that `save_run` wrote on another machine, the record last."""
+    path.mkdir(parents=True, exist_ok=True)
+    for name in _start_replacing(path, repeat):
+        (path / name).write_bytes(files[name])
+
+
 def find_run(path: Path, key: str, repeat: int = 0) -> SavedRun | None:
     """The run saved here under this key, if it is whole."""
     record = _read_record(path, repeat)
@@ -104,9 +111,7 @@ def find_run(path: Path, key: str, repeat: int = 0) -> SavedRun | None:
 def copy_run(source: Path, target: Path, repeat: int = 0) -> None:
     """Copy one repeat's files, its record last. Links cost nothing, and files are only ever replaced."""
     target.mkdir(parents=True, exist_ok=True)
-    _record_path(target, repeat).unlink(missing_ok=True)
-    for name in [*(() if repeat else _FILES.values()), _record_path(source, repeat).name]:
-        (target / name).unlink(missing_ok=True)
+    for name in _start_replacing(target, repeat):
         try:
             os.link(source / name, target / name)
         except OSError:
@@ -122,6 +127,14 @@ def remove_run(path: Path, keep_repeats: int = 0) -> None:
             file.unlink()
     with suppress(OSError):
         path.rmdir()
+
+
+def _start_replacing(path: Path, repeat: int) -> list[str]:
+    """Remove one repeat's files, and name them in the order to write them. They may be links to others."""
+    names = [*(() if repeat else _FILES.values()), _record_path(path, repeat).name]
+    for name in reversed(names):
+        (path / name).unlink(missing_ok=True)
+    return names
 
 
 def _record_path(path: Path, repeat: int) -> Path:

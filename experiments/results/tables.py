@@ -76,12 +76,13 @@ def _csv_chunks(frame: "pd.DataFrame") -> Iterator[bytes]:
         columns = (column for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items())
         parts: list[list[bytes]] = []
         for is_number, group in groupby(columns, lambda column: column.dtype.kind in "iuf"):
-            parts += [_number_cells(group)] if is_number else map(_text_cells, group)
+            alike = list(group)
+            parts += [_number_cells(alike)] if is_number else map(_text_cells, alike)
         yield b"\n".join(map(b",".join, zip(*parts, strict=True))) + b"\n"
 
 
 def _number_cells(columns: Iterable["pd.Series[Any]"]) -> list[bytes]:
-    """Each row's cells in these columns. A JSON array of numbers is nearly CSV, and many times faster to make."""
+    """Each row's cells in these columns. A JSON array of numbers is nearly CSV, and far faster to make."""
     values = [
         (column if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=np.nan)).tolist()
         for column in columns

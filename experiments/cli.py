@@ -1,0 +1,97 @@
+"""The `simkit` command. Exit status: 0 done, 2 bad input, 1 anything else."""
+
+import gc
+import io
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated
+
+import typer
+
+from simkit.core.errors import InputError
+from simkit.core.version import VERSION
+from simkit.experiments.commands.calibrate import calibrate
+from simkit.experiments.commands.explain import explain
+from simkit.experiments.commands.init import init
+from simkit.experiments.commands.inspect import inspect
+from simkit.experiments.commands.list import list as list_built_ins
+from simkit.experiments.commands.report import report
+from simkit.experiments.commands.run import run
+from simkit.experiments.commands.schema import schema
+from simkit.experiments.commands.validate import validate
+from simkit.experiments.explain.wording import printable
+
+COMMANDS: tuple[Callable[..., None], ...] = (
+    run,
+    init,
+    list_built_ins,
+    inspect,
+    explain,
+    report,
+    calibrate,
+    validate,
+    schema,
+)
+
+app = typer.Typer(
+    help="Simulate batching policies for LLM serving. Start with: simkit run compare",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"simkit {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def guarded(*arguments: object, **options: object) -> None:
+        try:
+            command(*arguments, **options)
+        except InputError as error:
+            _fail(str(error), 2)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            _fail(str(error), 1)
+        except KeyboardInterrupt:
+            _fail("interrupted.", 1)
+
+    return guarded
+
+
+def _fail(message: str, status: int) -> None:
+    typer.secho("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True, fg="red")
+    raise typer.Exit(status)
+
+
+for _command in COMMANDS:
+    app.command()(_with_exit_status(_command))
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Imports and tables make many objects and little garbage, so looking for it less often saves time.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="simkit")
+    finally:
+        gc.freeze()

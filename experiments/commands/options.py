@@ -1,0 +1,39 @@
+"""The arguments and options that the commands which simulate have in common."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simkit.core.errors import InputError
+
+ExperimentArgument = Annotated[
+    str, typer.Argument(metavar="EXPERIMENT", help="A YAML file, or a built-in recipe such as compare.")
+]
+OutOption = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="The results folder. Default: results/NAME.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, by its dotted key. May be repeated."),
+]
+NoPlotsOption = Annotated[bool, typer.Option("--no-plots", help="Write the tables, with no plots or report.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary alone, as JSON.")]
+JobsOption = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs", "-j", metavar="N", min=1, help="Worker processes. Default: all cores, if worthwhile."
+    ),
+]
+DaskOption = Annotated[
+    str | None, typer.Option("--dask", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
+]
+
+
+def results_folder(out: Path | None, name: str) -> Path:
+    if out is not None:
+        return out.expanduser()
+    if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name):
+        raise InputError(f"{name!r} cannot name a results folder. Change the name, or give --out.", ("name",))
+    return Path("results", name)

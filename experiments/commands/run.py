@@ -1,0 +1,83 @@
+"""`simkit run`."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simkit.core.errors import InputError
+from simkit.experiments.commands.options import (
+    DaskOption,
+    ExperimentArgument,
+    JobsOption,
+    JsonOption,
+    NoPlotsOption,
+    OutOption,
+    SetOption,
+    results_folder,
+)
+from simkit.experiments.commands.report import PlotFormat
+from simkit.experiments.explain.wording import count, printable
+
+if TYPE_CHECKING:
+    from simkit.experiments.execution.runner import Outcome
+
+
+def run(
+    experiment: ExperimentArgument,
+    out: OutOption = None,
+    overrides: SetOption = None,
+    no_plots: NoPlotsOption = False,
+    plot_format: Annotated[
+        list[PlotFormat] | None,
+        typer.Option(case_sensitive=False, help="Write the plots in this format too. May be repeated."),
+    ] = None,
+    as_json: JsonOption = False,
+    jobs: JobsOption = None,
+    dask: DaskOption = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Simulate even the runs that DIR already holds.")
+    ] = False,
+) -> None:
+    """Simulate an experiment, and write its tables, plots and report. Run it again to resume."""
+    from simkit.experiments.api import draw, failure_messages
+    from simkit.experiments.config.experiment import plan
+    from simkit.experiments.execution.runner import execute
+    from simkit.experiments.execution.workers import Workers
+    from simkit.experiments.terminal.setup import setup_lines
+    from simkit.experiments.terminal.summary import summary_lines
+
+    planned = plan(experiment, overrides or ())
+    with planned.source.locating():
+        folder = results_folder(out, planned.name)
+    if not as_json:
+        typer.echo("\n".join(setup_lines(planned)) + "\n")
+    outcome = execute(planned, Workers(jobs, dask, shows_progress=True), folder, fresh=fresh)
+    if as_json:
+        typer.echo(json.dumps(outcome.results.rows, indent=2, allow_nan=False))
+    elif outcome.results.runs:
+        typer.echo("\n".join(summary_lines(outcome.results)) + "\n")
+    plot_failures = [] if no_plots else draw(outcome, [suffix.value for suffix in plot_format or ()])
+    for line in _closing_lines(outcome, folder, is_brief=as_json):
+        typer.echo(printable(line), err=as_json)
+    for message in [*failure_messages(outcome), *plot_failures]:
+        typer.secho("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True, fg="red")
+    if outcome.errors or plot_failures:
+        is_bad_input = all(isinstance(error, InputError) for error in outcome.errors.values())
+        raise typer.Exit(2 if is_bad_input and not plot_failures else 1)
+
+
+def _closing_lines(outcome: "Outcome", folder: Path, is_brief: bool) -> Iterator[str]:
+    if outcome.num_reused:
+        yield f"Reused {count(outcome.num_reused, 'saved run')}. To simulate them again, add --fresh."
+    if outcome.folder is None:
+        return
+    if outcome.folder != folder:
+        yield f"The earlier results stay as they were. The runs that finished are in {outcome.folder}."
+    elif not is_brief:
+        report = folder / "report.html"
+        yield f"Results: {report if report.exists() else folder}"
+        yield f"Why requests were slow: simkit explain {shlex.quote(str(folder))}"

@@ -1,0 +1,39 @@
+"""What a run's settings came to, in a few words for each topic."""
+
+from collections.abc import Iterator
+
+from simkit.core.pool import Pool
+from simkit.core.scenario import Scenario
+
+Facts = dict[str, str]
+
+
+def facts(scenario: Scenario) -> Facts:
+    by_role = dict(zip(roles(scenario), (dict(_pool_facts(pool)) for pool in scenario.pools), strict=True))
+    merged = {}
+    for topic in dict.fromkeys(topic for own in by_role.values() for topic in own):
+        texts = {role: own.get(topic, "none") for role, own in by_role.items()}
+        distinct = set(texts.values())
+        merged[topic] = distinct.pop() if len(distinct) == 1 else " and ".join(map(" ".join, texts.items()))
+    return merged
+
+
+def roles(scenario: Scenario) -> tuple[str, ...]:
+    return ("prefill", "decode") if len(scenario.pools) == 2 else ("",)
+
+
+def _pool_facts(pool: Pool) -> Iterator[tuple[str, str]]:
+    model, gpu = pool.deployment.model, pool.deployment.gpu
+    if model is not None:
+        cache = "" if model.kv_cache_dtype == model.dtype else f", {model.kv_cache_dtype} KV"
+        yield "Model", f"{model.name} ({model.dtype}{cache})"
+    if gpu is not None:
+        yield "Hardware", f"{pool.deployment.tensor_parallel_size} x {gpu.name}"
+    if pool.replicas > 1:
+        yield "Replicas", f"{pool.replicas:,}"
+    yield "Cost model", pool.cost_model.describe()
+    tokens = pool.kv_capacity_tokens
+    yield (
+        "KV pool",
+        "unlimited" if tokens is None else f"{tokens:,} tokens{' (derived)' if pool.memory else ''}",
+    )

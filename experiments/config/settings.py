@@ -1,0 +1,105 @@
+"""The keys of an experiment. Sections that belong to a model, a workload or a plug-in are checked by it."""
+
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from simkit.core.errors import InputError
+from simkit.core.options import Options
+from simkit.experiments.config.tree import Tree
+
+ENTRY_KEYS = ("model", "hardware", "max_model_len", "cost_model", "kv_cache", "fleet")
+"""The experiment's keys that one entry of `policies` may set for itself."""
+MAX_REPLICAS = 4096
+MAX_RUNS = 10_000
+"""Counting every repeat."""
+
+
+class PoolSettings(Options):
+    """The replicas that do only prefill, or only decode."""
+
+    replicas: int = Field(1, ge=1, le=MAX_REPLICAS, description="Replicas in the pool.")
+    hardware: Any = Field(None, description="The pool's own hardware. Key by key, it beats the run's.")
+    policy: Tree = Field({}, description="The pool's own policy options. Key by key, they beat the run's.")
+
+
+class FleetSettings(Options):
+    """Like replicas behind a router, or separate pools for prefill and decode."""
+
+    replicas: int | None = Field(None, ge=1, le=MAX_REPLICAS, description="Like replicas. Default: 1.")
+    prefill: PoolSettings | None = Field(None, description="The pool that computes prompts.")
+    decode: PoolSettings | None = Field(None, description="The pool that generates all later tokens.")
+    router: Any = Field("round_robin", description="A router's name, file.py:Class, or {kind, options}.")
+    session_affinity: bool = Field(False, description="Send a session's requests to one replica.")
+    kv_transfer_gb_per_s: float | None = Field(
+        None, gt=0, description="The link that all transfers between the pools share."
+    )
+
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        is_split = self.prefill is not None or self.decode is not None
+        if is_split and self.replicas is not None:
+            raise InputError("separate pools have replicas of their own. Remove this key.", ("replicas",))
+        for pool in ("prefill", "decode"):
+            if is_split and getattr(self, pool) is None:
+                raise InputError(f"separate pools need both. Add {pool}: {{replicas: 1}}.", (pool,))
+        if not is_split and self.kv_transfer_gb_per_s is not None:
+            message = "only separate pools transfer KV. Add prefill and decode, or remove this key."
+            raise InputError(message, ("kv_transfer_gb_per_s",))
+        return self
+
+
+class SharedSettings(Options):
+    """What an experiment's runs start from."""
+
+    model: Any = Field(None, description="A preset, a config.json or its folder, or a Hugging Face id.")
+    hardware: Any = Field(None, description="A GPU preset, or {gpu, tensor_parallel_size}.")
+    max_model_len: int | None = Field(
+        None, ge=2, le=2**31, description="The context limit, in tokens. Default: the model's own."
+    )
+    cost_model: Any = Field(
+        None, description="What a step costs. Default: the GPU's shipped profile, or else its roofline."
+    )
+    kv_cache: Tree | None = Field(None, description="How KV memory is sized and handed out.")
+    fleet: Tree | None = Field(None, description="Replicas and their router, or prefill and decode pools.")
+    workload: Tree | None = Field(None, description="The requests. Every policy faces the same ones.")
+    disturbances: list[Any] | None = Field(None, description="Faults, slow clients and tool calls.")
+    slo: Tree | None = Field(
+        None, description="Upper bounds on summary columns; per_request defines goodput."
+    )
+    warmup_s: float = Field(
+        0.0, ge=0, description="Requests that arrive this soon after the first are left out of the figures."
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds every random draw. Each repeat adds 1.")
+    leap: bool = Field(True, description="Leap over like steps. False is slower, and gives the same figures.")
+
+
+class RunSettings(SharedSettings):
+    """One policy, with one value of each swept key."""
+
+    policy: Tree
+
+
+class ExperimentSettings(SharedSettings):
+    """A simkit experiment."""
+
+    policies: dict[str, Tree] = Field(description="By label, each policy's kind and options.")
+    sweep: Tree | None = Field(None, description="Dotted keys, each with a list of values: the full grid.")
+    repeats: int = Field(1, ge=1, le=MAX_RUNS, description="Seeds per run, for confidence intervals.")
+    name: str | None = Field(
+        None, coerce_numbers_to_str=True, description="Names the report and the folder. Default: the file's."
+    )
+    base_dir: str | None = Field(None, description="What paths are relative to. Default: the file's folder.")
+
+    @field_validator("policies", mode="before")
+    @classmethod
+    def _check_entries(cls, policies: object) -> object:
+        example = "such as `chunked: {kind: chunked_prefill}`"
+        if not policies or not isinstance(policies, dict):
+            raise InputError(f"give one or more entries of the form `label: options`, {example}.")
+        for label, entry in policies.items():
+            if not label.strip():
+                raise InputError(f"a label cannot be blank. Give one, {example}.", (label,))
+            if not isinstance(entry, dict):
+                raise InputError(f"give the policy's kind and options, {example}.", (label,))
+        return policies

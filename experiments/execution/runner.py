@@ -1,0 +1,161 @@
+"""Simulates an experiment's runs, but for those that are already saved, and gathers the results."""
+
+import copy
+import hashlib
+import importlib
+import tempfile
+import uuid
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from simkit.core.errors import InputError
+from simkit.core.run import Run
+from simkit.core.version import VERSION
+from simkit.experiments.config.experiment import Experiment
+from simkit.experiments.config.inputs import has_live_class
+from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.execution.jobs import Crash, Job, Progress
+from simkit.experiments.execution.summary import summary_row
+from simkit.experiments.execution.workers import Workers
+from simkit.experiments.results.folder import ResultsFolder, writing
+from simkit.experiments.results.results import Results
+from simkit.experiments.results.runs import save_run, unpack_run
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: Results
+    """The runs that finished."""
+    errors: dict[str, InputError | Crash]
+    """By label, why each of the others did not."""
+    folder: Path | None
+    """Where the results are, if they were saved."""
+    num_reused: int
+
+
+class _Figures(NamedTuple):
+    """All that is kept of a repeat after the first."""
+
+    summary: dict[str, Any]
+    notes: list[str]
+
+
+def execute(
+    experiment: Experiment,
+    workers: Workers,
+    out: Path | None = None,
+    *,
+    fresh: bool = False,
+    keep: bool = False,
+) -> Outcome:
+    """Run an experiment, into the folder `out` if one is given.
+
+    Saved tables are read back when they are used, unless `keep` holds them in memory as well.
+    """
+    runs = [replace(run, repeat=repeat) for run in experiment.runs for repeat in range(experiment.repeats)]
+    labels = [run.label for run in experiment.runs]
+    with writing(out, labels) if out else nullcontext() as folder:
+        keys = [_key(run) if folder else "" for run in runs]
+        done: list[Any] = [
+            folder.find(run.label, key, run.repeat) if folder and not fresh else None
+            for run, key in zip(runs, keys, strict=True)
+        ]
+        todo = [index for index, saved in enumerate(done) if saved is None]
+        jobs = [Job(_task(runs[index], keys[index], folder, workers, keep), runs[index]) for index in todo]
+        for position, outcome in workers.run(jobs):
+            index = todo[position]
+            done[index] = _receive(outcome, runs[index], keys[index], folder)
+        results, errors = _gather(experiment, done)
+        path = None
+        if folder and results.runs:
+            results, path = folder.publish(results)
+    return Outcome(results, errors, path, len(runs) - len(todo))
+
+
+def _task(run: PlannedRun, key: str, folder: ResultsFolder | None, workers: Workers, keep: bool) -> Any:
+    """Workers format their own tables: that is a third of the work, and the only way for it to be shared."""
+    if folder is None:
+        return _simulate
+    if workers.cluster is not None:
+        return partial(_simulate_and_pack, key)
+    return partial(_simulate_and_save, key, folder.run_path(run.label), keep)
+
+
+def _simulate(run: PlannedRun, progress: Progress) -> Run | _Figures:
+    result = run.simulate(progress)
+    return _Figures(result.summary, result.notes) if run.repeat else result
+
+
+def _simulate_and_save(key: str, path: Path, keep: bool, run: PlannedRun, progress: Progress) -> Run | None:
+    result = run.simulate(progress)
+    save_run(result, path, key, run.repeat)
+    return result if keep and not run.repeat else None
+
+
+def _simulate_and_pack(key: str, run: PlannedRun, progress: Progress) -> dict[str, bytes]:
+    with tempfile.TemporaryDirectory(prefix="simkit-") as folder:
+        _simulate_and_save(key, Path(folder), False, run, progress)
+        return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def _receive(outcome: Any, run: PlannedRun, key: str, folder: ResultsFolder | None) -> Any:
+    if folder is None or isinstance(outcome, InputError | Crash):
+        return outcome
+    if isinstance(outcome, dict):
+        unpack_run(outcome, folder.run_path(run.label), run.repeat)
+    saved = folder.find(run.label, key, run.repeat) or Crash("its files vanished after they were saved.")
+    return outcome if isinstance(outcome, Run) else saved
+
+
+def _gather(experiment: Experiment, done: list[Any]) -> tuple[Results, dict[str, InputError | Crash]]:
+    runs: dict[str, Run] = {}
+    errors: dict[str, InputError | Crash] = {}
+    for number, planned in enumerate(experiment.runs):
+        repeats = done[number * experiment.repeats : (number + 1) * experiment.repeats]
+        if error := next((repeat for repeat in repeats if isinstance(repeat, InputError | Crash)), None):
+            errors[planned.label] = (
+                experiment.locate(error, planned) if isinstance(error, InputError) else error
+            )
+            continue
+        run = runs[planned.label] = copy.copy(repeats[0])
+        run.summary = summary_row(planned, experiment.swept, [repeat.summary for repeat in repeats])
+        run.notes = list(dict.fromkeys([*run.notes, *planned.notes, *_notes_on_repeats(run.summary)]))
+    failures = {label: str(error) for label, error in errors.items()}
+    results = Results(
+        experiment.name,
+        runs,
+        experiment.resolved,
+        experiment.swept,
+        experiment.repeats,
+        failures,
+        experiment.inputs,
+    )
+    return results, errors
+
+
+def _notes_on_repeats(row: dict[str, Any]) -> list[str]:
+    intervals = [value for column, value in row.items() if column.endswith("_ci95")]
+    is_fixed = intervals and not any(intervals)
+    return ["Every repeat gave the same figures, so the intervals say nothing of chance."] if is_fixed else []
+
+
+def _key(run: PlannedRun) -> str:
+    """Equal for two runs only if they must give the same result."""
+    if has_live_class(run.settings):
+        return uuid.uuid4().hex
+    return hashlib.sha256(f"{VERSION} {_source_digest()} {run.digest()}".encode()).hexdigest()
+
+
+@cache
+def _source_digest() -> str:
+    """In a checkout, the simulator can change while its version number does not."""
+    digest = hashlib.sha256()
+    for package in ("core", "policies", "cost_models", "workloads", "experiments.config"):
+        for folder in importlib.import_module(f"simkit.{package}").__path__:
+            for file in sorted(Path(folder).rglob("*")):
+                if file.suffix in (".py", ".json", ".yaml"):
+                    digest.update(file.read_bytes())
+    return digest.hexdigest()

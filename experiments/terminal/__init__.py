@@ -1,0 +1,1 @@
+"""What the commands print. It is plain text, so that nothing in a label is read as markup."""

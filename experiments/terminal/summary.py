@@ -1,0 +1,103 @@
+"""What `simkit run` prints of its results."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import typer
+
+from simkit.experiments.explain.wording import number, percent
+from simkit.experiments.results import Results
+from simkit.experiments.terminal.layout import Column, pairs, table, wrap
+
+Row = Mapping[str, Any]
+
+_MAX_NAMED = 6
+
+
+class _Figure(NamedTuple):
+    group: str
+    heading: str
+    text: Callable[[float], str] = number
+
+
+_FIGURES = {
+    "output_throughput": _Figure("Output", "tok/s"),
+    "output_throughput_per_gpu": _Figure("Output", "per GPU"),
+    "request_goodput": _Figure("Goodput", "req/s"),
+    "median_ttft_ms": _Figure("TTFT ms", "p50"),
+    "p99_ttft_ms": _Figure("TTFT ms", "p99"),
+    "median_tpot_ms": _Figure("TPOT ms", "p50"),
+    "p99_max_itl_ms": _Figure("Max ITL ms", "p99"),
+    "median_e2el_ms": _Figure("E2EL ms", "p50"),
+    "p99_e2el_ms": _Figure("E2EL ms", "p99"),
+    "slot_efficiency": _Figure("Efficiency", "slot", percent),
+    "padding_efficiency": _Figure("Efficiency", "pad", percent),
+    "kv_efficiency": _Figure("Efficiency", "KV", percent),
+    "meets_slo": _Figure("", "SLO", lambda meets: "met" if meets else "MISSED"),
+}
+_COUNTS = ("rejected", "cancelled", "truncated", "preemptions")
+
+
+def summary_lines(results: Results) -> Iterator[str]:
+    rows = results.rows
+    labels = [row["run"] + (" (!)" if row["overloaded"] else "") for row in rows]
+    yield from table("run", labels, _columns(rows, results.experiment.get("slo") or {}))
+    if results.repeats > 1:
+        yield f"Means of {results.repeats} repeats, \N{PLUS-MINUS SIGN} half the 95% confidence interval."
+    if overloaded := [row["run"] for row in rows if row["overloaded"]]:
+        warning = (
+            f"{naming(overloaded)}. The queue kept growing, so these latencies depend on how long the "
+            "workload is: do not quote them. Lower the load, or add capacity."
+        )
+        yield "\n" + typer.style(wrap(warning, "(!) OVERLOADED: ", 4), fg="red", bold=True)
+    if missed := [(row["run"], row["slo_reason"]) for row in rows if row["slo_reason"]]:
+        yield "\nSLO missed:"
+        yield from pairs(missed, indent=2)
+    # The warning above already says what the note on overload would.
+    notes = {
+        label: [n for n in run.notes if not n.startswith("Overloaded")] for label, run in results.runs.items()
+    }
+    yield from note_lines(notes)
+
+
+def note_lines(notes: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """Each note once, with the runs that it is about."""
+    about: dict[str, list[str]] = {}
+    for label, own in notes.items():
+        for note in own:
+            about.setdefault(note, []).append(label)
+    if about:
+        yield "\nNotes:"
+    for note, labels in sorted(about.items(), key=lambda item: len(item[1]) < len(notes)):
+        yield wrap(note if len(labels) == len(notes) else f"{naming(labels)}: {note}", "  - ")
+
+
+def naming(labels: Sequence[str]) -> str:
+    named = ("; " if any("," in label for label in labels) else ", ").join(labels[:_MAX_NAMED])
+    return named if len(labels) <= _MAX_NAMED else f"{named} and {len(labels) - _MAX_NAMED:,} more"
+
+
+def _columns(rows: list[dict[str, Any]], slo: Row) -> list[Column]:
+    figures = dict(_FIGURES)
+    if len({row["gpus"] for row in rows}) == 1:
+        del figures["output_throughput_per_gpu"]
+    if not slo.get("per_request"):
+        del figures["request_goodput"]
+    if all(row["meets_slo"] is None for row in rows):
+        del figures["meets_slo"]
+    bounded = [name for name in slo if name != "per_request" and name not in figures]
+    figures |= {
+        name: _Figure("", name) for name in (*bounded, *(n for n in _COUNTS if any(row[n] for row in rows)))
+    }
+    return [Column(f.group, f.heading, [_cell(row, name, f) for row in rows]) for name, f in figures.items()]
+
+
+def _cell(row: Row, name: str, figure: _Figure) -> str:
+    value, half_width = row[name], row.get(f"{name}_ci95")
+    if value is None:
+        return "-"
+    # A share's interval is in summary.csv; in whole percent it would mostly read as zero.
+    has_interval = half_width and figure.text is number
+    return figure.text(value) + (
+        f"\N{PLUS-MINUS SIGN}{number(float(f'{half_width:.2g}'))}" if has_interval else ""
+    )
