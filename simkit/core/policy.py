@@ -43,6 +43,10 @@ class Policy(Options):
         """
         return self
 
+    def kv_options(self) -> Mapping[str, object]:
+        """The `kv_cache` keys that this policy's own options set. They beat the experiment's."""
+        return {}
+
     def check(self, kv_cache: KVSettings, cost_model: CostModel) -> None:
         """Raise `InputError` if the options cannot work with this cache or cost model."""
 

@@ -48,12 +48,12 @@ def build_pool(
         deployment = replace(deployment, max_model_len=deployment.model.max_model_len)
     if deployment.model is not None:
         deployment.model.check_split(deployment.tensor_parallel_size)
-    settings = _kv_settings(policy, deployment, kv_cache)
     try:
         policy = policy.resolve(deployment)
     except InputError as error:
         raise error.under("policy") from None
     deployment = policy.profile(deployment)
+    settings = _kv_settings(policy, deployment, {**kv_cache, **policy.kv_options()})
 
     memory, num_blocks = None, settings.num_blocks
     if num_blocks is None and deployment.model is not None and deployment.gpu is not None:

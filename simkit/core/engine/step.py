@@ -26,7 +26,7 @@ class Step:
     __slots__ = (
         "_books", "_chunks", "_cohort", "_is_draining", "_is_overlapped", "_is_short_of_kv", "_keep_free", "_kv",
         "_lockstep", "_now", "_picked", "_policy", "_pricer", "_repeats", "_stop", "_swapped", "_until",
-        "_with_all", "index", "num_tokens", "preempted", "prefilling", "running", "waiting",
+        "_was_overlapped", "_with_all", "index", "num_tokens", "preempted", "prefilling", "running", "waiting",
     )  # fmt: skip
 
     waiting: Queue
@@ -48,10 +48,11 @@ class Step:
         self._pricer = pricer
         self._is_draining = is_draining
         self._lockstep: bool | None = None  # whether the running lockstep batch streams
+        self._is_overlapped = False
         self._open(0, False)
 
     def _open(self, now: int, is_overlapped: bool) -> None:
-        self._now, self._is_overlapped = now, is_overlapped
+        self._now, self._was_overlapped, self._is_overlapped = now, self._is_overlapped, is_overlapped
         self._chunks: list[tuple[Request, int, int]] = []  # with tokens and context
         self._picked: tuple[Request, ...] | list[Request] = ()
         self.preempted = ()
@@ -211,14 +212,14 @@ class Step:
         """
         if not request.is_running or self._lockstep is not None:
             raise self._broke(f"preempted {request}, which is not running or is part of a lockstep batch.")
-        granted = known = self.granted(request)
+        granted = self.granted(request)
+        known = self._known_tokens(request, granted)
         self.num_tokens -= granted
         request._granted = 0
         if request._cohort is None:
             self._chunks = [chunk for chunk in self._chunks if chunk[0] is not request]
         else:
             self._picked = [other for other in self._picked if other is not request]
-            known = 0 if self._is_overlapped else granted  # the token in flight is not known yet
         self._swapped += self._books.evict(request, granted, known, swap, to_back)
         self.preempted = [*self.preempted, request]
 
@@ -275,6 +276,20 @@ class Step:
         and before growth would leave fewer than `keep_free` blocks.
         """
         self._repeats, self._keep_free = num_steps, keep_free
+
+    def _known_tokens(self, request: Request, granted: int) -> int:
+        """How many of a victim's tokens, past those computed, the prefix cache has labelled.
+
+        Labels are attached at planning, and only to tokens known by then. Under async scheduling a decode
+        is planned before its input exists, so its label comes a plan later.
+        """
+        if not self._is_overlapped or (request._cohort is None and not request._is_done):
+            return granted
+        if request._cohort is None:
+            has_decode_in_flight = request.generated_tokens > 1
+        else:
+            has_decode_in_flight = self._cohort.clock > request._joined
+        return -1 if has_decode_in_flight and self._was_overlapped and not granted else 0
 
     def _grant_decode(self, request: Request) -> int:
         if self._with_all:
