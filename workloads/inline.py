@@ -1,6 +1,6 @@
 """The `requests` option: rows written in the experiment, or passed from Python."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from simkit.core.errors import InputError
 from simkit.workloads.rows import objects
-from simkit.workloads.traces.tables.table import Chunk, Table, plain
+from simkit.workloads.traces.tables.table import Chunk, Table, Wanted, plain
 from simkit.workloads.traffic.classes import Terms
 from simkit.workloads.traffic.lengths import Tokens
 
@@ -78,7 +78,7 @@ class InlineTable(Table):
         self._columns = {name: cells for name, cells in columns.items() if cells.count(None) < len(rows)}
         self.names = list(self._columns)
 
-    def chunks(self, wanted: Set[str]) -> Iterator[Chunk]:
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         cells = {plain(name): objects(cells) for name, cells in self._columns.items()}
         yield Chunk(cells, np.arange(len(self._columns["prompt_tokens"])))
 

@@ -73,14 +73,12 @@ def fetch(name: str) -> Path:
     try:
         return Path(pooch.retrieve(trace.url, trace.sha256, trace.file_name, cache, downloader=downloader))
     except OSError as error:
-        if error.filename:
-            message = (
-                f"cannot write to {cache}: {error.strerror}. Set {CACHE_VARIABLE} to a folder that you own."
-            )
-        else:
-            status = getattr(getattr(error, "response", None), "status_code", None)
+        if hasattr(error, "response"):  # Only the HTTP library's errors have one.
+            status = getattr(error.response, "status_code", None)
             cause = f"the server answered {status}" if status else "no connection; are you offline?"
             message = f"cannot download {name} from {trace.url} ({cause}). Try again later. {by_hand}"
+        else:
+            message = f"cannot write to {cache}. Set {CACHE_VARIABLE} to a folder that you can write to."
     except ValueError:
         message = f"{trace.url} failed its checksum and was discarded. A proxy may have changed it. {by_hand}"
     raise InputError(message)

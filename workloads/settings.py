@@ -13,8 +13,8 @@ from simkit.workloads.traffic.arrivals import Arrivals, Recorded
 from simkit.workloads.traffic.classes import Content, RequestClass, Terms
 from simkit.workloads.traffic.lengths import Tokens, parse_tokens
 
-_FOR_ROWS = ("where", "window", "repeat", "hash_block_size")
-_FOR_FILES = ("columns", "time_unit", "decimal", "date_order")
+_FOR_ROWS = ("where", "window", "repeat", "hash_block_size", "time_unit")
+_FOR_FILES = ("columns", "decimal", "date_order")
 
 
 class WorkloadSettings(ReadOptions, Terms, Content):

@@ -11,6 +11,7 @@ from simkit.workloads.rows import UNSET, Rows
 from simkit.workloads.settings import WorkloadSettings
 from simkit.workloads.traffic.classes import Terms, deal
 
+_Rule = Literal["given", "exact", "context", "longest"]
 _WHATEVER_FITS = 2**31 - 1
 """The engine cuts this to the context."""
 
@@ -46,19 +47,22 @@ def fill_terms(rows: Rows, settings: WorkloadSettings) -> Rows:
     return rows
 
 
-def output_limits(
-    rows: Rows, settings: WorkloadSettings
-) -> tuple[Ints, Literal["given", "exact", "context", "longest"]]:
+def output_limits(rows: Rows, settings: WorkloadSettings) -> tuple[Ints, _Rule]:
     """Each request's `max_tokens`, and the rule behind those that had none of their own."""
-    own, output_tokens = rows.get("max_tokens"), rows.columns["output_tokens"]
-    if own.all():
-        return own, "given"
+    limits, rule = _default_limits(rows.columns["output_tokens"], settings)
+    own = rows.columns.get("max_tokens")
+    if own is None:
+        return limits, rule
+    return np.where(own, own, limits), "given" if own.all() else rule
+
+
+def _default_limits(output_tokens: Ints, settings: WorkloadSettings) -> tuple[Ints, _Rule]:
     match settings.max_tokens:
         case None:
-            return np.where(own, own, output_tokens.max()), "longest"
+            return np.full_like(output_tokens, output_tokens.max()), "longest"
         case "exact":
-            return np.where(own, own, output_tokens), "exact"
+            return output_tokens, "exact"
         case "context":
-            return np.where(own, own, _WHATEVER_FITS), "context"
+            return np.full_like(output_tokens, _WHATEVER_FITS), "context"
         case number:
-            return np.where(own, own, number), "given"
+            return np.full_like(output_tokens, number), "given"

@@ -11,6 +11,8 @@ from simkit.workloads.traces.options import ReadOptions, TimeUnit
 from simkit.workloads.traces.tables.table import Table, plain
 
 LENGTHS = ("prompt_tokens", "output_tokens")
+_IGNORED = "-"
+"""No plain name has punctuation, so this matches no column."""
 _UNIT_WORDS: Mapping[TimeUnit, str] = {
     "s": "s|secs?|seconds?",
     "ms": "ms|msecs?|millis|milliseconds?",
@@ -39,13 +41,13 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
         ("columns", field.removesuffix("_name")): n for field, n in mapped.items()
     }
     for key, name in (named | {("where", name): name for name in options.where or {}}).items():
-        if plain(name) not in map(plain, table.names):
+        if name and plain(name) not in map(plain, table.names):
             raise InputError(f"{table.title} has no column {name!r}. {suggest(name, table.names)}", key)
     format = _recognise(table.names, options)
     if format is None:
         raise _unrecognised(table)
     names = _find_columns(format, table.names) | mapped
-    columns = {field: plain(name) for field, name in names.items()}
+    columns = {field: plain(name) or _IGNORED for field, name in names.items()}
     for column in columns.values():
         if list(map(plain, table.names)).count(column) > 1:
             raise InputError(f"{table.title} has two columns named {table.spelling(column)!r}. Remove one.")

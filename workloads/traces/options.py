@@ -14,13 +14,13 @@ _Value = bool | int | float | str
 
 
 class Columns(Options):
-    """The table's name for each column. Nested JSON keys are joined by dots."""
+    """The table's name for each column. Nested JSON keys are joined by dots, and "" means none."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     arrival: str | None = Field(None, description="When a request came: a date, or a number in `time_unit`.")
-    prompt_tokens: str | None = Field(None, description="The length of its prompt.")
-    output_tokens: str | None = Field(None, description="The length of its reply.")
+    prompt_tokens: str | None = Field(None, min_length=1, description="The length of its prompt.")
+    output_tokens: str | None = Field(None, min_length=1, description="The length of its reply.")
     max_tokens: str | None = Field(None, description="The output limit that its client sent.")
     priority: str | None = Field(None, description="Its priority; smaller goes first.")
     deadline_ms: str | None = Field(None, description="Its latency budget, in milliseconds.")

@@ -17,7 +17,7 @@ from simkit.workloads.traces.formats import OWN
 from simkit.workloads.traces.layout import LENGTHS, find_layout
 from simkit.workloads.traces.options import ReadOptions
 from simkit.workloads.traces.screening import Screen
-from simkit.workloads.traces.tables.table import CellError, Chunk, Table, plain
+from simkit.workloads.traces.tables.table import CellError, Chunk, Table, Wanted, plain
 
 T = TypeVar("T")
 _NO_CLASS = "other"
@@ -39,13 +39,16 @@ class TraceReader:
         self._optional_numbers: dict[str, Callable[[Column], Column]] = {
             "max_tokens": partial(numbers.read_whole, low=1, high=MAX_TOKENS),
             "priority": partial(numbers.read_whole, low=-MAX_PRIORITY, high=MAX_PRIORITY),
-            "deadline_ms": partial(self._read_duration, high=MAX_SECONDS * 1000),
-            "timeout_s": partial(self._read_duration, high=MAX_SECONDS),
+            "deadline_ms": partial(self._read_duration, low=0, high=MAX_SECONDS * 1000),
+            "timeout_s": partial(self._read_duration, low=1e-9, high=MAX_SECONDS),
         }
 
     def read(self) -> Rows:
         parts, num_rows = [], 0
-        for chunk in self._table.chunks({*self._layout.columns.values(), *self._screen.columns}):
+        columns = self._layout.columns
+        lengths = {columns[field] for field in LENGTHS}
+        wanted = Wanted({*columns.values(), *self._screen.columns}, lengths, columns["arrival"])
+        for chunk in self._table.chunks(wanted):
             num_rows += len(chunk.positions)
             if num_rows > MAX_REQUESTS:
                 raise InputError(f"{self._table.title} is over the limit of {MAX_REQUESTS:,} rows. Split it.")
@@ -60,7 +63,9 @@ class TraceReader:
             rows = self._order(rows)
         if "hash_ids" in rows.columns:
             rows = replace(rows, hash_block_size=self._block_size)
-        return rows.with_notes(*self._layout.notes, *self._table.notes, *self._screen.notes())
+        return rows.with_notes(
+            *self._layout.notes, *self._table.notes, *self._times.notes, *self._screen.notes()
+        )
 
     def _read_chunk(self, chunk: Chunk) -> Rows:
         def cells(*fields: str) -> list[Column]:
@@ -89,7 +94,7 @@ class TraceReader:
         return {
             field: self._column(chunk, field, read)
             for field, read in readers.items()
-            if (name := self._layout.columns.get(field)) in chunk.cells
+            if (name := self._layout.columns.get(field, "")) in chunk.cells
             and not all(map(is_empty, chunk.cells[name]))
         }
 
@@ -100,11 +105,10 @@ class TraceReader:
         except CellError as error:
             raise self._table.error(str(error), int(chunk.positions[error.index]), name) from None
 
-    def _read_duration(self, cells: Column, high: int) -> Column:
+    def _read_duration(self, cells: Column, low: float, high: int) -> Column:
         values = self._numbers.read(cells)
-        refuse(
-            (values < 0) | (values > high), cells, f"is not from 0 to {high:,}. Mend it, or leave it empty."
-        )
+        problem = f"is not from {low:g} to {high:,}. Mend it, or leave it empty for none."
+        refuse((values < low) | (values > high), cells, problem)
         return values
 
     def _order(self, rows: Rows) -> Rows:

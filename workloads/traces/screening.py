@@ -51,10 +51,10 @@ class Screen:
             wanted = {label(value).casefold() for value in (values if isinstance(values, list) else [values])}
             chunk = chunk.take(self._test(chunk, plain(name), wanted.__contains__))
         self._num_selected += len(chunk.positions)
-        for name in _FAILURE_MARKS.keys() & chunk.cells.keys():
-            chunk = self.skip(
-                chunk, self._test(chunk, name, _FAILURE_MARKS[name]), "failed or were cancelled"
-            )
+        for name, has_failed in _FAILURE_MARKS.items():
+            if name in chunk.cells:
+                reason = f"failed or were cancelled (by the column {self._table.spelling(name)})"
+                chunk = self.skip(chunk, self._test(chunk, name, has_failed), reason)
         if self._mixed_by in chunk.cells:
             self._test(chunk, self._mixed_by, bool)
         return chunk

@@ -13,8 +13,10 @@ from simkit.core.workload import Floats
 from simkit.workloads.kinds import parse_kind
 from simkit.workloads.limits import MAX_REQUESTS, MAX_SECONDS
 
-_MAX_RATE = 1e12
-Rate = Annotated[float, Field(gt=0, le=_MAX_RATE, description="The mean rate, in requests per second.")]
+_MIN_RATE, _MAX_RATE = 1e-6, 1e12
+Rate = Annotated[
+    float, Field(ge=_MIN_RATE, le=_MAX_RATE, description="The mean rate, in requests per second.")
+]
 Burstiness = Annotated[
     float,
     Field(ge=1e-3, le=1e9, description="The gamma shape of the gaps: 1 is Poisson, and less is burstier."),
@@ -138,7 +140,7 @@ class Schedule(Process):
 
     @model_validator(mode="after")
     def _check_traffic(self) -> Self:
-        if not any(stage.rate or stage.end_rate for stage in self.stages):
+        if max(max(stage.rate, stage.end_rate or 0) for stage in self.stages) < _MIN_RATE:
             raise InputError("every stage has a rate of 0. Raise at least one.", ("stages",))
         return self
 

@@ -81,6 +81,8 @@ class DateReader:
         """The fast path. It gives way if any cell is spelled otherwise, or if the zones differ."""
         import pandas as pd
 
+        if cells.dtype == "datetime64[ns]":
+            return cells.view(np.int64)
         with suppress(ValueError, TypeError, OverflowError):
             stamps = pd.to_datetime(cells, format="ISO8601", cache=False).as_unit("ns")
             zone = "" if stamps.tz is None else "utc"

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from decimal import Decimal
 
 import numpy as np
 
@@ -93,7 +94,8 @@ def _ids(cell: object, index: int) -> list[int | str]:
 
 
 def _id(item: object, index: int) -> int | str:
-    if isinstance(item, str):
+    if isinstance(item, str | Decimal):
+        item = str(item)
         with suppress(ValueError):
             return int(item)
         if item != "..." and not re.fullmatch(r"-?\d+\.\d+([eE][+-]?\d+)?|nan|NaN", item):

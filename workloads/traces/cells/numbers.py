@@ -16,7 +16,7 @@ _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 """1.234: a fraction, or thousands."""
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{2,3}})*[{other} '\u2019]\d{{3}})"
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}(?P<gap>[{other} '\u2019])(\d{{2,3}}(?P=gap))*\d{{3}})"
         rf"([{mark}]\d*)?([eE][+-]?\d{{1,3}})?"
     )
     for mark, other in _OTHER_MARK.items()
@@ -52,6 +52,7 @@ class NumberReader:
 
     def __init__(self, decimal: str | None, delimiter: str) -> None:
         self._decimal = decimal
+        self._delimiter = delimiter
         self._usual = "," if delimiter == ";" else "."
         self._last_settled: str | None = None
         self._columns: Sequence[Column] = ()
@@ -72,8 +73,7 @@ class NumberReader:
     def read_whole(self, cells: Column, low: int, high: int) -> Column:
         values = self.read(cells)
         if values.dtype.kind == "f":
-            mend = 'Mend it, or set `decimal` to "," or "." if the mark separates thousands.'
-            refuse(values != np.rint(values), cells, f"is not a whole number. {mend}")
+            refuse(values != np.rint(values), cells, "is not a whole number. Mend it, or remove the row.")
         refuse(values < low, cells, f"is below {low:,}. Mend it, or remove the row.")
         refuse(values > high, cells, f"is over the limit of {high:,}. Check that this is the right column.")
         return values.astype(np.int64, copy=False)
@@ -85,7 +85,7 @@ class NumberReader:
         with suppress(ValueError, OverflowError):
             if kind in ("integer", "string"):
                 return cells.astype(np.int64, copy=False)
-        is_plain = kind == "string" and (self._decimal or self._usual) == "."
+        is_plain = kind == "string" and (self._decimal or self._usual) == "." and not self._is_count(cells)
         with suppress(ValueError, OverflowError):
             if is_plain or kind in ("integer", "floating", "mixed-integer-float"):
                 return cells.astype(np.float64, copy=False)
@@ -103,7 +103,7 @@ class NumberReader:
                     raise bad_cell(cell, index, "is not a number. Mend it, or remove the row.")
                 mark = marks[0]
                 if either := _EITHER_WAY.fullmatch(text):
-                    if either[1] not in settled:
+                    if isinstance(cell, str) and either[1] not in settled:
                         settled[either[1]] = self._settle(either[1], cells, index)
                     mark = settled[either[1]] if isinstance(cell, str) else "."
                 digits = re.sub(rf"[{_OTHER_MARK[mark]} '\u2019]", "", text).replace(",", ".")
@@ -114,15 +114,13 @@ class NumberReader:
 
     def _settle(self, seen: str, cells: Column, index: int) -> str:
         """The decimal mark, for a cell such as 1.234 that holds the mark `seen`."""
-        is_count = any(cells is column for column in self._counts)
         mark = (
             self._decimal
             or _shown_mark([cells])
             or _shown_mark(self._columns)
             or self._mark_by_counts()
             or self._last_settled
-            or (seen if seen == self._usual and not (is_count and seen == ",") else None)
-            or ("." if is_count and self._usual == "." else None)
+            or self._mark_by_custom(seen, cells)
         )
         if mark is None:
             mend = 'Set `decimal` in the workload to the file\'s decimal mark, "." or ",".'
@@ -134,12 +132,23 @@ class NumberReader:
         """A count has no fraction, so its mark is one of thousands, unless it is padded as in 512.000."""
         marks = set()
         for column in self._counts:
-            texts = _texts(column)
-            is_padded = all(re.search(r"[.,]000$", text) for text in texts)
-            marks |= {_OTHER_MARK[m[1]] for m in map(_EITHER_WAY.fullmatch, texts) if m and not is_padded}
-        # Outside a file of semicolons, a count of 1.234 is more likely a mistake than a thousand.
+            if not _is_padded(column):
+                marks |= {
+                    _OTHER_MARK[match[1]] for match in map(_EITHER_WAY.fullmatch, _texts(column)) if match
+                }
+        # Outside a file of semicolons, a count of 1.234 is as likely a mistake as a thousand.
         marks &= {".", self._usual}
         return marks.pop() if len(marks) == 1 else None
+
+    def _mark_by_custom(self, seen: str, cells: Column) -> str | None:
+        """Decimal points go with commas and tabs between cells, and decimal commas with semicolons."""
+        if not self._is_count(cells):
+            return seen if seen == self._usual else None
+        is_point = _is_padded(cells) and self._usual == "." if seen == "." else self._delimiter == ","
+        return "." if is_point else None
+
+    def _is_count(self, cells: Column) -> bool:
+        return any(cells is column for column in self._counts)
 
 
 def _tidy(text: str) -> str:
@@ -153,6 +162,10 @@ def _marks(text: str) -> list[str]:
 
 def _texts(column: Column) -> set[str]:
     return {_tidy(cell) for cell in column if isinstance(cell, str)} - {""}
+
+
+def _is_padded(column: Column) -> bool:
+    return all(text.endswith((".000", ",000")) for text in _texts(column))
 
 
 def _shown_mark(columns: Sequence[Column]) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from simkit.core.errors import InputError
-from simkit.core.workload import Floats
+from simkit.core.workload import Floats, Ints
 from simkit.workloads.limits import MAX_SECONDS
 from simkit.workloads.rows import Column
 from simkit.workloads.traces.cells.dates import NS_PER_S, DateReader, is_date
@@ -26,6 +26,7 @@ class TimeReader:
         self._numbers = numbers
         self._dates: DateReader | None = None
         self._parts: list[Column] = []
+        self.notes: list[str] = []
 
     def add(self, cells: Column) -> None:
         if cells.dtype.kind == "m":
@@ -43,13 +44,20 @@ class TimeReader:
     def finish(self, has_origin: bool) -> Floats:
         """Seconds. Dates and epoch stamps count from the first request; other times keep their values."""
         if self._dates:
-            stamps = self._dates.finish()
-            return (stamps - stamps.min()) / NS_PER_S
+            return self._from_dates(self._dates.finish())
         values = np.concatenate(self._parts)
         first = values.min()
         per_s = _PER_S[self._checked_unit(float(first))]
+        if has_origin and MAX_SECONDS <= first / per_s < _EPOCH_RANGE_S[0]:
+            self.notes.append(f"Times count from the first request, at {first / per_s:,.0f} s in the trace.")
         seconds: Floats = (values if has_origin and first / per_s < MAX_SECONDS else values - first) / per_s
         return seconds
+
+    def _from_dates(self, stamps: Ints) -> Floats:
+        if len(stamps) > 1 and not (stamps[:1000] % (60 * NS_PER_S)).any():
+            self.notes.append("The trace's times have no seconds, so each minute's requests arrive at once.")
+        stamps -= stamps.min()
+        return stamps / NS_PER_S
 
     def _checked_unit(self, first: float) -> TimeUnit:
         low, high = _EPOCH_RANGE_S

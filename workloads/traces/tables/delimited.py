@@ -2,23 +2,27 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 
 from simkit.core.errors import InputError
 from simkit.workloads.rows import Column
-from simkit.workloads.traces.tables.table import Chunk, IsHeader, Table, plain
+from simkit.workloads.traces.tables.table import Chunk, IsHeader, Table, Wanted, plain
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 200
 _MAX_HEADER_CHARS = 100_000
 _CHUNK_CELLS = 1_000_000
-_FILLER = re.compile(r"\s*(#.*|```|\x1a)?\s*")
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
+_FILLER = re.compile(r"(#.*|```|\x1a)?")
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_ISO_DATE = re.compile(r"20\d\d-\d\d-\d\d[ T]")
 
 
 class DelimitedTable(Table):
@@ -37,52 +41,71 @@ class DelimitedTable(Table):
             (split for split in splits if is_header(split[2])), None
         ) or max(splits, key=lambda split: sum(map(bool, split[2])))
 
-    def chunks(self, wanted: Set[str]) -> Iterator[Chunk]:
-        import pandas as pd
-
-        width = len(self.names)
-        places = {plain(name): index for index, name in enumerate(self.names) if plain(name) in wanted}
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        places = {plain(name): i for i, name in enumerate(self.names) if plain(name) in wanted.columns}
+        counts = [places[name] for name in wanted.counts]
         start = 0
-        try:
-            # As text, since 1.000 may mean a thousand. The spare column catches rows that are too wide.
-            with pd.read_csv(
-                self._body(),
-                sep=self.delimiter,
-                names=range(width + 1),
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                low_memory=False,
-                chunksize=max(_CHUNK_CELLS // width, 1),
-            ) as reader:
-                for frame in reader:
-                    if not isinstance(frame.index, pd.RangeIndex):
-                        raise self._misshapen()
-                    cells = [frame[index].to_numpy() for index in range(width + 1)]
-                    chunk = Chunk(
-                        {name: cells[i] for name, i in places.items()}, start + np.arange(len(frame))
-                    )
-                    yield chunk.take(self._find_data(cells, list(places.values())))
-                    start += len(frame)
-        except pd.errors.ParserError:
-            raise self._misshapen() from None
+        for cells in self._columns(counts, places.get(wanted.times)):
+            positions = start + np.arange(len(cells[0]))
+            start += len(positions)
+            chunk = Chunk({name: cells[place] for name, place in places.items()}, positions)
+            yield chunk.take(self._find_data(cells, max(counts)))
 
     def error(self, message: str, position: int, column: str) -> InputError:
         line, _ = next(islice(self._records(), position, None))
         return InputError(message, place=f"{self.title}, line {line}, column {self.spelling(column)}")
 
-    def _find_data(self, cells: Sequence[Column], used: Sequence[int]) -> Column:
+    def _columns(self, counts: list[int], times: int | None) -> Iterator[list[Column]]:
+        """Typed while the file is clean, which is far faster. Then as text, since 1.000 may be a thousand."""
+        first = next((record for _, record in self._records()), [])
+        dates = [i for i, cell in enumerate(first) if i == times and _ISO_DATE.match(cell)]
+        num_clean = 0
+        for frame in self._frames(counts, dates):
+            if any(frame[i].dtype.kind != "i" for i in counts) or not all(
+                _are_dates(frame[i]) for i in dates
+            ):
+                break
+            yield [frame[i].to_numpy("datetime64[ns]" if i in dates else None) for i in frame]
+            num_clean += 1
+        else:
+            return
+        for frame in islice(self._frames([], []), num_clean, None):
+            yield [frame[i].to_numpy() for i in frame]
+
+    def _frames(self, counts: list[int], dates: list[int]) -> Iterator["pd.DataFrame"]:
+        import pandas as pd
+
+        places = range(len(self.names) + 1)  # The spare column catches rows that are too wide.
+        try:
+            with pd.read_csv(
+                self._body(),
+                sep=self.delimiter,
+                names=places,
+                dtype={i: object for i in places if i not in counts + dates},
+                parse_dates=dates,
+                date_format="ISO8601",
+                na_filter=False,
+                skipinitialspace=True,
+                low_memory=False,
+                chunksize=max(_CHUNK_CELLS // len(places), 1),
+            ) as reader:
+                for frame in reader:
+                    if len(frame) and not isinstance(frame.index, pd.RangeIndex):
+                        raise self._misshapen()
+                    yield frame
+        except pd.errors.ParserError:
+            raise self._misshapen() from None
+
+    def _find_data(self, cells: Sequence[Column], required: int) -> Column:
         """Which rows are requests: not blank ones, comments or a closing row of totals."""
         is_data = np.ones(len(cells[0]), bool)
-        suspects = np.flatnonzero(cells[sorted(used)[1]] == "")
-        for row in suspects:
-            first = cells[0][row]
-            is_data[row] = not _FILLER.fullmatch(first) or any(column[row].strip() for column in cells[1:])
-        if cells[-1].any() and any(cell.strip() for cell in cells[-1]):
+        for row in np.flatnonzero(cells[required] == ""):
+            first, *rest = (str(column[row]).strip() for column in cells)
+            is_data[row] = not _FILLER.fullmatch(first) or any(rest)
+        if "".join(cells[-1].tolist()).strip():
             raise self._misshapen()
         for row in np.flatnonzero(is_data)[-1:]:
-            if _TOTAL.fullmatch(next((column[row] for column in cells if column[row].strip()), "")):
+            if _TOTAL.fullmatch(next(filter(None, (str(column[row]).strip() for column in cells)), "")):
                 is_data[row] = False
                 self.notes = (f"Left out the row of totals in {self.title}.",)
         return is_data
@@ -100,7 +123,8 @@ class DelimitedTable(Table):
         limit = csv.field_size_limit(2**31 - 1)
         try:
             for record in reader:
-                yield line, record
+                if len(record) > 1 or "".join(record).strip():
+                    yield line, record
                 line = self._header_line + reader.line_num + 1
         except csv.Error:
             message = "a quotation mark is out of place or never closed. Mend it."
@@ -118,3 +142,12 @@ class DelimitedTable(Table):
                     place=f"{self.title}, line {line}",
                 )
         return InputError(f"{self.title} is not a well-formed table. Export it again.")
+
+
+def _are_dates(column: "pd.Series") -> bool:
+    """Whether all were parsed, and fit in 64-bit nanoseconds."""
+    return (
+        column.dtype.kind == "M"
+        and not column.hasnans
+        and 1900 <= column.min().year <= column.max().year <= 2200
+    )

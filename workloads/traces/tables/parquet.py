@@ -1,6 +1,6 @@
 """Parquet, through the optional pyarrow."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,7 +10,7 @@ import numpy as np
 from simkit.core.errors import InputError
 from simkit.workloads.limits import MAX_REQUESTS
 from simkit.workloads.rows import Column, objects
-from simkit.workloads.traces.tables.table import Chunk, Table, plain
+from simkit.workloads.traces.tables.table import Chunk, Table, Wanted, plain
 
 _CHUNK_ROWS = 250_000
 
@@ -30,11 +30,13 @@ class ParquetTable(Table):
         if self._file.metadata.num_rows > MAX_REQUESTS:
             raise InputError(f"{path} is over the limit of {MAX_REQUESTS:,} rows. Split it.")
 
-    def chunks(self, wanted: Set[str]) -> Iterator[Chunk]:
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         import pyarrow as pa
 
         # A struct's fields are read through the struct, whose name starts theirs.
-        roots = [n for n in self._file.schema_arrow.names if any(w.startswith(plain(n)) for w in wanted)]
+        roots = [
+            n for n in self._file.schema_arrow.names if any(w.startswith(plain(n)) for w in wanted.columns)
+        ]
         start = 0
         with self._reading():
             for batch in self._file.iter_batches(_CHUNK_ROWS, columns=roots):
@@ -43,7 +45,7 @@ class ParquetTable(Table):
                     plain(name): _cells(source[name])
                     for source in (table, _flatten(table))
                     for name in source.column_names
-                    if plain(name) in wanted
+                    if plain(name) in wanted.columns
                 }
                 yield Chunk(cells, np.arange(start, start + len(table)))
                 start += len(table)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,7 +12,7 @@ import numpy as np
 from simkit.core.errors import InputError
 from simkit.workloads.limits import MAX_JSON_CHARS
 from simkit.workloads.rows import objects
-from simkit.workloads.traces.tables.table import Chunk, IsHeader, Table, plain
+from simkit.workloads.traces.tables.table import Chunk, IsHeader, Table, Wanted, plain
 
 Record = dict[str, Any]
 _CHUNK_ROWS = 10_000
@@ -27,6 +27,8 @@ class RecordTable(Table):
         self.title = str(path)
         self._file = file
         self._is_header = is_header
+        self._uneven: set[str] = set()
+        """Lists, in an object of columns, that are not as long as the lists of lengths."""
         self._records = self._read()
         self._first = list(islice(self._records, _CHUNK_ROWS))
         if not self._first:
@@ -34,13 +36,17 @@ class RecordTable(Table):
         keys = dict.fromkeys(chain.from_iterable(record for _, record in self._first))
         self.names = list({plain(key): key for key in keys}.values())
 
-    def chunks(self, wanted: Set[str]) -> Iterator[Chunk]:
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         batch = self._first
         while batch:
+            if uneven := sorted(key for key in self._uneven if plain(key) in wanted.columns):
+                raise InputError(
+                    f"in {self.title}, {uneven[0]} has not one value per request. Export it again."
+                )
             positions, records = zip(*batch, strict=True)
             cells: dict[str, list[object]] = {}
             for key in dict.fromkeys(chain.from_iterable(records)):
-                if (name := plain(key)) in wanted:
+                if (name := plain(key)) in wanted.columns:
                     found = cells.get(name) or [None] * len(records)
                     cells[name] = [record.get(key, cell) for record, cell in zip(records, found, strict=True)]
             yield Chunk({name: objects(column) for name, column in cells.items()}, np.array(positions))
@@ -108,7 +114,9 @@ class RecordTable(Table):
             cause = f"only JSON Lines, with one object per line, may be over {MAX_JSON_CHARS >> 20:,} MiB"
         elif isinstance(error, json.JSONDecodeError):
             place = f"line {first_line + error.lineno - 1}, character {error.colno}"
-            cause = f"{error.msg.lower()}, in the value that starts on line {line}"
+            is_last_comma = re.fullmatch(r"(?s).*,\s*[]}]", text[max(error.pos - 200, 0) : error.pos + 1])
+            fault = "a comma after the last item" if is_last_comma else error.msg.lower()
+            cause = f"{fault}, in the value that starts on line {line}"
         return InputError(
             f"cannot read this as JSON: {cause}. Mend it there.", place=f"{self.title}, {place}"
         )
@@ -132,11 +140,8 @@ class RecordTable(Table):
         for size in {len(items) for items in lists.values()}:
             even = {key: items for key, items in lists.items() if len(items) == size}
             if self._is_header(list(even)):
-                uneven = [key for key in lists if key not in even and lists[key]]
-                # A column of another length shows up as missing values, if anything reads it.
-                common = {key: item for key, item in value.items() if key not in lists} | dict.fromkeys(
-                    uneven
-                )
+                self._uneven |= {key for key in lists if key not in even and lists[key]}
+                common = {key: item for key, item in value.items() if key not in lists}
                 return [
                     common | dict(zip(even, row, strict=True)) for row in zip(*even.values(), strict=True)
                 ]

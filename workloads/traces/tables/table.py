@@ -30,6 +30,15 @@ class CellError(ValueError):
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """The columns to read, by plain name. Knowing what two kinds hold lets a table read them faster."""
+
+    columns: Set[str]
+    counts: Set[str]
+    times: str
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Some rows of a table. Large files are read in chunks, so that their text is never all in memory."""
 
@@ -52,7 +61,7 @@ class Table(ABC):
     notes: tuple[str, ...] = ()
 
     @abstractmethod
-    def chunks(self, wanted: Set[str]) -> Iterator[Chunk]:
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         """The rows, with at least those of the wanted columns that they have."""
 
     @abstractmethod
