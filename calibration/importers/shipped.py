@@ -154,7 +154,13 @@ def _is_served(kernel: Kernel) -> bool:
     """The tables are full grids. This keeps the part that a served model's steps fall in."""
     match kernel:
         case Matmul(m, n, k):
-            return m <= 16384 and min(n, k) >= 1024 and k <= 32768 and n * k <= 2**29
+            # CUDA graphs pad small steps to powers of two.
+            return (
+                (16 <= m <= 16384 or m in (1, 2, 4, 8))
+                and min(n, k) >= 1024
+                and k <= 32768
+                and n * k <= 2**29
+            )
         case Experts():
             return kernel.intermediate_size >= 256
         case Prefill(heads):

@@ -61,6 +61,9 @@ class Overhead(Options):
 
     launch_s: float = Field(0.0, ge=0, description="Per step; async scheduling does not hide it.")
     host_s: Curve = Field(Curve.level(0.0), description="Per step, by sequences; async scheduling hides it.")
+    rank_wait_s: float = Field(
+        0.0, ge=0, description="Per all-reduce and doubling of the ranks: the wait for the last to arrive."
+    )
     eager_kernel_s: float = Field(0.0, ge=0, description="Host time to launch a kernel outside a CUDA graph.")
 
 

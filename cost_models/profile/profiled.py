@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
+from math import inf, log2
 from pathlib import Path
 from typing import Literal, Self
 
@@ -38,6 +38,7 @@ class _Bound:
     overhead: Overhead
     graph_sizes: tuple[int, ...]
     eager_floor_s: float
+    rank_wait_s: float
 
 
 class Profiled(CostModel):
@@ -57,6 +58,12 @@ class Profiled(CostModel):
         ge=0,
         le=1e6,
         description="Time per step that async scheduling cannot hide. Default: the profile's.",
+    )
+    rank_wait_us: float | None = Field(
+        None,
+        ge=0,
+        le=1e6,
+        description="Wait in each all-reduce, per doubling of the GPUs. Default: the profile's.",
     )
     host_step_ms: float | None = Field(
         None,
@@ -113,6 +120,7 @@ class Profiled(CostModel):
             overhead=overhead,
             graph_sizes=graph_sizes(deployment) if has_graphs else (),
             eager_floor_s=pricing.work.num_kernels * overhead.eager_kernel_s * self.scale,
+            rank_wait_s=pricing.work.num_all_reduces * log2(tp) * overhead.rank_wait_s * self.scale,
         )
 
     def _load(self, gpu: GPU | None) -> Profile:
@@ -133,6 +141,8 @@ class Profiled(CostModel):
             )
         if self.launch_ms is not None:
             overhead = overhead.model_copy(update={"launch_s": self.launch_ms / 1e3})
+        if self.rank_wait_us is not None:
+            overhead = overhead.model_copy(update={"rank_wait_s": self.rank_wait_us / 1e6})
         if self.host_step_ms is None and self.host_seq_ms is None:
             return overhead
         own = overhead.host_s
@@ -154,7 +164,8 @@ class Profiled(CostModel):
 
     def all_reduce_s(self, num_tokens: int) -> float:
         bound = self._bound
-        return bound.pricing.all_reduce_s(padded(num_tokens, bound.graph_sizes)) * bound.factor
+        kernels_s = bound.pricing.all_reduce_s(padded(num_tokens, bound.graph_sizes))
+        return kernels_s * bound.factor + bound.rank_wait_s
 
     def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
         bound = self._bound

@@ -105,6 +105,7 @@ def _adjusted(costs: Profiled, point: NDArray[np.float64]) -> Profile:
     changes = {
         "launch_s": round(float(point[1]) / 1e3, 7),
         "host_s": overhead.host_s.scaled(y=costs.scale),
+        "rank_wait_s": overhead.rank_wait_s * costs.scale,
         "eager_kernel_s": overhead.eager_kernel_s * costs.scale,
     }
     update = {"scale": round(exp(point[0]), 4), "overhead": overhead.model_copy(update=changes)}
