@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-import pandas as pd
-
 from simkit.core.causes import column
 from simkit.core.run import Run
-from simkit.experiments.explain.tail import CAUSE_COLUMNS, measured
+from simkit.experiments.explain.tail import CAUSE_COLUMNS, NOTABLE, measured, phases_of
 from simkit.experiments.explain.wording import count, duration, listing, number
 
 _UNUSUAL = 2
@@ -17,39 +15,42 @@ class Blocker(NamedTuple):
     id: int
     num_victims: int
     """Requests that name it as their blocker."""
-    lost_s: float
-    """The sum of their largest causes of delay. It is the main culprit of each, not always the only one."""
     cause: str
+    """The largest cause of delay among them."""
+    lost_s: float
+    """Their time on that cause. The blocker is its main culprit, not always the only one."""
 
 
 def worst_blockers(run: Run, most: int) -> list[Blocker]:
+    """Worst first, leaving out those whose victims hardly noticed."""
     requests = measured(run)
-    victims = requests[requests["blocker_id"].notna()]
-    delays = victims[[name for name in CAUSE_COLUMNS if name != column("own")]]
+    names = [name for name in CAUSE_COLUMNS if name != column("own")]
+    groups = requests.groupby("blocker_id")
+    delays = groups[names].sum()
     lost_s = delays.max(axis="columns")
-    blockers = []
-    for blocker, total in lost_s.groupby(victims["blocker_id"]).sum().nlargest(most).items():
-        own = delays[victims["blocker_id"] == blocker]
-        cause = lost_s[own.index].groupby(own.idxmax(axis="columns")).sum().idxmax()
-        blockers.append(Blocker(int(str(blocker)), len(own), total, CAUSE_COLUMNS[str(cause)]))
-    return blockers
+    worst = lost_s[lost_s >= NOTABLE * groups["e2el_ms"].sum() / 1e3].nlargest(most)
+    sizes, causes = groups.size()[worst.index], delays.loc[worst.index].to_numpy().argmax(axis=1)
+    return [
+        Blocker(int(blocker), int(size), CAUSE_COLUMNS[names[cause]], float(seconds))
+        for blocker, size, cause, seconds in zip(worst.index, sizes, causes, worst, strict=True)
+    ]
 
 
 def peculiarity(run: Run, request_id: int) -> str:
     """A sentence on what set a request apart."""
-    request = run.requests.iloc[request_id]
+    rows = run.requests.iloc[[request_id]]
+    prompt, output = rows["prompt_tokens"].iloc[0], rows["generated_tokens"].iloc[0]
     traits = []
-    for name, noun in (("prompt_tokens", "a prompt"), ("output_tokens", "an output")):
-        tokens = request["generated_tokens" if name == "output_tokens" else name]
+    for name, noun, tokens in (("prompt_tokens", "a prompt", prompt), ("output_tokens", "an output", output)):
         ratio = tokens / run.requests[name].median()
         if ratio >= _UNUSUAL:
-            traits.append(f"{noun} of {count(tokens, 'token')} ({number(round(ratio, 1))} times the median)")
-    for cause, words in (("slow_client", "a client that paused it for"), ("tool_call", "tool calls of")):
-        if pd.notna(request[column(cause)]) and request[column(cause)] > 0:
-            traits.append(f"{words} {duration(request[column(cause)])}")
+            times = number(round(ratio, 1 if ratio < 10 else 0))
+            traits.append(f"{noun} of {count(tokens, 'token')} ({times} times the median)")
+    # From its phases, since in a lockstep batch its causes also hold the other members' pauses.
+    phases = phases_of(run, rows)
+    for pause, words in (("slow_client", "a client that paused it for"), ("tool_call", "tool calls of")):
+        if paused_s := (phases["end_s"] - phases["start_s"])[phases["phase"] == pause].sum():
+            traits.append(f"{words} {duration(paused_s)}")
     if traits:
         return f"It had {listing(traits)}."
-    return (
-        f"Its lengths were ordinary: {request['prompt_tokens']:,} prompt tokens "
-        f"and {request['generated_tokens']:,} of output."
-    )
+    return f"Its lengths were ordinary: {count(prompt, 'token')} of prompt and {output:,} of output."

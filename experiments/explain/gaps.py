@@ -1,25 +1,26 @@
 """Finds when each request's worst gap between tokens came, and what filled it."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from simkit.core.causes import column
+from simkit.core.causes import CAUSES, column
 from simkit.core.run import Run
+from simkit.experiments.explain.halts import GRACE_S, PAUSES, halts
 from simkit.experiments.explain.tail import phases_of
 
-GAP_CAUSES = {
-    "prefill": "others_prefill",
-    "decode": "others_decode",
-    "memory_stall": "memory_stall",
+_PHASE_CAUSES = {
     "skipped": "others_prefill",
     "evicted": "preempted",
+    "prefill": "preempted",
     "slow_client": "slow_client",
     "tool_call": "tool_call",
     "handoff": "queue_decode",
     "queued_decode": "queue_decode",
     "transfer": "transfer",
 }
-"""The cause behind a long step of each kind, or behind a pause in each phase."""
+"""The cause behind each phase that can come between two tokens."""
 
 
 def step_seconds(steps: pd.DataFrame) -> "pd.Series[float]":
@@ -30,80 +31,93 @@ def step_seconds(steps: pd.DataFrame) -> "pd.Series[float]":
 def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
     """By request id: `gap_s`, `start_s`, `cause` and `culprit_id`. Requests with no gap are left out.
 
-    The gap's length is exact. Its place is the request's longest step, or its longest pause between steps.
+    A gap's length is exact. Its place is the longest step or halt that the request decoded through, or its
+    longest time out of decoding.
     """
     requests = requests[requests["max_itl_ms"].notna()]
     by_id = requests.set_index("id")
     phases = phases_of(run, requests).astype({"phase": str})
-    # A microsecond's grace, since saved times are rounded.
-    is_later = phases["end_s"] > phases["id"].map(by_id["first_token_s"]) + 1e-6
-    phases = phases[is_later & (phases["phase"] != "held")]
-    phases = phases.join(_longest_steps(run.steps, phases))
-    step = _top(phases[phases["phase"] == "decode"], "step_s").reindex(by_id.index)
-    pause = _longest_pauses(phases).reindex(by_id.index)
+    is_later = phases["end_s"] > phases["id"].map(by_id["first_token_s"]) + GRACE_S
+    phases = phases[is_later & phases["phase"].isin(["decode", *_PHASE_CAUSES])]
+    phases = phases.join(_longest_spells(_spells(run), phases))
+    within = _top(phases[phases["phase"] == "decode"], "spell_s").reindex(by_id.index)
+    away = _longest_absences(phases).reindex(by_id.index)
 
     gap_s = by_id["max_itl_ms"] / 1e3
-    is_pause = (pause["pause_s"] >= gap_s / 2) & ~(step["step_s"] >= gap_s * 0.999)
-    is_pause |= step["step_s"].isna()
-    stalled_s = by_id[column("memory_stall")]
-    has_prompt = step["prefill_tokens"] > 0
-    is_stall = (stalled_s >= gap_s / 2) & ~(has_prompt & (by_id[column("others_prefill")] >= gap_s / 2))
-    kind = pd.Series(np.select([is_stall, has_prompt], ["memory_stall", "prefill"], "decode"), by_id.index)
-    kind = kind.mask(is_pause, pause["phase"].replace("prefill", "evicted"))
-    culprit = step["culprit_id"].mask(is_pause, pause["culprit_id"])
+    is_away = (away["away_s"] >= gap_s / 2) & ~(within["spell_s"] >= gap_s * 0.999)
+    is_away |= within["spell_s"].isna()
+    is_stall = by_id[column("memory_stall")] >= within["spell_s"] / 2
+    cause = within["cause"].fillna(pd.Series(np.where(is_stall, "memory_stall", "preempted"), by_id.index))
+    culprit = away["culprit_id"].where(away["phase"] == "skipped").where(is_away, within["culprit_id"])
     gaps = pd.DataFrame(
         {
             "gap_s": gap_s,
-            "start_s": step["step_start_s"].mask(is_pause, pause["start_s"]),
-            "cause": kind.map(GAP_CAUSES),
-            "culprit_id": culprit.where(
-                kind.isin(["prefill", "decode", "skipped"]) & (culprit != by_id.index)
-            ),
+            "start_s": away["start_s"].where(is_away, within["spell_start_s"]),
+            "cause": away["phase"].map(_PHASE_CAUSES).astype(object).where(is_away, cause),
+            "culprit_id": culprit.where(culprit != by_id.index),
         }
     )
     return gaps.dropna(subset="cause")
 
 
+def describe_gap(run: Run, gap: Any) -> str:
+    """A row of `worst_gaps` as a clause."""
+    cause = "a slow decode step" if gap["cause"] == "others_decode" else CAUSES[gap["cause"]]
+    if pd.notna(gap["culprit_id"]):
+        culprit = int(gap["culprit_id"])
+        if gap["cause"] == "others_prefill":
+            cause = f"the {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt of request {culprit}"
+        elif gap["cause"] in PAUSES:
+            cause = f"the {gap['cause'].replace('_', ' ')} of request {culprit}, in the same batch"
+    return f"at {gap['start_s']:,.3f} s it was held up by {cause.removeprefix('waiting for ')}"
+
+
+def _spells(run: Run) -> pd.DataFrame:
+    """Steps and halts in order of time, each with how long it kept a token waiting."""
+    steps, halted = run.steps, halts(run)
+    stepping = {
+        "replica": steps["replica"],
+        "spell_start_s": steps["start_s"],
+        "middle_s": steps["start_s"] + steps["duration_s"] / 2,
+        "spell_s": step_seconds(steps),
+        "cause": (steps["prefill_tokens"] > 0).map({True: "others_prefill", False: "others_decode"}),
+        "culprit_id": steps["culprit_id"].astype(float),
+    }
+    halting = {
+        "replica": halted["replica"],
+        "spell_start_s": halted["start_s"],
+        "middle_s": (halted["start_s"] + halted["end_s"]) / 2,
+        "spell_s": halted["end_s"] - halted["start_s"],
+        "cause": halted["pause"],
+        "culprit_id": halted["culprit_id"].astype(float),
+    }
+    return pd.concat([pd.DataFrame(stepping), pd.DataFrame(halting)]).sort_values("middle_s", kind="stable")
+
+
 def _top(phases: pd.DataFrame, by: str) -> pd.DataFrame:
-    return (
-        phases.sort_values(by, na_position="first", kind="stable")
-        .drop_duplicates("id", keep="last")
-        .set_index("id")
-    )
+    ranked = phases.sort_values(by, na_position="first", kind="stable")
+    return ranked.drop_duplicates("id", keep="last").set_index("id")
 
 
-def _longest_pauses(phases: pd.DataFrame) -> pd.DataFrame:
+def _longest_absences(phases: pd.DataFrame) -> pd.DataFrame:
     """For each request, the longest phase of its longest time out of decoding."""
     is_decode = phases["phase"] == "decode"
     number = (is_decode | (phases["id"] != phases["id"].shift())).cumsum()[~is_decode]
-    paused = phases[~is_decode].assign(phase_s=lambda rows: rows["end_s"] - rows["start_s"])
-    paused["pause_s"] = paused["phase_s"].groupby(number).transform("sum")
-    return _top(paused.sort_values("phase_s"), "pause_s")
+    away = phases[~is_decode].assign(phase_s=lambda rows: rows["end_s"] - rows["start_s"])
+    away["away_s"] = away["phase_s"].groupby(number).transform("sum")
+    return _top(away.sort_values("phase_s"), "away_s")
 
 
-def _longest_steps(steps: pd.DataFrame, phases: pd.DataFrame) -> pd.DataFrame:
-    """For each phase, the longest step that its replica ran meanwhile."""
-    step_s = step_seconds(steps).to_numpy()
-    middle_s = (steps["start_s"] + steps["duration_s"] / 2).to_numpy()
-    start_s, end_s = phases["start_s"].to_numpy(), phases["end_s"].to_numpy()
-    rows_of = steps.groupby("replica").indices
+def _longest_spells(spells: pd.DataFrame, phases: pd.DataFrame) -> pd.DataFrame:
+    """For each phase, its replica's longest spell meanwhile."""
     longest = np.full(len(phases), -1)
-    for replica, positions in phases.groupby("replica").indices.items():
-        positions = np.asarray(positions)
-        rows = rows_of.get(replica)
-        if rows is None:
-            continue
-        times, lengths = middle_s[rows], step_s[rows]
+    start_s, end_s = phases["start_s"].to_numpy(), phases["end_s"].to_numpy()
+    rows_of = spells.groupby("replica").indices
+    for replica in set(phases["replica"]).intersection(rows_of):
+        rows, positions = np.asarray(rows_of[replica]), np.flatnonzero(phases["replica"] == replica)
+        times, lengths = spells["middle_s"].to_numpy()[rows], spells["spell_s"].to_numpy()[rows]
         firsts, lasts = np.searchsorted(times, start_s[positions]), np.searchsorted(times, end_s[positions])
         for position, first, last in zip(positions, firsts, lasts, strict=True):
             if first < last:
                 longest[position] = rows[first + lengths[first:last].argmax()]
-    found = steps.iloc[longest[longest >= 0]]
-    return pd.DataFrame(
-        {
-            "step_s": step_seconds(found),
-            "step_start_s": found["start_s"],
-            "prefill_tokens": found["prefill_tokens"],
-            "culprit_id": found["culprit_id"].astype(float),
-        }
-    ).set_axis(phases.index[longest >= 0])
+    return spells.iloc[longest[longest >= 0]].drop(columns="replica").set_axis(phases.index[longest >= 0])

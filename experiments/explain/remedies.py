@@ -1,9 +1,9 @@
 """Which options bear on which cause of delay."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from simkit.core.policy import Policy
+from simkit.core.causes import CAUSES
 from simkit.experiments.explain.wording import listing, printable
 
 _SEATS = ("max_num_seqs", "max_batch_size", "batch_size", "max_running_requests", "max_bs")
@@ -13,40 +13,35 @@ _BUDGETS = (
     "chunk_size",
     "chunked_prefill_size",
     "max_batch_prefill_tokens",
-    "step_budget_ms",
 )
+_CHUNKING = dict.fromkeys(("enable_chunked_prefill", "enable_mixed_chunk"), "turn on")
+_SHORTER_STEPS = {**_CHUNKING, **dict.fromkeys((*_BUDGETS, "step_budget_ms"), "lower")}
 _FEWER_SEATS = dict.fromkeys(_SEATS, "lower")
-_MORE_SEATS = dict.fromkeys(_SEATS, "raise")
+_WINDOWS = (
+    "timeout_ms",
+    "max_wait_ms",
+    "interval_ms",
+    "batch_size",
+    "max_waiting_tokens",
+    "waiting_served_ratio",
+)
 
 _OPTIONS: Mapping[str, Mapping[str, str]] = {
     "others_prefill": {
-        "enable_chunked_prefill": "turn on",
-        "enable_mixed_chunk": "turn on",
         "prefill_first": "turn off",
-        **dict.fromkeys(_BUDGETS, "lower"),
-        "long_prefill_token_threshold": "set",
-        "max_padded_tokens": "lower",
+        **_SHORTER_STEPS,
+        "max_padded_tokens": "cap",
         "batch_size": "lower",
     },
     "others_decode": _FEWER_SEATS,
-    "padding": {"bucket_by_length": "set", "max_padded_tokens": "lower", "batch_size": "lower"},
+    "padding": {"bucket_by_length": "turn on", "max_padded_tokens": "cap", "batch_size": "lower"},
     "straggler": {"stream": "turn on", **_FEWER_SEATS},
-    "queue_window": dict.fromkeys(
-        (
-            "timeout_ms",
-            "interval_ms",
-            "max_wait_ms",
-            "batch_size",
-            "max_waiting_tokens",
-            "waiting_served_ratio",
-        ),
-        "lower",
-    ),
-    "queue_busy": {"enable_chunked_prefill": "turn on", **dict.fromkeys(_BUDGETS, "lower")},
-    "queue_seats": _MORE_SEATS,
+    "queue_window": {**dict.fromkeys(_WINDOWS, "lower"), "timeout_ms": "cap"},
+    "queue_busy": {**_SHORTER_STEPS, "batch_size": "sweep", "max_batch_size": "sweep"},
+    "queue_seats": dict.fromkeys(_SEATS, "raise"),
     "queue_budget": {
-        **dict.fromkeys((*_BUDGETS, "max_padded_tokens"), "raise"),
-        "long_prefill_token_threshold": "set",
+        **dict.fromkeys((*_BUDGETS, "step_budget_ms", "max_padded_tokens"), "raise"),
+        "long_prefill_token_threshold": "cap",
     },
     "queue_kv": {
         "watermark": "lower",
@@ -55,78 +50,71 @@ _OPTIONS: Mapping[str, Mapping[str, str]] = {
     },
     "preempted": {
         **_FEWER_SEATS,
-        "watermark": "raise",
-        "preemption": "change",
-        "preemption_mode": "change",
-        "capacity_scheduler_policy": "change",
-        "schedule_conservativeness": "raise",
+        **dict.fromkeys(("watermark", "schedule_conservativeness"), "raise"),
+        **dict.fromkeys(("preemption", "preemption_mode", "capacity_scheduler_policy"), "change"),
     },
 }
-"""For each cause, what to do with the options that bear on it, in whichever policies have them."""
+"""For each cause, what to do with the options that bear on it, in whichever policies have them.
 
-_MEMORY = "A higher kv_cache.gpu_memory_utilization or an fp8 model.kv_cache_dtype makes more room."
-_FAULT = "No batching option bears on it: it comes from the hardware."
+To cap is to set a limit that is not in force, or to lower one that is.
+"""
+
+_MEMORY = "raise kv_cache.gpu_memory_utilization or set model.kv_cache_dtype to fp8"
 _ELSEWHERE = {
-    "own": "No batching option bears on it: it takes a faster GPU, a smaller model or shorter requests.",
-    "others_prefill": "A prefill pool (fleet.prefill) takes prompts off the GPUs that decode.",
-    "others_decode": "More fleet.replicas would share the load.",
-    "queue_seats": "More fleet.replicas would share the load.",
+    "others_prefill": "move prompts to a prefill pool (fleet.prefill)",
+    "others_decode": "add fleet.replicas",
+    "queue_seats": "add fleet.replicas",
     "queue_kv": _MEMORY,
     "preempted": _MEMORY,
-    "slow_client": "The disturbance's buffer_tokens sets how far a request may run ahead of its client.",
-    "tool_call": "No batching option shortens a call. Its keep_kv decides what it costs others.",
-    "memory_stall": _FAULT,
-    "thermal_throttle": _FAULT,
-    "slow_rank": _FAULT,
-    "slow_link": _FAULT,
-    "queue_decode": "Raise fleet.decode.replicas, or that pool's seats or memory.",
-    "transfer": "Raise fleet.kv_transfer_gb_per_s, or halve the bytes with an fp8 model.kv_cache_dtype.",
+    "slow_client": "raise the disturbance's buffer_tokens",
+    "queue_decode": "raise fleet.decode.replicas, or that pool's seats or memory",
+    "transfer": "raise fleet.kv_transfer_gb_per_s or set model.kv_cache_dtype to fp8",
 }
-_LOCKSTEP = "Under kind continuous or chunked_prefill, requests join and leave at every step."
-_LOCKSTEP_CAUSES = ("others_prefill", "padding", "straggler", "queue_window", "queue_busy", "queue_seats")
-_UNCHUNKED = "Kind chunked_prefill would cut long prompts to its max_num_batched_tokens."
+_UNCHUNKED = "use kind chunked_prefill, whose max_num_batched_tokens bounds a step"
+_OF_LOCKSTEP = {"others_prefill", "padding", "straggler", "queue_window", "queue_busy", "queue_seats"}
+_SHARED_IN_LOCKSTEP = {"slow_client", "tool_call"}
 
 
-def built_in_policy(kind: str) -> type[Policy] | None:
-    """None for a user's own kind: reading results must not run code that they name."""
-    from simkit.policies import POLICIES
-
-    return POLICIES.find(kind) if kind in POLICIES.built_in else None
-
-
-def policy_options(experiment: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a run's policy, with the values that it ran under."""
-    policy = built_in_policy(summary["kind"])
-    options = {name: field.default for name, field in policy.model_fields.items()} if policy else {}
-    options |= experiment.get("policies", {}).get(summary["policy"], {})
-    for name in options:
-        for key in (f"policy.{name}", f"policies.{summary['policy']}.{name}"):
-            if key in experiment.get("sweep", {}):
-                options[name] = summary.get(key)
-    return options
-
-
-def remedy(cause: str, kind: str, options: Mapping[str, Any]) -> str:
-    """Sentences on what would change the time spent on a cause."""
-    moves = [
-        _move(verb, name, options[name])
-        for name, verb in _OPTIONS.get(cause, {}).items()
-        if name in options and {"turn on": True, "turn off": False}.get(verb, ...) is not options[name]
+def advise(causes: Sequence[str], options: Mapping[str, Any], is_lockstep: bool) -> list[str]:
+    """Sentences on what would shorten these causes of delay, under a policy with these options."""
+    if not causes:
+        return [
+            "Batching adds little here. Lower latency takes a faster GPU, a smaller model or shorter requests."
+        ]
+    causes_by_remedy: dict[str, list[str]] = {}
+    for cause in causes:
+        causes_by_remedy.setdefault(_remedy(cause, options, is_lockstep), []).append(CAUSES[cause])
+    sentences = [
+        f"Against {listing(words)}: {remedy}."
+        if remedy
+        else f"No option of this policy bears on {listing(words, 'or')}."
+        for remedy, words in causes_by_remedy.items()
     ]
-    sentences = [f"Try to {listing(moves, 'or')}."] if moves else []
-    policy = built_in_policy(kind)
-    if policy and policy.is_lockstep and cause in _LOCKSTEP_CAUSES:
-        sentences.append(_LOCKSTEP)
-    elif cause in ("others_prefill", "queue_busy") and not set(_BUDGETS) & set(options):
-        sentences.append(_UNCHUNKED)
-    elif cause in _ELSEWHERE:
-        sentences.append(_ELSEWHERE[cause])
-    return " ".join(sentences) or f"No known option of {printable(kind)} bears on it."
+    for name in options:
+        if all(any(f"{verb} {name} " in text for text in sentences) for verb in ("lower", "raise")):
+            sentences.append(f"These pull {name} both ways: sweep it.")
+    if is_lockstep and set(causes) & (_OF_LOCKSTEP | _SHARED_IN_LOCKSTEP):
+        sentences.append("Under kind continuous or chunked_prefill, no request waits for a whole batch.")
+    return sentences
+
+
+def _remedy(cause: str, options: Mapping[str, Any], is_lockstep: bool) -> str:
+    moves = [
+        _move(verb, name, options[name]) for name, verb in _OPTIONS.get(cause, {}).items() if name in options
+    ]
+    if not is_lockstep and cause in ("others_prefill", "queue_busy") and not set(_BUDGETS) & set(options):
+        moves.append(_UNCHUNKED)
+    elif not (is_lockstep and cause == "others_prefill"):
+        moves.append(_ELSEWHERE.get(cause, ""))
+    return ", or ".join(filter(None, moves))
 
 
 def _move(verb: str, name: str, value: object) -> str:
+    """Empty if the option cannot move that way."""
     if verb.startswith("turn"):
-        return f"{verb} {name}"
-    if value is None or value is False or value != value or (verb == "set" and not value):
+        return f"{verb} {name}" if value is (verb == "turn off") else ""
+    if verb == "cap" and not value:
         return f"set {name}"
-    return f"{'lower' if verb == 'set' else verb} {name} (now {printable(value).removesuffix('.0')})"
+    if value is None or (verb == "lower" and not value):
+        return ""
+    return f"{'lower' if verb == 'cap' else verb} {name} (now {printable(value).removesuffix('.0')})"

@@ -8,10 +8,11 @@ from simkit.core.causes import CAUSES
 from simkit.core.errors import InputError
 from simkit.core.run import Run
 from simkit.experiments.explain.blockers import peculiarity
-from simkit.experiments.explain.findings import Finding, describe_gap
-from simkit.experiments.explain.gaps import worst_gaps
+from simkit.experiments.explain.findings import STALL, Finding, median_gap_s
+from simkit.experiments.explain.gaps import describe_gap, worst_gaps
+from simkit.experiments.explain.halts import halts
 from simkit.experiments.explain.tail import mean_causes, measured, phases_of
-from simkit.experiments.explain.wording import count, duration, percent, printable
+from simkit.experiments.explain.wording import count, duration, percent, printable, spent_on
 
 _MAX_PHASES = 24
 _PHASES = {
@@ -40,7 +41,7 @@ def tell(run: Run, request_id: int) -> list[Finding]:
         f"Request {request_id} arrived at {request['arrival_s']:,.3f} s with a prompt of "
         f"{count(request['prompt_tokens'], 'token')} and {request['output_tokens']:,} to generate."
     )
-    story = [Finding("Arrival", arrival), *_phases(phases_of(run, rows), len(run.replicas) > 1)]
+    story = [Finding("Arrival", arrival), *_phases(_with_halts(run, rows), len(run.replicas) > 1)]
     if request["status"] != "completed":
         reason = f": {printable(request['reason']).rstrip('.')}" if pd.notna(request["reason"]) else ""
         story.append(Finding("Outcome", f"It was {request['status']}{reason}."))
@@ -51,6 +52,21 @@ def tell(run: Run, request_id: int) -> list[Finding]:
         text = f"It is the main blocker of {count(num_victims, 'request')}. {peculiarity(run, request_id)}"
         story.append(Finding("Its effect", text))
     return story
+
+
+def _with_halts(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
+    """The request's phases, each with the time that its replica stood still while it decoded."""
+    phases, halted = phases_of(run, rows), halts(run)
+    middle_s, length_s = (halted["start_s"] + halted["end_s"]) / 2, halted["end_s"] - halted["start_s"]
+    halted_s = [
+        length_s[
+            middle_s.between(phase["start_s"], phase["end_s"]) & (halted["replica"] == phase["replica"])
+        ].sum()
+        if phase["phase"] == "decode"
+        else 0
+        for phase in phases.to_dict("records")
+    ]
+    return phases.assign(halted_s=halted_s)
 
 
 def _phases(phases: pd.DataFrame, is_fleet: bool) -> list[Finding]:
@@ -68,15 +84,18 @@ def _phases(phases: pd.DataFrame, is_fleet: bool) -> list[Finding]:
             text += f" and {phase['padding_tokens']:,} of padding"
         if is_fleet and pd.notna(phase["replica"]):
             text += f" (replica {phase['replica']})"
-        lines.append(
-            Finding(f"{phase['start_s']:,.3f} s", f"{text}: {duration(phase['end_s'] - phase['start_s'])}.")
-        )
+        text += f": {duration(phase['end_s'] - phase['start_s'])}"
+        if phase["halted_s"]:
+            text += f", of which its whole batch stood still for {duration(phase['halted_s'])}"
+        lines.append(Finding(f"{phase['start_s']:,.3f} s", f"{text}."))
     return lines
 
 
 def _outcome(run: Run, request: Any) -> str:
-    text = f"Its first token came after {duration(request['ttft_ms'] / 1e3)}"
-    text += f" and its last after {duration(request['e2el_ms'] / 1e3)}"
+    first, last = duration(request["ttft_ms"] / 1e3), duration(request["e2el_ms"] / 1e3)
+    text = f"Its first token came after {first} and its last after {last}"
+    if request["ttft_ms"] == request["e2el_ms"]:
+        text = f"Its whole reply came after {last}"
     others = measured(run)["e2el_ms"].drop(request.name, errors="ignore")
     if len(others):
         text += f", slower than {percent((others < request['e2el_ms']).mean())} of the other requests"
@@ -91,12 +110,13 @@ def _outcome(run: Run, request: Any) -> str:
 def _causes(run: Run, rows: pd.DataFrame) -> list[Finding]:
     seconds = mean_causes(rows).sort_values(ascending=False)
     lines = [
-        Finding("Why", f"{duration(spent)} ({percent(spent / seconds.sum())}) on {CAUSES[str(cause)]}.")
+        Finding(
+            "Why", spent_on(f"{duration(spent)} ({percent(spent / seconds.sum())})", CAUSES[str(cause)]) + "."
+        )
         for cause, spent in seconds[seconds >= 1e-6].items()
     ]
-    median_s = (run.summary.get("median_itl_ms") or 0) / 1e3
     for _, gap in worst_gaps(run, rows).iterrows():
-        reason = f": {describe_gap(run, gap)}" if gap["gap_s"] >= 2 * median_s else ""
+        reason = f": {describe_gap(run, gap)}" if gap["gap_s"] >= STALL * median_gap_s(run) else ""
         lines.append(Finding("Worst gap", f"{duration(gap['gap_s'])}{reason}."))
     blocker = rows["blocker_id"].iloc[0]
     if pd.notna(blocker):

@@ -1,22 +1,17 @@
 """What the typical and the slowest requests spent their time on."""
 
 import math
-from typing import Any
 
 import pandas as pd
 
 from simkit.core.causes import CAUSES, column
 from simkit.core.run import Run
 
-TAIL_SHARE = 0.01
+NOTABLE = 0.05
+"""The least share of a latency, or of the GPU's time, that a sentence names."""
+_TAIL_SHARE = 0.01
 _MEDIAN_SHARE = 0.1
 CAUSE_COLUMNS = {column(cause): cause for cause in CAUSES}
-
-
-def figure(run: Run, name: str) -> Any:
-    """A value of the run's summary, or None where it is empty."""
-    value = run.summary.get(name)
-    return None if pd.isna(value) else value
 
 
 def measured(run: Run) -> pd.DataFrame:
@@ -29,7 +24,7 @@ def measured(run: Run) -> pd.DataFrame:
 def slowest(requests: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The worst hundredth by a metric, rounded up."""
     values = requests[metric].dropna()
-    return requests.loc[values.nlargest(math.ceil(len(values) * TAIL_SHARE)).index]
+    return requests.loc[values.nlargest(math.ceil(len(values) * _TAIL_SHARE)).index]
 
 
 def typical(requests: pd.DataFrame, metric: str) -> pd.DataFrame:

@@ -32,8 +32,8 @@ def listing(parts: Sequence[str], joint: str = "and") -> str:
     return f"{', '.join(parts[:-1])} {joint} {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
-def sentence_case(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def spent_on(amount: str, cause: str) -> str:
+    return f"{amount} {cause}" if cause.startswith("waiting") else f"{amount} on {cause}"
 
 
 def printable(text: object) -> str:

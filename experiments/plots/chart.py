@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.artist import Artist
@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
+from matplotlib.legend_handler import HandlerTuple
 
 from simkit.experiments.plots.style import MUTED
 
@@ -22,7 +23,7 @@ _DPI = 150
 _CHARS_PER_LINE = 138
 _NO_DATE: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
-Legend = list[tuple[Artist, str]]
+Legend = list[tuple[Artist | tuple[Artist, ...], str]]
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Chart:
     title: str
     notes: Sequence[str]
     """How to read it, and which runs it shows."""
-    legend: Legend = field(default_factory=list)
+    legend: Sequence[tuple[Artist | tuple[Artist, ...], str]] = ()
 
     @property
     def caption(self) -> str:
@@ -72,6 +73,8 @@ class Chart:
             borderpad=0,
             columnspacing=1.5,
             handletextpad=0.6,
+            handlelength=2.4,
+            handler_map={tuple: HandlerTuple(ndivide=None, pad=0)},
         )
         # Set afterwards, since matplotlib drops labels that start with an underscore.
         for text, label in zip(legend.get_texts(), labels, strict=True):
@@ -81,7 +84,7 @@ class Chart:
 
 def _columns(labels: Sequence[str]) -> int:
     """The most columns in which a legend fits the figure's width."""
-    widths = [7 + max(map(len, label.split("\n"))) for label in labels]
+    widths = [8 + max(map(len, label.split("\n"))) for label in labels]
     for rows in range(1, len(labels)):
         columns = math.ceil(len(labels) / rows)
         if sum(sorted(widths, reverse=True)[:columns]) <= _CHARS_PER_LINE - 6:

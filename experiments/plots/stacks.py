@@ -1,14 +1,15 @@
 """Stacked bars, one per run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
+from simkit.experiments.explain.wording import percent
 from simkit.experiments.plots.chart import Chart, Legend, panels
 from simkit.experiments.plots.style import INK, Fill, percent_axis
-from simkit.experiments.plots.view import Shown, View, name_rows, rows_height
+from simkit.experiments.plots.view import View, name_rows, rows_height
 
 BAR_HEIGHT = 0.7
 VISIBLE = 0.002
@@ -27,30 +28,33 @@ def stack(axes: Axes, shares: pd.DataFrame, fills: Mapping[str, Fill], least_lab
         for row, (left, share) in enumerate(zip(lefts[part], shares[part], strict=True)):
             if share >= least_labelled:
                 place = (left + share / 2, row)
-                axes.text(*place, f"{share:.0%}", ha="center", va="center", size=7.5, color=ink, bbox=backing)
-    axes.set_xlim(0, 1)
+                axes.text(*place, percent(share), ha="center", va="center", size=7.5, color=ink, bbox=backing)
+    axes.set(xlim=(0, 1), ylim=(len(shares) - 0.5, -0.5), yticks=[])
     axes.grid(False)
     percent_axis(axes.xaxis)
 
 
+def ledger_shares(view: View, ledger: str) -> pd.DataFrame:
+    """A row per served run, and a column per item."""
+    tables = [shown.run.ledgers for shown in view.served]
+    return pd.DataFrame([rows[rows["ledger"] == ledger].set_index("item")["share"] for rows in tables])
+
+
 def ledger_chart(
-    view: View, ledger: str, items: Mapping[str, tuple[str, Fill]], title: str, whole: str, note: str
-) -> Chart | None:
-    """`items` gives each item of the ledger its words and its fill."""
-    runs: Sequence[Shown] = [shown for shown in view.served if _shares(shown, ledger).sum() > 0]
-    if not runs:
-        return None
-    shares = pd.DataFrame([_shares(shown, ledger) for shown in runs]).reindex(columns=list(items)).fillna(0)
-    figure, [axes] = panels(1, 1, rows_height(runs))
-    stack(axes, shares, {item: fill for item, (_, fill) in items.items()}, least_labelled=0.04)
-    name_rows(axes, runs)
-    axes.set_xlabel(f"Share of {whole}")
+    view: View,
+    wholes: Mapping[str, pd.DataFrame],
+    items: Mapping[str, tuple[str, Fill]],
+    title: str,
+    note: str,
+) -> Chart:
+    """A panel for each table of shares, by its axis label. `items` gives each item its words and its fill."""
+    figure, grid = panels(len(wholes), 2, rows_height(view.served))
+    for axes, (label, shares) in zip(grid, wholes.items(), strict=True):
+        stack(axes, shares, {item: fill for item, (_, fill) in items.items()}, 0.045 * len(wholes))
+        axes.set_xlabel(label)
+    name_rows(grid[0], view.served)
+    largest = pd.concat(wholes.values()).max()
     legend: Legend = [
-        (fill.swatch(), words) for item, (words, fill) in items.items() if shares[item].max() >= VISIBLE
+        (fill.swatch(), words) for item, (words, fill) in items.items() if largest.get(item, 0) >= VISIBLE
     ]
     return Chart(figure, title, [note, view.note_on_served], legend)
-
-
-def _shares(shown: Shown, ledger: str) -> "pd.Series[float]":
-    rows = shown.run.ledgers[shown.run.ledgers["ledger"] == ledger]
-    return rows["share"].set_axis(rows["item"].astype(str))

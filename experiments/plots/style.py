@@ -21,12 +21,12 @@ INK, MUTED, FAINT = "#222222", "#666666", "#DDDDDD"
 
 # Okabe and Ito's colours, then some of Paul Tol's. Both sets are made for colour-blind readers.
 POLICY_COLORS = (
-    *("#D55E00", "#E69F00", "#0072B2", "#009E73", "#CC79A7", "#56B4E9"),
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
     *("#000000", "#882255", "#999933", "#332288", "#888888", "#117733"),
 )
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*", "h")
 DASHES: tuple[Any, ...] = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (3, 3)))
-SLO_LINE: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": (0, (2, 2))}
+GUIDE: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": (0, (2, 2))}
 
 
 class Fill(NamedTuple):
@@ -160,7 +160,7 @@ def log_axis(axis: Axis, low: float, high: float, ticks: int = 6, seconds: bool 
     pad = max((high / low) ** 0.05, math.sqrt(2.6 * low / high))
     low, high = low / pad, high * pad
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for leads in ((1, 2, 5), (1, 3), (1,)):
+    for leads in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
         places = [
             lead * 10.0**decade for decade in decades for lead in leads if low <= lead * 10.0**decade <= high
         ]

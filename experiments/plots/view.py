@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
@@ -11,7 +12,6 @@ from matplotlib.figure import Figure
 
 from simkit.core.run import Run
 from simkit.experiments.explain.comparison import is_true
-from simkit.experiments.explain.remedies import built_in_policy
 from simkit.experiments.explain.selection import select_runs
 from simkit.experiments.explain.tail import measured
 from simkit.experiments.plots.chart import Legend, panels
@@ -19,6 +19,8 @@ from simkit.experiments.plots.style import DASHES, MARKERS, POLICY_COLORS, fit, 
 
 if TYPE_CHECKING:
     from simkit.experiments.results import Results
+
+_KIND_LOOKS = {"continuous": 0, "static": 1, "chunked_prefill": 2, "dynamic": 4}
 
 
 class Look(NamedTuple):
@@ -55,10 +57,7 @@ class View:
         self.summary = results.summary.assign(overloaded=is_true(results.summary, "overloaded"))
         self.labels, selection = select_runs(results)
         self.note = f"Showing {selection}" if selection else ""
-        self.looks = {
-            policy: Look(POLICY_COLORS[index % len(POLICY_COLORS)], MARKERS[index % len(MARKERS)])
-            for index, policy in enumerate(self.summary["policy"].unique())
-        }
+        self.looks = _looks(self.summary)
 
     @cached_property
     def shown(self) -> list[Shown]:
@@ -86,14 +85,17 @@ class View:
         )
 
 
-def is_lockstep(summary: Any) -> bool:
-    """Whether the run of this summary row computes whole batches. A user's own kind is known by its waste."""
-    policy = built_in_policy(summary["kind"])
-    if policy is not None:
-        return policy.is_lockstep
-    return any(
-        pd.notna(summary[name]) and summary[name] < 1 for name in ("slot_efficiency", "padding_efficiency")
-    )
+def _looks(summary: pd.DataFrame) -> dict[str, Look]:
+    """The first policy of each generic kind has that kind's look, so that two reports compare at a glance."""
+    policies = summary.drop_duplicates("policy")
+    firsts = policies.drop_duplicates("kind").set_index("policy")["kind"]
+    taken = {policy: _KIND_LOOKS[kind] for policy, kind in firsts.items() if kind in _KIND_LOOKS}
+    free = (index for index in count() if index not in taken.values())
+    indices = {policy: taken[policy] if policy in taken else next(free) for policy in policies["policy"]}
+    return {
+        policy: Look(POLICY_COLORS[index % len(POLICY_COLORS)], MARKERS[index % len(MARKERS)])
+        for policy, index in indices.items()
+    }
 
 
 def line_legend(runs: Sequence[Shown]) -> Legend:

@@ -1,7 +1,7 @@
 """The ledger of GPU time."""
 
 from simkit.experiments.plots.chart import Chart
-from simkit.experiments.plots.stacks import ledger_chart
+from simkit.experiments.plots.stacks import ledger_chart, ledger_shares
 from simkit.experiments.plots.style import CAUSE_FILLS, FAINT, GREY, NAVY, SKY, TEAL, Fill
 from simkit.experiments.plots.view import View
 
@@ -19,5 +19,10 @@ _ITEMS = {
 
 
 def draw(view: View) -> Chart | None:
-    note = "Finished slots are those that a lockstep batch still decodes for requests that have ended."
-    return ledger_chart(view, "gpu_time", _ITEMS, "Where GPU time goes", "the run's GPU time", note)
+    if not view.served:
+        return None
+    wholes = {"Share of the run's GPU time": ledger_shares(view, "gpu_time")[list(_ITEMS)]}
+    note = (
+        "Each step's time is shared among the tokens that it computed. Overhead is the host's time per step."
+    )
+    return ledger_chart(view, wholes, _ITEMS, "Where GPU time goes", note)

@@ -7,11 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simkit.core.workload import Floats
+from simkit.experiments.explain.kinds import is_lockstep
 from simkit.experiments.explain.selection import spread_evenly
 from simkit.experiments.explain.wording import number
 from simkit.experiments.plots.chart import Chart, Legend, panels
 from simkit.experiments.plots.style import INK, MARKERS, MUTED, fit, key, log_axis, percent_axis, plain_axis
-from simkit.experiments.plots.view import View, is_lockstep
+from simkit.experiments.plots.view import View
 
 _MAX_RUNS = 48
 _MAX_CURVES = 6
@@ -49,7 +50,8 @@ def draw(view: View) -> Chart | None:
     percent_axis(by_spread.yaxis)
     notes = [
         "A lockstep batch of B requests runs until its longest output L ends.",
-        "Lines apply the formula to the output lengths in order of arrival, in batches of one size.",
+        "Lines apply the formula to the output lengths in order of arrival, in batches of one size,",
+        "so a policy whose batches vary can lie off them.",
         "On the left they are stretched to other spreads." if points["spread"].nunique() < 3 else "",
         f"Showing {_MAX_RUNS} of {len(rows):,} lockstep runs, evenly spaced."
         if len(rows) > _MAX_RUNS

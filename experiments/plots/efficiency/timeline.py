@@ -1,5 +1,7 @@
 """The slot timeline: what the same few requests did, moment by moment, under each policy."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,9 +9,10 @@ from matplotlib.collections import PolyCollection
 
 from simkit.core.run import Run
 from simkit.experiments.explain.gaps import step_seconds
+from simkit.experiments.explain.halts import GRACE_S, halts
 from simkit.experiments.plots.chart import Chart, Legend, label_edges
 from simkit.experiments.plots.efficiency.window import choose_window
-from simkit.experiments.plots.style import CAUSE_FILLS, GREY, NAVY, SKY, Fill, key, plain_axis
+from simkit.experiments.plots.style import CAUSE_FILLS, GREY, MUTED, NAVY, SKY, Fill, key, plain_axis
 from simkit.experiments.plots.view import View, panel_per_run
 
 _WAITING = ("queued", "skipped", "handoff", "queued_decode")
@@ -17,6 +20,7 @@ _BARS = {
     "prefill": ("prefill", Fill(NAVY)),
     "decode": ("decode", Fill(SKY)),
     "stalled": ("stalled by another's prompt", CAUSE_FILLS["others_prefill"]),
+    "halted": ("halted with its batch", Fill(MUTED)),
     "padding": ("padding", CAUSE_FILLS["padding"]),
     "held": ("finished, but held", Fill(CAUSE_FILLS["straggler"].color)),
     "evicted": ("evicted", CAUSE_FILLS["preempted"]),
@@ -24,7 +28,7 @@ _BARS = {
     "tool_call": ("tool call", CAUSE_FILLS["tool_call"]),
     "transfer": ("KV transfer", CAUSE_FILLS["transfer"]),
 }
-_STALL = 5
+_STALL = 10
 """A step with a prompt in it is a stall from this multiple of the usual decode step."""
 _MAX_STRETCH = 6
 """Panels share their time axis unless one is this many times as long as another."""
@@ -66,32 +70,34 @@ def draw(view: View) -> Chart | None:
 
 
 def _bars(run: Run, ids: range) -> pd.DataFrame:
-    """The requests' phases, followed by the padding and the stalls that are painted over them."""
+    """The requests' phases, followed by the padding, stalls and halts that are painted over them."""
     phases = run.phases[run.phases["id"].between(ids.start, ids.stop - 1)].astype({"phase": str})
     padded = phases[(phases["phase"] == "prefill") & (phases["padding_tokens"] > 0)]
     real = padded["tokens"] / (padded["tokens"] + padded["padding_tokens"])
     padding = padded.assign(
         phase="padding", start_s=padded["start_s"] + real * (padded["end_s"] - padded["start_s"])
     )
-    return pd.concat([phases, padding, *_stalls(run, phases)])
-
-
-def _stalls(run: Run, phases: pd.DataFrame) -> list[pd.DataFrame]:
-    steps = run.steps
-    step_s = step_seconds(steps)
-    usual_s = step_s[steps["prefill_tokens"] == 0].median()
-    slow = steps[(steps["prefill_tokens"] > 0) & (step_s >= _STALL * usual_s)]
-    slow = slow[slow["start_s"].between(phases["start_s"].min(), phases["end_s"].max())]
-    middle_s = slow["start_s"] + slow["duration_s"] / 2
-    has_begun = phases["start_s"] >= phases["id"].map(run.requests["first_token_s"]) - 1e-6
+    has_begun = phases["start_s"] >= phases["id"].map(run.requests["first_token_s"]) - GRACE_S
     decoding = phases[(phases["phase"] == "decode") | ((phases["phase"] == "skipped") & has_begun)]
-    stalls = []
-    for phase in decoding.to_dict("records"):
-        met = slow[middle_s.between(phase["start_s"], phase["end_s"]) & (slow["replica"] == phase["replica"])]
-        if len(met):
-            end_s = met["start_s"] + met["duration_s"]
-            stalls.append(met[["start_s"]].assign(end_s=end_s, id=phase["id"], phase="stalled"))
-    return stalls
+    overlays = [*_overlay(decoding, _stalls(run), "stalled"), *_overlay(decoding, halts(run), "halted")]
+    return pd.concat([phases, padding, *overlays])
+
+
+def _stalls(run: Run) -> pd.DataFrame:
+    steps, step_s = run.steps, step_seconds(run.steps)
+    has_prompt = steps["prefill_tokens"] > 0
+    slow = steps[has_prompt & (step_s >= _STALL * step_s[~has_prompt].median())]
+    return slow.assign(end_s=slow["start_s"] + slow["duration_s"])
+
+
+def _overlay(phases: pd.DataFrame, spells: pd.DataFrame, kind: str) -> Iterator[pd.DataFrame]:
+    """A bar for each of its replica's spells that a phase lasts through."""
+    spells = spells[spells["start_s"].between(phases["start_s"].min() - GRACE_S, phases["end_s"].max())]
+    middle_s = (spells["start_s"] + spells["end_s"]) / 2
+    for phase in phases.to_dict("records") if len(spells) else ():
+        is_met = middle_s.between(phase["start_s"], phase["end_s"]) & (spells["replica"] == phase["replica"])
+        if is_met.any():
+            yield spells.loc[is_met, ["start_s", "end_s"]].assign(id=phase["id"], phase=kind)
 
 
 def _paint(axes: Axes, bars: pd.DataFrame) -> None:

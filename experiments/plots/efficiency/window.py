@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from simkit.experiments.explain.blockers import worst_blockers
-from simkit.experiments.plots.view import Shown, is_lockstep
+from simkit.experiments.explain.kinds import is_lockstep
+from simkit.experiments.plots.view import Shown
 
 _ROWS = 32
 _MAX_ROWS = 64

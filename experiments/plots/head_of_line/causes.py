@@ -24,10 +24,10 @@ def draw(view: View) -> Chart | None:
         totals = seconds.sum(axis="columns")
         shares = seconds.div(totals, axis="index").fillna(0)
         # Shares, since one overloaded run would flatten all others on an axis of seconds.
-        stack(axes, shares, CAUSE_FILLS, least_labelled=0.1)
+        stack(axes, shares, CAUSE_FILLS, least_labelled=0.095)
         for row, total in enumerate(totals):
             axes.text(1.02, row, duration(total), va="center", size=8, weight="bold")
-        axes.set(title=title, xlabel="Share of end-to-end latency", yticks=[], ylim=(len(runs) - 0.5, -0.5))
+        axes.set(title=title, xlabel="Share of end-to-end latency")
         visible |= set(shares.columns[shares.max() >= VISIBLE])
     name_rows(grid[0], runs)
     legend: Legend = [

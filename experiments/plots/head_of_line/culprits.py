@@ -1,35 +1,52 @@
 """Marks the worst points of a panel and names their culprits in a strip above the data."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from simkit.core.run import Run
+from simkit.experiments.explain.wording import duration
 from simkit.experiments.plots.style import INK, MUTED, log_axis, plain_axis
 
-_CANDIDATES = 200
+_LEADER = {
+    "arrowstyle": "-",
+    "color": MUTED,
+    "linewidth": 0.5,
+    "shrinkA": 0,
+    "shrinkB": 2,
+    "relpos": (0.5, 0),
+}
 
 
 class Mark(NamedTuple):
     time_s: float
     seconds: float
-    text: str
+    culprit: str
 
 
-def worst_points(points: pd.DataFrame, by: str, least: float, most: int = 3) -> pd.DataFrame:
-    """The highest points above `least`, one per culprit."""
-    return points[points[by] >= least].nlargest(_CANDIDATES, by).drop_duplicates("culprit_id").head(most)
+def worst_points(points: pd.DataFrame, by: str, least: float) -> list[dict[Any, Any]]:
+    """The highest point above `least` in each third of the run, worst first, and one per culprit."""
+    third = (points["start_s"] - points["start_s"].min()) * 2.999 // (np.ptp(points["start_s"]) or 1)
+    worst = points.loc[points[by].groupby(third).idxmax()].sort_values(by, ascending=False)
+    is_repeat = worst["culprit_id"].duplicated() & worst["culprit_id"].notna()
+    return worst[(worst[by] >= least) & ~is_repeat].to_dict("records")
+
+
+def prompt_of(run: Run, culprit: float) -> str:
+    return f"request {culprit:.0f}, {run.requests['prompt_tokens'].iloc[int(culprit)]:,}-token prompt"
 
 
 def frame(grid: Sequence[Axes], low_s: float, high_s: float, marks: Sequence[Sequence[Mark]]) -> None:
     """Scale the panels' shared axes with room at the top, and name each panel's marks there."""
     headroom = max(high_s / low_s, 2) ** 0.3 if any(marks) else 1
-    log_axis(grid[0].yaxis, low_s, high_s * headroom, ticks=5, seconds=True)
+    log_axis(grid[0].yaxis, low_s / max(high_s / low_s, 1) ** 0.03, high_s * headroom, ticks=5, seconds=True)
     is_wide = grid[0].get_gridspec().ncols == 1  # type: ignore[union-attr]
     plain_axis(grid[0].xaxis, 10 if is_wide else 5)
     for axes, own in zip(grid, marks, strict=True):
-        _name(axes, sorted(own if is_wide else own[:1]), width=0.3 if is_wide else 0.64)
+        _name(axes, sorted(own if is_wide else own[:1]), width=0.33 if is_wide else 0.72)
 
 
 def _name(axes: Axes, marks: Sequence[Mark], width: float) -> None:
@@ -40,23 +57,7 @@ def _name(axes: Axes, marks: Sequence[Mark], width: float) -> None:
         above = (mark.time_s - left_s) / (right_s - left_s)
         place = min(max(above, place + width), 1 - width * (len(marks) - index - 0.5))
         point = (mark.time_s, mark.seconds)
-        axes.plot(*point, "o", markersize=6, markerfacecolor="none", markeredgecolor=INK, markeredgewidth=0.8)
-        leader = {
-            "arrowstyle": "-",
-            "color": MUTED,
-            "linewidth": 0.5,
-            "shrinkA": 0,
-            "shrinkB": 3,
-            "relpos": (0.5, 0),
-        }
-        name = axes.annotate(
-            mark.text,
-            point,
-            (place, 0.99),
-            textcoords="axes fraction",
-            ha="center",
-            va="top",
-            size=7,
-            arrowprops=leader,
-        )
-        name.set_in_layout(False)
+        axes.plot(*point, "o", markersize=4.5, markerfacecolor="none", markeredgecolor=INK, mew=0.8)
+        text = f"{duration(mark.seconds)}: {mark.culprit}"
+        name = axes.annotate(text, point, (place, 0.99), textcoords="axes fraction", arrowprops=_LEADER)
+        name.set(ha="center", va="top", size=7, in_layout=False)

@@ -5,13 +5,14 @@ import pandas as pd
 
 from simkit.core.causes import column
 from simkit.experiments.plots.chart import Chart, panels
-from simkit.experiments.plots.style import MUTED, log_axis
-from simkit.experiments.plots.view import View, line_legend
+from simkit.experiments.plots.style import MUTED, key, log_axis
+from simkit.experiments.plots.view import View
 
 _LENGTHS = {"prompt_tokens": "Prompt length (tokens)", "generated_tokens": "Output length (tokens)"}
-_GROUPS = 10
-_MAX_BANDS = 4
-"""More bands than this hide one another."""
+_QUANTILES = {"p95": 0.95, "Median": 0.5}
+_GROUPS = 8
+_END_GROUP = 20
+"""The first and last groups reach inwards until they hold this many requests, where there are plenty."""
 
 
 def draw(view: View) -> Chart | None:
@@ -19,34 +20,29 @@ def draw(view: View) -> Chart | None:
     lengths = [name for name in _LENGTHS if any(shown.measured[name].nunique() > 1 for shown in runs)]
     if not lengths:
         return None
-    has_bands = len(runs) <= _MAX_BANDS
-    figure, grid = panels(len(lengths), 2, 3.0, sharey=True)
-    drawn = []
-    for axes, name in zip(grid, lengths, strict=True):
-        curves = [_by_length(shown.measured, name) for shown in runs]
-        for shown, curve in zip(runs, curves, strict=True):
-            axes.plot(curve["tokens"], curve["median"], marker=shown.look.marker, **shown.line)
-            if has_bands:
-                axes.fill_between(
-                    curve["tokens"], curve["median"], curve["p90"], color=shown.look.color, alpha=0.13, lw=0
-                )
-        drawn.append(pd.concat(curves))
-        log_axis(axes.xaxis, drawn[-1]["tokens"].min(), drawn[-1]["tokens"].max(), ticks=7)
-        axes.axhline(1, color=MUTED, linewidth=0.6)
+    figure, grid = panels(2 * len(lengths), len(lengths), 1.8, sharex="col", sharey="row")
+    curves = {name: [_by_length(shown.measured, name) for shown in runs] for name in lengths}
+    for row, rank in enumerate(_QUANTILES):
+        panel_row = grid[row * len(lengths) : (row + 1) * len(lengths)]
+        for axes, name in zip(panel_row, lengths, strict=True):
+            for shown, curve in zip(runs, curves[name], strict=True):
+                axes.plot(curve["tokens"], curve[rank], marker=shown.look.marker, **shown.line)
+            axes.axhline(1, color=MUTED, linewidth=0.6, zorder=1)
+        highest = max(curve[rank].max() for own in curves.values() for curve in own)
+        log_axis(panel_row[0].yaxis, 1, max(highest, 2.4))
+        panel_row[0].set_ylabel(f"{rank} slowdown")
+    for axes, name in zip(grid[-len(lengths) :], lengths, strict=True):
+        tokens = pd.concat(curves[name])["tokens"]
+        log_axis(axes.xaxis, tokens.min(), tokens.max(), ticks=7)
         axes.set_xlabel(_LENGTHS[name])
-    points = pd.concat(drawn)
-    log_axis(
-        grid[0].yaxis, min(1, points["median"].min()), points["p90" if has_bands else "median"].max(), ticks=8
-    )
-    grid[0].set_ylabel("Slowdown (end-to-end time / time alone)")
     notes = [
-        "1 is as fast as with the engine to itself.",
-        "A line that is higher on the left means that short requests pay most.",
-        "Lines are medians of requests of like length"
-        + ("; bands reach the 90th percentile." if has_bands else "."),
+        "Slowdown is end-to-end latency over what the request's own steps would take alone.",
+        "Each point is a group of requests of like length.",
+        "Where a line is higher on the left, short requests pay for long ones.",
         view.note_on_served,
     ]
-    return Chart(figure, "Slowdown of short and long requests", notes, line_legend(runs))
+    legend = [(key(marker=shown.look.marker, **shown.line), shown.name()) for shown in runs]
+    return Chart(figure, "Slowdown of short and long requests", notes, legend)
 
 
 def _by_length(requests: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -54,12 +50,9 @@ def _by_length(requests: pd.DataFrame, name: str) -> pd.DataFrame:
     slowdown = requests.loc[timed, "e2el_ms"] / 1e3 / requests.loc[timed, column("own")]
     tokens = requests.loc[timed, name]
     # Equal steps of the logarithm, since quantiles would lose the rare long requests among the rest.
-    group = pd.cut(np.log(tokens), _GROUPS, labels=False)
-    slowdowns = slowdown.groupby(group)
-    return pd.DataFrame(
-        {
-            "tokens": tokens.groupby(group).median(),
-            "median": slowdowns.median(),
-            "p90": slowdowns.quantile(0.9),
-        }
-    )
+    end = min(_END_GROUP, len(tokens) // 50)
+    low, high = np.sort(tokens)[[end, -1 - end]]
+    bounded = tokens.clip(low, high) if low < high else tokens
+    group = pd.cut(np.log(bounded), _GROUPS, labels=False)
+    ranks = {rank: slowdown.groupby(group).quantile(share) for rank, share in _QUANTILES.items()}
+    return pd.DataFrame({"tokens": tokens.groupby(group).median(), **ranks})

@@ -1,70 +1,66 @@
 """Each request's worst gap between tokens, where it fell in the run, and who caused it."""
 
-from typing import Any
-
 import pandas as pd
+from matplotlib.axes import Axes
 
 from simkit.core.causes import CAUSES
 from simkit.core.run import Run
+from simkit.experiments.explain.findings import STALL, median_gap_s
 from simkit.experiments.explain.gaps import worst_gaps
+from simkit.experiments.explain.halts import PAUSES
 from simkit.experiments.explain.selection import spread_evenly
-from simkit.experiments.explain.tail import figure as summary_figure
-from simkit.experiments.explain.wording import duration
 from simkit.experiments.plots.chart import Chart, Legend, label_edges
-from simkit.experiments.plots.head_of_line.culprits import Mark, frame, worst_points
-from simkit.experiments.plots.style import INK, MARKERS, MUTED, key
+from simkit.experiments.plots.head_of_line.culprits import Mark, frame, prompt_of, worst_points
+from simkit.experiments.plots.style import CAUSE_FILLS, GUIDE, key
 from simkit.experiments.plots.view import Shown, View, panel_per_run
 
 _MAX_REQUESTS = 4000
 _WORST = 500
-_ORDINARY = "others_decode"
+_MAX_SHARED = 30
+"""A point grows no further once this many requests share it."""
+_MARKERS = {
+    "others_prefill": "o",
+    "others_decode": "s",
+    "preempted": "D",
+    "slow_client": "v",
+    "tool_call": "^",
+    "memory_stall": "X",
+    "queue_decode": "<",
+    "transfer": ">",
+}
+_WORDS = {**CAUSES, "others_decode": "a decode step"}
 
 
 def draw(view: View) -> Chart | None:
-    runs = [shown for shown in view.served if (shown.measured["max_itl_ms"] > 0).any()]
+    runs = [
+        shown for shown in view.served if median_gap_s(shown.run) and (shown.measured["max_itl_ms"] > 0).any()
+    ]
     if not runs:
         return None
     tables = [worst_gaps(shown.run, _sample(shown)) for shown in runs]
-    everything = pd.concat(tables)
-    causes = [cause for cause in CAUSES if cause in set(everything["cause"])]
-    markers = dict(zip(causes, MARKERS, strict=False))
-    medians_s = [summary_figure(shown.run, "median_itl_ms") / 1e3 for shown in runs]
     figure, grid = panel_per_run(runs, 1.55, sharex=True, sharey=True)
-    for axes, shown, gaps, median_s in zip(grid, runs, tables, medians_s, strict=True):
-        dots: dict[str, Any] = {
-            "markersize": 2.4 if len(gaps) > 300 else 4.5,
-            "mew": 0,
-            "alpha": 0.7,
-            "rasterized": True,
-        }
-        for cause, rows in gaps.groupby("cause"):
-            color = MUTED if cause == _ORDINARY else shown.look.color
-            axes.plot(rows["start_s"], rows["gap_s"], markers[str(cause)], color=color, **dots)
-        axes.axhline(median_s, color=INK, linewidth=0.7, linestyle=(0, (4, 3)))
-    marks = [
-        _marks(shown.run, gaps, median_s)
-        for shown, gaps, median_s in zip(runs, tables, medians_s, strict=True)
-    ]
-    frame(
-        grid,
-        min(s for s in [*medians_s, everything["gap_s"].min()] if s > 0),
-        everything["gap_s"].max(),
-        marks,
-    )
+    everything = pd.concat(tables)
+    for axes, shown, gaps in zip(grid, runs, tables, strict=True):
+        _scatter(axes, gaps, area=4 if len(everything) > 300 * len(runs) else 14)
+        axes.axhline(median_gap_s(shown.run), **GUIDE)
+    low_s = min(everything["gap_s"].min(), *(median_gap_s(shown.run) for shown in runs))
+    marks = [_marks(shown.run, gaps) for shown, gaps in zip(runs, tables, strict=True)]
+    frame(grid, low_s, everything["gap_s"].max(), marks)
     label_edges(grid, "Time (s)", "Worst gap")
 
-    legend: Legend = [(key(linewidth=0.7, linestyle=(0, (4, 3))), "median of all gaps")]
-    for cause in causes:
-        color, words = (MUTED, "a decode step") if cause == _ORDINARY else (runs[0].look.color, CAUSES[cause])
-        legend.append((key(color, marker=markers[cause], linestyle="", markeredgewidth=0), words))
+    legend: Legend = [
+        (key(CAUSE_FILLS[cause].color, marker=marker, linestyle=""), _WORDS[cause])
+        for cause, marker in _MARKERS.items()
+        if (everything["cause"] == cause).any()
+    ]
     is_sampled = any(len(shown.measured) > _MAX_REQUESTS for shown in runs)
     notes = [
-        "One point per request, at its longest wait between two tokens. The shape says what filled the wait.",
+        "Each request's longest wait between two tokens, and what filled it. A larger point hit more requests.",
         f"Drawn for the worst {_WORST} and {_MAX_REQUESTS:,} evenly spaced requests." if is_sampled else "",
         "Runs that stream no tokens have no gaps." if len(runs) < len(view.served) else "",
         view.note_on_served,
     ]
-    return Chart(figure, "Token gaps over the run", notes, legend)
+    return Chart(figure, "Token gaps over the run", notes, [*legend, (key(**GUIDE), "median of all gaps")])
 
 
 def _sample(shown: Shown) -> pd.DataFrame:
@@ -74,15 +70,23 @@ def _sample(shown: Shown) -> pd.DataFrame:
     return shown.measured.loc[spaced.union(gaps_ms.nlargest(_WORST).index)]
 
 
-def _marks(run: Run, gaps: pd.DataFrame, median_s: float) -> list[Mark]:
+def _scatter(axes: Axes, gaps: pd.DataFrame, area: float) -> None:
+    for cause, rows in gaps.groupby("cause"):
+        points = rows.groupby("start_s")["gap_s"].agg(["max", "size"])
+        areas = area * points["size"].clip(upper=_MAX_SHARED) ** 0.7
+        color, marker = CAUSE_FILLS[str(cause)].color, _MARKERS[str(cause)]
+        axes.scatter(points.index, points["max"], areas, color, marker=marker, alpha=0.65, linewidths=0)
+
+
+def _marks(run: Run, gaps: pd.DataFrame) -> list[Mark]:
     marks = []
-    for request_id, gap in worst_points(gaps, "gap_s", 2 * median_s).iterrows():
-        if gap["cause"] == _ORDINARY:
-            continue
-        if pd.notna(gap["culprit_id"]):
-            culprit = int(gap["culprit_id"])
-            text = f"request {culprit}, {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt"
+    for gap in worst_points(gaps.reset_index(), "gap_s", STALL * median_gap_s(run)):
+        cause, culprit = gap["cause"], gap["culprit_id"]
+        if cause == "others_prefill" and pd.notna(culprit):
+            text = prompt_of(run, culprit)
+        elif cause in PAUSES:
+            text = f"{cause.replace('_', ' ')} of request {culprit if pd.notna(culprit) else gap['id']:.0f}"
         else:
-            text = f"request {request_id}, {gap['cause'].replace('_', ' ')}"
-        marks.append(Mark(gap["start_s"], gap["gap_s"], f"{duration(gap['gap_s'])}: {text}"))
+            text = "preemption" if cause == "preempted" else _WORDS[cause]
+        marks.append(Mark(gap["start_s"], gap["gap_s"], text))
     return marks

@@ -1,14 +1,18 @@
 """The queue, the running requests and KV memory over time."""
 
+import numpy as np
+
 from simkit.core.run import Run
 from simkit.core.workload import Floats
+from simkit.experiments.explain.halts import halts
 from simkit.experiments.plots.chart import Chart, panels
 from simkit.experiments.plots.series import mean_level, time_bins
 from simkit.experiments.plots.style import MUTED, key, plain_axis
 from simkit.experiments.plots.view import View, line_legend
 
-_BINS = 240
+_BINS = 120
 _WAITING = ("queued", "evicted", "queued_decode")
+_RUNNING = ("prefill", "decode", "skipped", "held")
 _LABELS = ("Waiting (requests)", "Running (requests)", "KV allocated (tokens)")
 
 
@@ -64,12 +68,18 @@ def draw(view: View) -> Chart | None:
 def _levels(run: Run, edges: Floats) -> list[Floats]:
     # From phases, since steps miss the requests that wait while the engine is idle.
     waits = run.phases[run.phases["phase"].isin(_WAITING)]
-    steps = run.steps
-    end_s = steps["start_s"] + steps["duration_s"]
+    running = run.phases[run.phases["phase"].isin(_RUNNING)]
+    steps = run.steps.assign(end_s=run.steps["start_s"] + run.steps["duration_s"])
     return [
         mean_level(waits["start_s"], waits["end_s"], 1, edges),
-        mean_level(steps["start_s"], end_s, steps["running"], edges),
-        mean_level(steps["start_s"], end_s, steps["kv_used_tokens"], edges),
+        mean_level(running["start_s"], running["end_s"], 1, edges),
+        np.sum(
+            [
+                mean_level(rows["start_s"], rows["end_s"], rows["kv_used_tokens"], edges)
+                for rows in (steps, halts(run))
+            ],
+            axis=0,
+        ),
     ]
 
 

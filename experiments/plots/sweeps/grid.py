@@ -132,7 +132,7 @@ def lines_along(sweep: Sweep, along: SweptKey) -> tuple[list[Line], Legend, str]
     """A line per policy and, while they stay few, per value of one more key. With their legend and a note."""
     others = [swept for swept in sweep.keys if swept is not along]
     fitting = [swept for swept in others if len(swept.values) <= len(DASHES)]
-    second = next((swept for swept in fitting if len(swept.values) * len(sweep.policies) <= 10), None)
+    second = next((swept for swept in fitting if len(swept.values) * len(sweep.policies) <= 8), None)
     rows, note = sweep.hold([along, second] if second else [along])
     dashes = dict(zip(map(value_text, second.values), DASHES, strict=False)) if second else {}
     lines = []
@@ -184,7 +184,12 @@ def scale_metric(axis: Axis, name: str, rows: pd.DataFrame, bound: float | None 
 
 
 def drawable(rows: pd.DataFrame, names: Sequence[str]) -> Iterator[str]:
-    return (name for name in names if (rows[name] > 0).any())
+    """Those that have a value to draw, and are not the end-to-end latency under another name."""
+    for name in names:
+        if (rows[name] > 0).any() and not (
+            "ttft" in name and rows[name].equals(rows[name.replace("ttft", "e2el")])
+        ):
+            yield name
 
 
 def slo_bound(view: View, name: str) -> float | None:

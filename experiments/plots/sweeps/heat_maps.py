@@ -54,7 +54,7 @@ def _draw(view: View, rows: pd.DataFrame, across: SweptKey, up: SweptKey, held: 
         "overloaded"
     ].any().item()
     notes = [
-        "Lighter is better. Each figure has one colour scale for all policies; an empty cell has no figure.",
+        "Lighter is better. Each column of panels has one colour scale.",
         held,
         f"Showing the first {_MAX_POLICIES} of {len(everyone)} policies."
         if len(everyone) > _MAX_POLICIES

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simkit.experiments.plots.chart import Chart, panels
-from simkit.experiments.plots.style import SLO_LINE, key
+from simkit.experiments.plots.style import GUIDE, key
 from simkit.experiments.plots.sweeps.grid import (
     METRICS,
     Line,
@@ -38,7 +38,7 @@ def draw(view: View, position: int) -> Chart | None:
         for line in lines:
             _draw_line(axes, line, name)
         if bound:
-            axes.axhline(bound, **SLO_LINE)
+            axes.axhline(bound, **GUIDE)
         axes.set_title(METRICS[name])
         scale_metric(axes.yaxis, name, rows, bound)
     for axes in grid[-3:]:
@@ -53,7 +53,7 @@ def draw(view: View, position: int) -> Chart | None:
         else "",
         held,
     ]
-    return Chart(figure, f"Sweep of {along.title}", notes, legend + [(key(**SLO_LINE), "SLO")] * any(bounds))
+    return Chart(figure, f"Sweep of {along.title}", notes, legend + [(key(**GUIDE), "SLO")] * any(bounds))
 
 
 def _telling(rows: pd.DataFrame) -> list[str]:

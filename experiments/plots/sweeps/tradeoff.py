@@ -3,7 +3,7 @@
 import pandas as pd
 
 from simkit.experiments.plots.chart import Chart, panels
-from simkit.experiments.plots.style import SLO_LINE, key, plain_axis
+from simkit.experiments.plots.style import GUIDE, key, plain_axis
 from simkit.experiments.plots.sweeps.grid import (
     METRICS,
     Sweep,
@@ -24,7 +24,10 @@ def draw(view: View) -> Chart | None:
     sweep = Sweep(view)
     if not sweep.keys:
         return None
-    along = next((swept for swept in sweep.keys if swept.short_name in _LOADS), sweep.keys[0])
+    # The load if it is swept, else an option that the user can tune.
+    along = min(
+        sweep.keys, key=lambda swept: (swept.short_name not in _LOADS, not swept.name.startswith("polic"))
+    )
     lines, legend, held = lines_along(sweep, along)
     rows = pd.concat([line.rows for line in lines])
     names = list(drawable(rows, _LATENCIES))
@@ -39,7 +42,7 @@ def draw(view: View) -> Chart | None:
                 axes.errorbar(x, y, y_half, x_half, "none", ecolor=line.look.color, elinewidth=0.7, alpha=0.6)
             trace(axes, line, x, y)
         if bound:
-            axes.axhline(bound, **SLO_LINE)
+            axes.axhline(bound, **GUIDE)
         axes.set(title=METRICS[name], xlabel=METRICS["output_throughput"])
         scale_metric(axes.yaxis, name, rows, bound)
     grid[0].set_xlim(0, rows["output_throughput"].max() * 1.08)
@@ -49,6 +52,4 @@ def draw(view: View) -> Chart | None:
         "Whiskers are 95% confidence intervals." if view.results.repeats > 1 else "",
         held,
     ]
-    return Chart(
-        figure, "Throughput against latency", notes, legend + [(key(**SLO_LINE), "SLO")] * any(bounds)
-    )
+    return Chart(figure, "Throughput against latency", notes, legend + [(key(**GUIDE), "SLO")] * any(bounds))

@@ -1,0 +1,35 @@
+"""What is known of a run's policy from its kind and its settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from simkit.core.policy import Policy
+from simkit.policies import POLICIES
+
+
+def _built_in(kind: str) -> type[Policy] | None:
+    """None for a user's own kind: reading results must not run code that they name."""
+    return POLICIES.find(kind) if kind in POLICIES.built_in else None
+
+
+def is_lockstep(summary: Mapping[Any, Any]) -> bool:
+    """Whether a run computes whole batches. A user's own kind is known by its padding and its held slots."""
+    policy = _built_in(summary["kind"])
+    if policy is not None:
+        return policy.is_lockstep
+    shares = (summary["slot_efficiency"], summary["padding_efficiency"])
+    return any(pd.notna(share) and share < 1 for share in shares)
+
+
+def policy_options(experiment: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a run's policy, with the values that it ran under."""
+    policy = _built_in(summary["kind"])
+    options = {name: field.default for name, field in policy.model_fields.items()} if policy else {}
+    options |= experiment.get("policies", {}).get(summary["policy"], {})
+    for name in options:
+        for key in (f"policy.{name}", f"policies.{summary['policy']}.{name}"):
+            if key in (experiment.get("sweep") or {}):
+                options[name] = summary.get(key)
+    return options
