@@ -9,8 +9,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from simkit.calibration.importers.shipped import model_tables
-from simkit.calibration.samples import Decode, Elementwise, Kernel, Matmul, Mixed, Prefill
+from simkit.calibration.samples import Decode, Elementwise, Experts, Kernel, Matmul, Mixed, Prefill
 from simkit.core.deployment import Deployment
 from simkit.core.specs.model import Model
 from simkit.core.specs.presets import GPUS
@@ -60,11 +63,24 @@ def sweep(data: Path, osl: int, overrides: Sequence[str] = ()) -> Comparison:
     return compare(chosen, f"Llama 70B in FP8 on H100s, osl {osl}", progress=True)
 
 
+def _per_request_lines(data: Path, gpu: str, overrides: Sequence[str]) -> list[str]:
+    comparison = per_request_run(data, gpu, overrides)
+    ((measured, simulated),) = comparison.requests.values()
+    times = pd.read_csv(data / "gpu-runs" / f"{gpu}_llama-3.1-8b.measured.csv")
+    is_served = times.scheduled_s - times.queued_s < 0.05
+    real, predicted = measured.ttft_ms[is_served], simulated.ttft_ms[is_served]
+    low_load = (
+        f"TTFT of the {len(real)} requests scheduled within 50 ms: {predicted.mean() / real.mean() - 1:+.1%} "
+        f"of a mean of {real.mean():.0f} ms; one by one, {(predicted / real - 1).abs().mean():.1%}."
+    )
+    return [*comparison_lines(comparison), low_load, ""]
+
+
 def table_errors(data: Path) -> Iterator[tuple[str, list[float | None]]]:
-    """For each dense model's tables, the error of the layers' kernels in each of `STEPS`."""
+    """For each model's tables, the error of the layers' kernels in each of `STEPS`."""
     for gpu in PER_REQUEST_RUNS:
         for model, tp, samples in model_tables(gpu, data / "gpu-kernels"):
-            if not model.experts:
+            if not model.experts or any(isinstance(sample.kernel, Experts) for sample in samples):
                 times = {sample.kernel: sample.median_s or 0.0 for sample in samples}
                 costs = Profiled(engine="torch").bind(Deployment(model, GPUS[gpu], tp))
                 yield (
@@ -88,6 +104,14 @@ def _step_error(
             layer_s += seconds
         elif isinstance(kernel, Elementwise) and kernel.tokens == chunk + decodes:
             layer_s += seconds * calls.get(kernel.operation, 1)
+    if model.experts:
+        by_active = [
+            (k.active, s) for k, s in times.items() if isinstance(k, Experts) and k.tokens == chunk + decodes
+        ]
+        if not by_active:
+            return None
+        active = max(matrix.experts_touched(float(chunk + decodes)) for matrix in model.matrices())
+        layer_s += float(np.interp(active, *zip(*sorted(by_active), strict=True)))
     priced_s = costs.tokens_s(chunk + decodes)
     if chunk:
         priced_s += costs.prefill(chunk).fixed_s + costs.sequences_s(1, True) - costs.sequences_s(1, False)
@@ -124,9 +148,7 @@ def main() -> None:
         parser.error(f"{data} has no gpu-runs folder. docs/accuracy.md says where the data comes from.")
     parts = {
         "requests": lambda: [
-            line
-            for gpu in PER_REQUEST_RUNS
-            for line in comparison_lines(per_request_run(data, gpu, options.set))
+            line for gpu in PER_REQUEST_RUNS for line in _per_request_lines(data, gpu, options.set)
         ],
         "sweep": lambda: comparison_lines(sweep(data, 1024, options.set)),
         "long-sweep": lambda: comparison_lines(sweep(data, 8192, options.set)),

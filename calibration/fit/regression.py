@@ -1,7 +1,7 @@
 """Least squares for a sum of monotone curves, each times a known amount of work."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,7 +17,8 @@ _OUTLIER = 0.1
 _RELUCTANCE = 1e-3
 
 
-class Term(NamedTuple):
+@dataclass(frozen=True)
+class Term:
     """`amount` x curve(`count`), for each sample. Without `count` the curve is a constant."""
 
     amount: ArrayLike = 1.0
@@ -73,7 +74,7 @@ def _solve(design: Floats, measured: Floats, known: Floats, reluctance: Floats) 
         norms = np.maximum(np.linalg.norm(weighted, axis=0), 1e-300)
         system = np.column_stack([weighted / norms, (measured - known) * weight])
         ridge = np.column_stack([np.diag(reluctance), np.zeros(len(norms))])
-        reduced = np.linalg.qr(np.vstack([system, ridge]), mode="r")
+        reduced = np.asarray(np.linalg.qr(np.vstack([system, ridge]), mode="r"))
         rises: Floats = nnls(reduced[:, :-1], reduced[:, -1], maxiter=100 * len(norms))[0] / norms
         # Errors relative to the samples would favour the fast ones, and a step is a sum of kernels.
         predicted = np.maximum(design @ rises + known, measured / 2)

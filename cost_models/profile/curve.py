@@ -30,7 +30,7 @@ class Curve(Options):
         return cls(x=(1,), y=(value,))
 
     @classmethod
-    def through(cls, function: Callable[[float], float], counts: Iterable[float]) -> Self:
+    def through(cls, function: Callable[[float], float], counts: Iterable[float]) -> "Curve":
         """A monotone function, evaluated once at each count."""
         x = tuple(sorted(set(counts)))
         return cls.model_construct(x=x, y=tuple(accumulate(map(function, x), max)))
@@ -47,5 +47,5 @@ class Curve(Options):
             before = after - 1
         return y[before] + (y[after] - y[before]) * (count - x[before]) / (x[after] - x[before])
 
-    def scaled(self, x: float = 1.0, y: float = 1.0) -> Self:
-        return self.model_construct(x=tuple(v * x for v in self.x), y=tuple(v * y for v in self.y))
+    def scaled(self, x: float = 1.0, y: float = 1.0) -> "Curve":
+        return Curve.model_construct(x=tuple(v * x for v in self.x), y=tuple(v * y for v in self.y))

@@ -223,7 +223,7 @@ def _times(attention: Attention, factor: float) -> Attention:
 
 def _device(profile: Profile) -> GPU:
     origin = profile.origin
-    if origin.gpu in GPUS:
+    if origin.gpu and origin.gpu in GPUS:
         return GPUS[origin.gpu]
     costs = [*profile.kernels.matmul.items(), *profile.kernels.head.items()]
     # Large weights, so that the fixed costs drop out.

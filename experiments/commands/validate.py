@@ -79,7 +79,9 @@ def validate(
         plot_comparison(comparisons[-1], folder / "errors.png")
         lines.append(f"Plot: {folder / 'errors.png'}")
     if fit:
-        lines.append(f"Profile: {fit}. Use it with cost_model: {{kind: profile, path: {fit.name}}}")
+        lines.append(
+            f"To use the new profile: cost_model: {{kind: profile, path: {fit.expanduser().absolute()}}}"
+        )
     typer.echo("\n".join(map(printable, lines)), err=as_json)
 
 

@@ -60,8 +60,9 @@ class Trial:
         tokens = measured.get("output_tokens", simulated.generated_tokens)
         tpot_ms = (measured.e2el_ms - measured.ttft_ms) / (tokens - 1).where(tokens > 1)
         measured = measured.assign(output_tokens=tokens, tpot_ms=tpot_ms)
-        if self.part is not None:
-            measured, simulated = measured.iloc[self.part], simulated.iloc[self.part]
+        if self.part is not None or simulated.warmup.any():
+            kept = simulated.index[self.part or slice(None)].difference(simulated.index[simulated.warmup])
+            measured, simulated = measured.loc[kept], simulated.loc[kept]
             return Outcome(_latencies(measured), measured), Outcome(_latencies(simulated), simulated), notes
         duration_s = (measured.arrival_s + measured.e2el_ms / 1e3).max()
         figures = {"output_throughput": tokens.sum() / duration_s, **_latencies(measured), **case.figures}
@@ -148,5 +149,5 @@ def _latencies(requests: pd.DataFrame) -> dict[str, float]:
         values = requests[f"{latency}_ms"].astype(float)
         figures[f"mean_{latency}_ms"] = values.mean()
         figures[f"median_{latency}_ms"] = values.median()
-        figures[f"p99_{latency}_ms"] = values.quantile(0.99)
+        figures[f"p99_{latency}_ms"] = float(values.quantile(0.99))
     return figures

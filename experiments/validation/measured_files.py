@@ -179,7 +179,7 @@ def _result_case(record: object, name: str) -> Case:
     for metric, value in figures.items():
         if type(value) not in (int, float) or value < 0:
             raise InputError(f"should be a number from 0, not {value!r:.40}.", (metric,))
-    notes = [f"{result.failed} requests failed in the measured run, and are left out."] * bool(result.failed)
+    notes = [f"{result.failed} of the measured requests failed, and are left out."] * bool(result.failed)
     workload: dict[str, Any] = {"arrivals": result.arrivals(), "max_tokens": "exact"}
     requests = _detailed_requests(result)
     if result.request_rate != "inf" and result.max_concurrency and not result.start_times:

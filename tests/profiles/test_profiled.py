@@ -46,8 +46,8 @@ def test_a_step_is_the_sum_of_its_kernels(toy, toy_path, chunk, decodes):
 
 
 def test_communication_and_copies_come_from_the_profile(toy_path):
-    costs = Profiled(path=toy_path).bind(Deployment(LLAMA, tensor_parallel_size=2))
-    assert costs.all_reduce_s(1000) == pytest.approx(65 * (6e-6 + 1000 * 8192 / 100e9), rel=0.003)
+    costs = Profiled(path=toy_path, rank_wait_us=4).bind(Deployment(LLAMA, tensor_parallel_size=2))
+    assert costs.all_reduce_s(1000) == pytest.approx(65 * (4e-6 + 6e-6 + 1000 * 8192 / 100e9), rel=0.003)
     assert costs.swap_s(1000) == pytest.approx(10e-6 + 1000 * 65536 / 20e9, rel=0.003)
     assert costs.swap_s(0) == 0
 
