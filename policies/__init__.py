@@ -12,6 +12,12 @@ POLICIES = Registry(
         "continuous": "simkit.policies.generic.continuous:Continuous",
         "chunked_prefill": "simkit.policies.generic.chunked_prefill:ChunkedPrefill",
         "vllm": "simkit.policies.engines.vllm:VLLM",
+        "vllm_v0": "simkit.policies.engines.vllm_v0:VLLMV0",
+        "trtllm": "simkit.policies.engines.trtllm:TRTLLM",
+        "tgi": "simkit.policies.engines.tgi:TGI",
+        "sglang": "simkit.policies.engines.sglang:SGLang",
+        "sarathi": "simkit.policies.engines.sarathi:Sarathi",
+        "orca": "simkit.policies.engines.orca:Orca",
     },
 )
 

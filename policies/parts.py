@@ -1,6 +1,6 @@
 """The parts that iteration-level policies are made of: eviction, decoding, and filling a token budget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
@@ -11,6 +11,10 @@ UNLIMITED = 2**29
 Victim = Callable[[Step], Request]
 Trim = Callable[[Step, Request, int], int]
 """Cuts a chunk further than the token budget does, perhaps to nothing."""
+
+
+def by_arrival(request: Request) -> tuple[float, int]:
+    return request.arrival_s, request.id
 
 
 def latest_admitted(step: Step) -> Request:
@@ -36,16 +40,22 @@ def decode_evicting(step: Step, victim: Victim = latest_admitted, swap: bool = F
 
 
 def continue_prompts(
-    step: Step, budget: int, cap: int = UNLIMITED, trim: Trim | None = None, swap: bool = False
+    step: Step,
+    budget: int,
+    cap: int = UNLIMITED,
+    trim: Trim | None = None,
+    swap: bool = False,
+    victim: Victim = latest_admitted,
 ) -> None:
-    """Give each started prompt its next chunk, evicting the latest admitted where memory is short."""
+    """Give each started prompt its next chunk, evicting where memory is short."""
     for request in tuple(step.prefilling):
         num_tokens = min(request.backlog, cap, budget - step.num_tokens)
         if trim is not None and num_tokens > 0:
             num_tokens = trim(step, request, num_tokens)
         if num_tokens <= 0:
             return
-        grant_evicting(step, request, num_tokens, latest_admitted, swap)
+        if request.is_running and not step.grant(request, num_tokens):
+            grant_evicting(step, request, num_tokens, victim, swap)
 
 
 def admit(
@@ -61,25 +71,56 @@ def admit(
     """Admit from the head of the queue until something binds, and say what did. Nothing overtakes the head.
 
     `budget` counts all the step's tokens, and `cap` those of one request. Unless `chunked`, a prompt that
-    overruns the budget waits. Memory must hold the `whole_prompt`, or else the first chunk, and leave
-    `watermark` blocks if anything runs.
+    overruns what is left waits, unless no step could ever hold it. Memory must hold the `whole_prompt`, or
+    else the first chunk, and leave `watermark` blocks if anything runs.
     """
     while (request := step.waiting.head) is not None:
         if len(step.running) >= seats:
             return step.stop("seats")
-        left = budget - step.num_tokens
+        if (left := budget - step.num_tokens) <= 0:
+            return step.stop("budget")
         num_tokens, context = min(request.backlog, cap, left), None
-        if trim is not None and num_tokens > 0:
-            num_tokens = trim(step, request, num_tokens)
-        if num_tokens <= 0:
+        if trim is not None and not (num_tokens := trim(step, request, num_tokens)):
             return step.stop("budget")
         if not (chunked and whole_prompt):
             uncached = request.backlog - step.cached_tokens(request)
-            if uncached > left and not chunked:
+            if left < uncached <= budget and not chunked:
                 return step.stop("budget")
             if not whole_prompt:
                 context = request.length - max(uncached - num_tokens, 0)
         if not step.fits(request, context, watermark if step.running else 0):
             return step.stop("kv")
         step.grant(request, num_tokens)
+    return None
+
+
+def prefill_whole(step: Step, seats: int, budget: int, watermark: int = 0) -> None:
+    """Fill a step with whole prompts. Only a recomputation that has outgrown the budget is cut."""
+    if step.prefilling:
+        continue_prompts(step, budget)
+    admit(step, seats, budget, chunked=False, watermark=watermark)
+
+
+def overlong(request: Request, budget: int, option: str) -> str | None:
+    """The refusal of a prompt that an engine without chunking could never run."""
+    if request.prompt_tokens <= budget:
+        return None
+    return f"the prompt of {request.prompt_tokens} tokens exceeds {option} ({budget}), and cannot be chunked"
+
+
+def shortlist(step: Step, seats: int, reservation: Callable[[Request], int]) -> Iterator[Request]:
+    """The leading requests of the queue that seats and memory could hold together. Admits none.
+
+    If read to its end, it says what bound.
+    """
+    seats -= len(step.running)
+    claimed = 0
+    for request in step.waiting:
+        if seats <= 0:
+            return step.stop("seats")
+        if not step.fits(request, keep_free=claimed):
+            return step.stop("kv")
+        yield request
+        seats -= 1
+        claimed += step.blocks_for(reservation(request))
     return None

@@ -1,0 +1,76 @@
+"""Sarathi-Serve's stall-free scheduler, as of commit 96f9911."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from simkit.core.deployment import Deployment
+from simkit.core.engine.request import Request
+from simkit.core.engine.step import Step
+from simkit.core.errors import InputError
+from simkit.core.policy import Limits
+from simkit.policies.engines.preset import profiled
+from simkit.policies.engines.watermarked import Watermarked, decode_in_order, decode_with_room, watermark
+from simkit.policies.parts import admit, by_arrival, continue_prompts
+
+_TILE = 32
+_SCHEDULE = ("low_chunk_size", "high_chunk_size", "chunk_schedule_max_tokens", "chunk_schedule_stages")
+
+
+class Sarathi(Watermarked):
+    """Sarathi-Serve: every decode, then started prompts, then new ones, in steps of one chunk."""
+
+    kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 16, "gpu_memory_utilization": 0.8}
+
+    chunk_size: int = Field(
+        512, ge=1, description="The token budget of a step. Decodes count, but always run."
+    )
+    max_num_seqs: int = Field(128, ge=1, description="Seats.")
+    enable_dynamic_chunking_schedule: bool = Field(
+        False, description="Shrink the budget, from high_chunk_size to low_chunk_size, as a prompt advances."
+    )
+    low_chunk_size: int | None = Field(None, ge=1, description="The last stage's budget: a multiple of 32.")
+    high_chunk_size: int | None = Field(None, ge=1, description="The first stage's budget: a multiple of 32.")
+    chunk_schedule_max_tokens: int | None = Field(
+        None, ge=1, description="The prompt length that the stages divide."
+    )
+    chunk_schedule_stages: int | None = Field(None, ge=1, description="The number of equal stages.")
+
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        if not self.enable_dynamic_chunking_schedule:
+            return self
+        for option in _SCHEDULE:
+            size = getattr(self, option)
+            if size is None:
+                raise InputError("a dynamic chunking schedule needs this option; add it.", (option,))
+            if option.endswith("chunk_size") and size % _TILE:
+                raise InputError(f"Sarathi-Serve needs a multiple of {_TILE}, not {size}.", (option,))
+        return self
+
+    def profile(self, deployment: Deployment) -> Deployment:
+        return profiled(deployment, self.max_num_seqs, self._budget())
+
+    def limits(self) -> Limits:
+        return Limits(self.max_num_seqs, max(self._budget(), self.max_num_seqs))
+
+    def plan(self, step: Step) -> None:
+        if not decode_with_room(step):
+            decode_in_order(step, sorted(step.running, key=by_arrival))
+        if step.prefilling or step.waiting.head is not None:
+            budget = self._budget()
+            trim = self._trim_to_stage if self.enable_dynamic_chunking_schedule else None
+            continue_prompts(step, budget, trim=trim)
+            admit(step, self.max_num_seqs, budget, trim=trim, watermark=watermark(step))
+
+    def _budget(self) -> int:
+        if self.enable_dynamic_chunking_schedule:
+            return max(self.low_chunk_size or 0, self.high_chunk_size or 0)
+        return self.chunk_size
+
+    def _trim_to_stage(self, step: Step, request: Request, num_tokens: int) -> int:
+        low, high, span, stages = (getattr(self, option) for option in _SCHEDULE)
+        stages_left = max(stages - 1 - request.computed_tokens // -(-span // stages), 0)
+        size: int = low + (high - low) * stages_left // max(stages - 1, 1)
+        return min(num_tokens, round(size / _TILE) * _TILE - step.num_tokens)

@@ -1,0 +1,210 @@
+"""Text Generation Inference's router, as of 3.3.6."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from simkit.core.deployment import Deployment
+from simkit.core.engine.request import Request
+from simkit.core.engine.step import Step
+from simkit.core.errors import InputError
+from simkit.core.policy import Limits
+from simkit.policies.engines.preset import MAX_POOL_TOKENS, Preset, pool_of, profiled
+from simkit.policies.parts import (
+    UNLIMITED,
+    admit,
+    continue_prompts,
+    decode_evicting,
+    overlong,
+    prefill_whole,
+    shortlist,
+)
+
+_FALLBACK_PREFILL_TOKENS = 4096
+_WIGGLE_ROOM = 0.9
+"""The part of `cuda_memory_fraction` that TGI fills."""
+
+
+@dataclass(slots=True)
+class _State:
+    last_prefill: int = 0  # the decode index at that time
+    owes_decode: bool = False
+
+
+class TGI(Preset):
+    """TGI: KV is allocated for the output limit, and prompts are chunked or batched by a waiting ratio."""
+
+    kv_defaults: ClassVar[Mapping[str, object]] = {
+        "block_size": 1,
+        "gpu_memory_utilization": _WIGGLE_ROOM,
+        "enable_prefix_caching": True,
+    }
+    kv_names: ClassVar[Mapping[str, str]] = {"prefix_caching": "enable_prefix_caching"}
+
+    max_concurrent_requests: int = Field(
+        128, ge=1, description="The most requests that run or wait. Any more are rejected."
+    )
+    max_batch_prefill_tokens: int | None = Field(
+        None,
+        ge=1,
+        description="The token budget. Default: what the GPUs compute in a second at peak, else 4096.",
+    )
+    prefill_chunking: bool = Field(
+        True, description="Cut prompts to the budget and mix them with decodes (TGI's PREFILL_CHUNKING)."
+    )
+    waiting_served_ratio: float = Field(
+        0.3,
+        ge=0,
+        le=1e6,
+        description="Without chunking: a prefill needs this many prompts per running request.",
+    )
+    max_waiting_tokens: int = Field(
+        20, ge=0, description="Without chunking: the count of decode steps that waives the ratio."
+    )
+    max_batch_size: int | None = Field(None, ge=1, description="Without chunking: seats. Default: no limit.")
+    max_input_tokens: int | None = Field(None, ge=1, description="Longer prompts are rejected.")
+    max_total_tokens: int | None = Field(
+        None, ge=1, description="A request whose prompt + max_tokens is above this is rejected."
+    )
+    max_batch_total_tokens: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_POOL_TOKENS,
+        description="The KV pool, in blocks of one token. Default: what memory holds.",
+    )
+    cuda_memory_fraction: float | None = Field(
+        None, gt=0, le=1, description="Sets kv_cache.gpu_memory_utilization to 0.9 of this."
+    )
+    prefix_caching: bool | None = Field(
+        None, description="Sets kv_cache.enable_prefix_caching (TGI's PREFIX_CACHING)."
+    )
+
+    _state: _State = PrivateAttr(default_factory=_State)
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        self._require("max_input_tokens", "max_total_tokens", margin=1)
+        self._require("max_total_tokens", "max_batch_total_tokens")
+        self._require("max_batch_prefill_tokens", "max_batch_total_tokens")
+        return self
+
+    def resolve(self, deployment: Deployment) -> Self:
+        budget = self.max_batch_prefill_tokens or min(
+            _second_of_compute(deployment) or _FALLBACK_PREFILL_TOKENS,
+            deployment.model.max_model_len if deployment.model else UNLIMITED,
+            self.max_batch_total_tokens or UNLIMITED,
+        )
+        resolved = self.model_copy(update={"max_batch_prefill_tokens": budget})
+        if not self.prefill_chunking:
+            resolved._require("max_input_tokens", "max_batch_prefill_tokens")
+        return resolved
+
+    def kv_options(self) -> Mapping[str, object]:
+        options = dict(super().kv_options())
+        if self.cuda_memory_fraction is not None:
+            options["gpu_memory_utilization"] = self.cuda_memory_fraction * _WIGGLE_ROOM
+        if self.max_batch_total_tokens is not None:
+            options |= pool_of(self.max_batch_total_tokens, 1, "max_batch_total_tokens")
+        return options
+
+    def profile(self, deployment: Deployment) -> Deployment:
+        return profiled(deployment, self.max_concurrent_requests, self.max_batch_prefill_tokens)
+
+    def limits(self) -> Limits:
+        # The budget is rounded up to blocks, whose size is not one of the options.
+        return Limits(num_seqs=None if self.prefill_chunking else self.max_batch_size)
+
+    def reservation(self, request: Request) -> int:
+        return request.prompt_tokens + request.max_tokens - 1
+
+    def refusal(self, request: Request, step: Step) -> str | None:
+        prompt, total = request.prompt_tokens, request.prompt_tokens + request.max_tokens
+        if step.num_requests >= self.max_concurrent_requests:
+            return f"TGI was overloaded: it held max_concurrent_requests ({self.max_concurrent_requests})"
+        if prompt > (self.max_input_tokens or prompt):
+            return f"the prompt of {prompt} tokens exceeds max_input_tokens ({self.max_input_tokens})"
+        if total > (self.max_total_tokens or total):
+            return f"prompt + max_tokens of {total} tokens exceeds max_total_tokens ({self.max_total_tokens})"
+        return (
+            None
+            if self.prefill_chunking
+            else overlong(request, self._budget(step), "max_batch_prefill_tokens")
+        )
+
+    def plan(self, step: Step) -> None:
+        if not self.prefill_chunking:
+            self._alternate(step)
+            return
+        decode_evicting(step)
+        step.allow_repeat()
+        if step.prefilling or step.waiting.head is not None:
+            budget = self._budget(step)
+            continue_prompts(step, budget)
+            admit(step, UNLIMITED, budget)
+
+    def _alternate(self, step: Step) -> None:
+        """A prefill of its own if enough prompts wait, and else a decode step."""
+        state, repeats = self._state, UNLIMITED
+        if step.prefilling or step.waiting.head is not None:
+            if state.owes_decode and step.num_decoding:
+                step.stop("busy")
+                repeats = 1
+            elif (steps_to_wait := self._steps_to_wait(step, state)) > 0:
+                repeats = steps_to_wait
+            else:
+                # The prefill that wakes an idle engine may be followed by a second.
+                owes_decode = step.num_decoding > 0
+                prefill_whole(step, self.max_batch_size or UNLIMITED, self._budget(step))
+                if step.num_chunks:
+                    state.last_prefill, state.owes_decode = step.decode_index, owes_decode
+                    return
+        state.owes_decode = False
+        decode_evicting(step)
+        step.allow_repeat(repeats)
+
+    def _steps_to_wait(self, step: Step, state: _State) -> int:
+        """Decode steps until the minimum is waived, if the batch that could be formed is short of it."""
+        steps = self.max_waiting_tokens - (1 + step.decode_index - state.last_prefill)
+        # TGI multiplies in single precision, where products such as 90 x 0.7 do not fall short.
+        minimum = int(len(step.running) * self.waiting_served_ratio + 1e-6)
+        if steps <= 0 or minimum <= 1 or step.prefilling or not step.num_decoding:
+            return 0
+        if len(step.waiting) < minimum:
+            step.stop("window")
+            return steps
+        left, seats = self._budget(step), self.max_batch_size or UNLIMITED
+        for size, request in enumerate(shortlist(step, seats, self.reservation), 1):
+            left -= request.backlog - step.cached_tokens(request)
+            if left < 0:
+                step.stop("budget")
+                break
+            if size >= minimum:
+                return 0
+        return steps
+
+    def _budget(self, step: Step) -> int:
+        return -(-(self.max_batch_prefill_tokens or UNLIMITED) // step.block_size) * step.block_size
+
+    def _require(self, smaller: str, larger: str, margin: int = 0) -> None:
+        value, bound = getattr(self, smaller), getattr(self, larger)
+        if value is not None and bound is not None and value + margin > bound:
+            relation = "below" if margin else "at most"
+            message = f"TGI needs this to be {relation} {larger} ({bound}). Lower it, or raise that."
+            raise InputError(message, (smaller,))
+
+
+def _second_of_compute(deployment: Deployment) -> int | None:
+    """The tokens of one second at the peak rate, by the launcher's count of a token's FLOPs."""
+    model, gpu = deployment.model, deployment.gpu
+    if model is None or gpu is None:
+        return None
+    experts = model.experts
+    mlp_width = model.intermediate_size
+    if experts is not None:
+        mlp_width = experts.intermediate_size * experts.experts_per_token + experts.shared_intermediate_size
+    width = (3 * model.num_heads + 2 * model.num_kv_heads) * model.head_dim + 3 * mlp_width
+    flops = 2 * width * model.hidden_size * model.num_layers
+    tokens = int(gpu.peak_flops("bf16") * deployment.tensor_parallel_size / flops)
+    return tokens if tokens > 100 else None

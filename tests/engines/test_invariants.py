@@ -1,0 +1,53 @@
+"""Every preset, on random cases: the invariants hold, and leaping changes nothing."""
+
+import pytest
+
+from simkit.testing import check_policy
+
+CHUNKED = {"enable_chunked_prefill": True}
+GREEDY = {"capacity_scheduler_policy": "MAX_UTILIZATION"}
+SCHEDULE = {
+    "enable_dynamic_chunking_schedule": True,
+    "low_chunk_size": 32,
+    "high_chunk_size": 96,
+    "chunk_schedule_max_tokens": 150,
+    "chunk_schedule_stages": 3,
+}
+VARIANTS = [
+    ("orca", {"max_bs": 6}),
+    ("orca", {"reserve": "max_model_len"}),
+    ("sarathi", {"chunk_size": 24, "max_num_seqs": 8}),
+    ("sarathi", {"chunk_size": 3}),
+    ("sarathi", SCHEDULE),
+    ("vllm_v0", {"max_num_batched_tokens": 256}),
+    ("vllm_v0", {"max_num_seqs": 6, "preemption_mode": "swap", "scheduler_delay_factor": 2.5}),
+    ("vllm_v0", {**CHUNKED, "max_num_batched_tokens": 24, "max_num_seqs": 8, "preemption_mode": "swap"}),
+    ("tgi", {"max_batch_prefill_tokens": 20, "max_concurrent_requests": 12}),
+    ("tgi", {"prefill_chunking": False, "max_batch_prefill_tokens": 70, "max_batch_size": 9}),
+    ("tgi", {"prefill_chunking": False, "waiting_served_ratio": 1.2, "max_waiting_tokens": 7}),
+    ("trtllm", {"max_num_tokens": 70, "max_batch_size": 8}),
+    ("trtllm", {**GREEDY, "max_num_tokens": 70}),
+    ("trtllm", {**GREEDY, **CHUNKED, "max_num_tokens": 22}),
+    ("trtllm", {**GREEDY, **CHUNKED, "max_num_tokens": 40, "context_chunking_policy": "EQUAL_PROGRESS"}),
+    ("trtllm", {**CHUNKED, "max_num_tokens": 40, "capacity_scheduler_policy": "STATIC_BATCH"}),
+    ("sglang", {"chunked_prefill_size": 32, "max_running_requests": 8}),
+    ("sglang", {"chunked_prefill_size": 16, "enable_mixed_chunk": True, "schedule_conservativeness": 0.1}),
+    (
+        "sglang",
+        {"schedule_policy": "lpm", "disable_overlap_schedule": True, "schedule_conservativeness": 0.3},
+    ),
+    (
+        "sglang",
+        {
+            "chunked_prefill_size": -1,
+            "max_prefill_tokens": 60,
+            "schedule_policy": "lof",
+            "max_queued_requests": 9,
+        },
+    ),
+]
+
+
+@pytest.mark.parametrize(("kind", "options"), VARIANTS, ids=str)
+def test_invariants_hold_and_leaping_changes_nothing(kind, options):
+    check_policy(kind, num_cases=15, seed=VARIANTS.index((kind, options)), **options)
