@@ -1,10 +1,11 @@
 """Which shapes a sweep times."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from simkit.core.errors import InputError
 from simkit.core.options import Options
 
 Count = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
@@ -70,6 +71,21 @@ class Grid(Options):
         _doubling(64, 1 << 19), description="Sizes of a copy to or from the host."
     )
     point_ms: float = Field(300.0, ge=0, le=60_000, description="Time spent repeating each point.")
+    passes: int = Field(
+        1,
+        ge=1,
+        le=100,
+        strict=True,
+        description="Visits to each point, which share its time: a shared machine's speed wanders.",
+    )
+
+    @model_validator(mode="after")
+    def _has_decodes(self) -> Self:
+        if self.max_kv_tokens < (least := min(self.decode_seqs) * min(self.decode_contexts)):
+            raise InputError(
+                f"this leaves out every batch of decodes. Set it to {least} or more.", ("max_kv_tokens",)
+            )
+        return self
 
 
 _QUICK_GPU = {
@@ -96,7 +112,8 @@ _FULL_CPU = {
     "mixed_chunk_tokens": (32, 256),
     "max_kv_tokens": 1 << 16,
     "copy_kib": _doubling(256, 65536),
-    "point_ms": 200,
+    "point_ms": 300,
+    "passes": 6,
 }
 _QUICK_CPU = _FULL_CPU | {
     "num_tokens": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 512, 1024),
@@ -108,7 +125,8 @@ _QUICK_CPU = _FULL_CPU | {
     "mixed_chunk_tokens": (64,),
     "max_kv_tokens": 1 << 15,
     "copy_kib": (256, 4096, 32768),
-    "point_ms": 40,
+    "point_ms": 48,
+    "passes": 4,
 }
 
 

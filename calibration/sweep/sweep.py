@@ -1,8 +1,9 @@
 """Times every point of a grid, and keeps each sample as it comes."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, product
 from pathlib import Path
+from statistics import median
 
 import torch
 
@@ -22,7 +23,7 @@ from simkit.calibration.sweep.grid import Grid
 from simkit.calibration.sweep.points import list_points
 from simkit.calibration.sweep.presets import recognise
 from simkit.calibration.sweep.probes import Probes
-from simkit.calibration.sweep.timing import Timer
+from simkit.calibration.sweep.timing import Timer, summarise
 
 
 class Sweep:
@@ -36,22 +37,31 @@ class Sweep:
         self._header = _header(rank, grid, gpu)
         self._eager_kinds: set[str] = set()
         self.points = list_points(rank.model, rank.tensor_parallel_size, rank.heads, grid)
-        self._taken: dict[Kernel, Sample] = {}
+        self._visits: dict[Kernel, list[Sample]] = {kernel: [] for kernel in self.points}
         self.moved_to: Path | None = None
         """Where the samples that could not be resumed now are."""
         if path.exists():
             earlier = read_samples(path)
             # The preset is a label, and no timing depends on it.
             if not fresh and earlier.header.model_copy(update={"gpu": gpu}) == self._header:
-                self._taken = {sample.kernel: sample for sample in earlier.samples}
+                for sample in earlier.samples:
+                    self._visits.get(sample.kernel, []).append(sample)
             else:
                 names = (path.with_suffix(f".{number}{path.suffix}") for number in count(1))
                 self.moved_to = path.rename(next(name for name in names if not name.exists()))
 
     @property
     def samples(self) -> Samples:
-        """The grid's points that are done."""
-        return Samples(self._header, [self._taken[kernel] for kernel in self.points if kernel in self._taken])
+        """One sample for each of the grid's points that has been visited."""
+        return Samples(self._header, [_merged(visits) for visits in self._visits.values() if visits])
+
+    @property
+    def num_visits(self) -> int:
+        return len(self.points) * self._grid.passes
+
+    @property
+    def num_done(self) -> int:
+        return sum(min(len(visits), self._grid.passes) for visits in self._visits.values())
 
     @property
     def notes(self) -> list[str]:
@@ -66,14 +76,15 @@ class Sweep:
         return notes
 
     def run(self) -> Iterator[Sample]:
-        """Time the points that are left, and yield each once it is saved."""
-        buffers, timer = Buffers(self._rank.device), Timer(self._rank.device, self._grid.point_ms / 1e3)
+        """Make the visits that are left, and yield each one's sample once it is saved."""
+        device, grid = self._rank.device, self._grid
+        buffers, timer = Buffers(device), Timer(device, grid.point_ms / 1e3, grid.passes)
         with SampleLog(self._path, self._header) as log:
-            for kernel in self.points:
-                if kernel not in log:
-                    sample = self._taken[kernel] = self._measure(kernel, buffers, timer)
-                    log.add(sample)
-                    yield sample
+            for earlier_passes, (kernel, visits) in product(range(grid.passes), self._visits.items()):
+                if len(visits) <= earlier_passes:
+                    visits.append(self._measure(kernel, buffers, timer))
+                    log.add(visits[-1])
+                    yield visits[-1]
         buffers.clear()
 
     @torch.inference_mode()
@@ -93,6 +104,15 @@ class Sweep:
         return Sample(kernel, None)
 
 
+def _merged(visits: list[Sample]) -> Sample:
+    """The median visit. The spread is that within a visit or that between them, whichever is larger."""
+    medians = [visit.median_s for visit in visits if visit.median_s is not None]
+    if not medians:
+        return visits[0]
+    median_s, spread_s = summarise(medians)
+    return Sample(visits[0].kernel, median_s, max(spread_s, median(visit.spread_s for visit in visits)))
+
+
 def _header(rank: Rank, grid: Grid, gpu: str | None) -> Header:
     model, device = rank.model, rank.device
     options = f"--model {model.name} --dtype {model.dtype} --tensor-parallel-size {rank.tensor_parallel_size}"
@@ -103,5 +123,5 @@ def _header(rank: Rank, grid: Grid, gpu: str | None) -> Header:
         gpu=gpu,
         software=device.software(),
         attention_backend=rank.backend.name,
-        source=f"simkit calibrate {options}, at {grid.point_ms:g} ms a point",
+        source=f"simkit calibrate {options}, at {grid.point_ms / grid.passes:g} ms a timing",
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import cycle
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from simkit.calibration.kernels import graphs
@@ -33,10 +34,17 @@ class Timing(NamedTuple):
     """The interquartile range."""
 
 
+def summarise(times: Sequence[float]) -> Timing:
+    low, median, high = np.percentile(times, [25, 50, 75]).tolist()
+    return Timing(median, high - low)
+
+
 class Timer:
-    def __init__(self, device: Device, point_s: float) -> None:
+    def __init__(self, device: Device, point_s: float, passes: int = 1) -> None:
+        """Each measurement takes its share of a point's time and repeats."""
         self._device = device
-        self._point_s = point_s
+        self._visit_s = point_s / passes
+        self._min_repeats = -(-MIN_REPEATS // passes)
         # A GPU's cache is emptied before each repeat. A CPU streams a small layer's worth before each call.
         num_bytes = 2 * device.cache_bytes if device.is_cuda else CPU_STREAM_BYTES
         count = -(-2 * device.cache_bytes // num_bytes)
@@ -50,11 +58,10 @@ class Timer:
         on_gpu = self._device.is_cuda and not probe.is_host
         repeat = self._on_gpu(probe.calls) if on_gpu else self._on_host(probe.calls)
         times: list[float] = []
-        deadline = time.perf_counter() + self._point_s
-        while len(times) < MIN_REPEATS or time.perf_counter() < deadline:
+        deadline = time.perf_counter() + self._visit_s
+        while len(times) < self._min_repeats or time.perf_counter() < deadline:
             times.append(repeat())
-        low, median, high = statistics.quantiles(times, method="inclusive")
-        return Timing(median, high - low)
+        return summarise(times)
 
     def _displace_cache(self) -> None:
         # In a step, each kernel follows a stream of weights. On a CPU that also displaces the interpreter,
@@ -67,7 +74,7 @@ class Timer:
 
         def repeat() -> float:
             times: list[float] = []
-            deadline = time.perf_counter() + min(HOST_REPEAT_S, self._point_s)
+            deadline = time.perf_counter() + min(HOST_REPEAT_S, self._visit_s)
             while not times or time.perf_counter() < deadline:
                 call = next(turns)
                 if not self._device.is_cuda:

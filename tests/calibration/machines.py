@@ -25,6 +25,7 @@ SMALL_GRID = {
     "mixed_chunk_tokens": [4],
     "copy_kib": [16],
     "point_ms": 0,
+    "passes": 1,
 }
 
 

@@ -71,6 +71,18 @@ def test_an_interrupted_sweep_resumes(tmp_path):
     assert read_samples(path).samples == first + rest
 
 
+def test_several_passes_give_each_point_its_median_visit_across_an_interruption(tmp_path, monkeypatch):
+    grid, path = GRID.model_copy(update={"passes": 3}), tmp_path / "s.jsonl"
+    sweep = Sweep(tiny_rank(), grid, path)
+    times = iter([seconds for seconds in (2.0, 9.0, 1.0) for _ in sweep.points])
+    monkeypatch.setattr(Timer, "measure", lambda self, probe: (next(times), 0.5))
+    list(islice(sweep.run(), len(sweep.points) + 5))
+    sweep = Sweep(tiny_rank(), grid, path)
+    assert sweep.num_done == len(sweep.points) + 5
+    assert len(list(sweep.run())) == 2 * len(sweep.points) - 5
+    assert {(sample.median_s, sample.spread_s) for sample in sweep.samples.samples} == {(2.0, 5.5 - 1.5)}
+
+
 @pytest.mark.parametrize(
     "change",
     [
