@@ -47,8 +47,8 @@ def reusable_tokens(workload: Workload) -> int:
         workload.hash_ids, workload.prompt_tokens.tolist(), hashed.tolist(), strict=True
     ):
         node, hit = -1, 0
-        for position, hash_id in enumerate(ids or ()):
-            tokens = min(block, known - position * block)
+        for start, hash_id in zip(range(0, known, block), ids or (), strict=False):
+            tokens = min(block, known - start)
             node = nodes.setdefault((node, hash_id), len(filled))
             if node == len(filled):
                 filled.append(0)

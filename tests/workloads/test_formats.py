@@ -169,6 +169,12 @@ def test_a_unit_in_the_header_settles_it(save, name):
     assert rows(workload) == [(1.5, 10, 5)]
 
 
+def test_a_spreadsheets_serial_dates(save):
+    path = save("TIMESTAMP,ContextTokens,GeneratedTokens\n45246.75,10,5\n45247,10,5\n")
+    assert "Set `time_unit`" in refusal(trace=path).message
+    assert rows(build(trace=path, time_unit="d")) == [(0, 10, 5), (6 * 3600, 10, 5)]
+
+
 def test_nested_keys_are_mapped_with_dots(save):
     path = save([{"at": "2024-05-12T10:00:00Z", "usage": {"in": 10, "out": 5}}])
     columns = {"arrival": "at", "prompt_tokens": "usage.in", "output_tokens": "usage.out"}

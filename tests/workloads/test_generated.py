@@ -171,6 +171,11 @@ def test_a_conversation_by_hand():
     assert reusable_tokens(workload) == 100 + 115 + 115 + 127
 
 
+def test_a_conversations_turns_share_one_list_of_ids():
+    workload = generated(100, system_prompt={"tokens": 32}, conversation={"turns": 50})
+    assert len(set(map(id, workload.hash_ids))) == 2
+
+
 def test_history_holds_replies_as_cut_by_max_tokens():
     assert generated(3, conversation={"turns": 3}, max_tokens=2).prompt_tokens.tolist() == [10, 22, 34]
 

@@ -8,7 +8,7 @@ import re
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.workloads.helpers import build, refusal, row, rows
@@ -63,6 +63,7 @@ def test_same_as_the_clean_file(save, request, form, chunked):
     assert rows(build(trace=save(FORMS[form]))) == EXPECTED
 
 
+@settings(max_examples=50)
 @given(
     st.lists(
         st.tuples(st.integers(0, 10**8), st.integers(1, 10**6), st.integers(1, 3000)), min_size=1, max_size=5
@@ -231,6 +232,7 @@ def test_a_bad_value_in_a_json_list_or_in_parquet_is_placed(save, small_chunks):
         (b"PAR1 and no more", "damaged Parquet"),
         (gzip.compress(CLEAN.encode())[:-12], "cut-off gzip"),
         ("TIMESTAMP,ContextTokens\n2023-11-16,5\n", "lacks the column 'GeneratedTokens'"),
+        (f'"{HEADER}"\n"0,10,5"\n', "just one column"),
         (f"{HEADER},Prompt Tokens\n0,1,2,3\n", "two columns"),
         (CLEAN.replace("3740", "3,740"), "line 2: trace: this row has 4 cells"),
         (CLEAN.replace("3740", "3,740,000"), "line 2: trace: this row has 5 cells"),

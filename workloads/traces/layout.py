@@ -94,6 +94,9 @@ def _unrecognised(table: Table) -> InputError:
     listed = ", ".join(f"{name!r:.40}" for name in islice(filter(None, table.names), 20))
     if {"completed", "totalinputtokens"} <= present:
         return InputError(f"{table.title} holds only totals. Run `vllm bench serve` with --save-detailed.")
+    if table.delimiter and len(table.names) == 1:
+        mend = "Separate cells by commas, semicolons or tabs, and put no quotes around whole lines."
+        return InputError(f"{table.title} has just one column, {listed}. {mend}")
     problem = "is in no known trace format"
     for format in FORMATS:
         missing = [format.columns[field] for field in LENGTHS if plain(format.columns[field]) not in present]

@@ -8,7 +8,7 @@ from simkit.core.errors import InputError
 from simkit.core.options import Options
 from simkit.workloads.limits import MAX_TOKENS
 
-TimeUnit = Literal["s", "ms", "us", "ns"]
+TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 _Value = bool | int | float | str
 

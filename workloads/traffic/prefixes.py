@@ -19,7 +19,10 @@ def name_prefixes(rows: Rows) -> Rows:
     # Lists must part ways where a system prompt ends and a conversation's own tokens begin.
     common = int(np.gcd.reduce(system_tokens[session_id >= 0]))
     block = max(common, _FINEST_BLOCK) if common else int(hashed.max(initial=1))
-    num_blocks = -(-hashed // block)
+    # A conversation's turns share one list, as long as the last needs, or memory would grow as its square.
+    longest = np.zeros_like(hashed)
+    np.maximum.at(longest, session_id[session_id >= 0], hashed[session_id >= 0])
+    num_blocks = -(-np.where(session_id >= 0, longest[session_id], hashed) // block)
     num_system_blocks = np.where(session_id >= 0, system_tokens // block, num_blocks)
     system_id = len(rows) + np.unique(rows.get("system_id"), return_inverse=True)[1]
 

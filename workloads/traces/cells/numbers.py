@@ -85,10 +85,15 @@ class NumberReader:
         with suppress(ValueError, OverflowError):
             if kind in ("integer", "string"):
                 return cells.astype(np.int64, copy=False)
-        is_plain = kind == "string" and (self._decimal or self._usual) == "." and not self._is_count(cells)
         with suppress(ValueError, OverflowError):
-            if is_plain or kind in ("integer", "floating", "mixed-integer-float"):
+            if kind in ("integer", "floating", "mixed-integer-float"):
                 return cells.astype(np.float64, copy=False)
+            if kind == "string":
+                mark = self._decimal or _shown_mark([cells[:50]])
+                if mark == "," and "." not in "".join(cells):
+                    return np.array([float(cell.replace(",", ".")) for cell in cells])
+                if mark == "." or (not mark and self._usual == "." and not self._is_count(cells)):
+                    return cells.astype(np.float64)
         return None
 
     def _read_each(self, cells: Column) -> Column:

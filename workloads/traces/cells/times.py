@@ -12,7 +12,8 @@ from simkit.workloads.traces.cells.dates import NS_PER_S, DateReader, is_date
 from simkit.workloads.traces.cells.numbers import NumberReader, is_number, refuse
 from simkit.workloads.traces.options import ReadOptions, TimeUnit
 
-_PER_S: Mapping[TimeUnit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": NS_PER_S}
+_EPOCH_PER_S: Mapping[TimeUnit, float] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": NS_PER_S}
+_PER_S: Mapping[TimeUnit, float] = {**_EPOCH_PER_S, "min": 1 / 60, "h": 1 / 3600, "d": 1 / 86_400}
 _EPOCH_RANGE_S = (1e9, 4e9)
 """The years 2001 to 2096."""
 
@@ -61,9 +62,9 @@ class TimeReader:
 
     def _checked_unit(self, first: float) -> TimeUnit:
         low, high = _EPOCH_RANGE_S
-        epoch_unit = next((unit for unit, per_s in _PER_S.items() if low <= first / per_s < high), None)
+        epoch_unit = next((unit for unit, per_s in _EPOCH_PER_S.items() if low <= first / per_s < high), None)
         hint = f" They look like epoch stamps in {epoch_unit}." if epoch_unit else ""
-        mend = f"{hint} Set `time_unit` in the workload to s, ms, us or ns."
+        mend = f"{hint} Set `time_unit` to s, ms, us, ns, min, h or d (a spreadsheet's days)."
         if self._unit is None:
             raise InputError(
                 f"the times are numbers, and neither the header nor the format gives their unit.{mend}"

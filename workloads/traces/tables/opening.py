@@ -63,7 +63,7 @@ def _choose(path: Path, file: BinaryIO, is_header: IsHeader) -> Table:
         raise InputError(f"{path} is empty. Export or copy it again.")
     if start.startswith("version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
-    if start.lstrip().startswith("<"):
+    if start.lstrip().lower().startswith(("<!doctype", "<html", "<?xml")):
         raise InputError(f"{path} is a web page or XML, not a trace. Download the raw file.")
     if "\0" in start:
         raise InputError(f"{path} is not text. Use CSV, TSV, JSON, JSONL or Parquet, gzipped or not.")
