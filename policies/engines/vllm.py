@@ -11,7 +11,7 @@ from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.policy import Limits, Policy
-from simkit.policies.parts import UNLIMITED, admit, grant_evicting, latest_admitted
+from simkit.policies.parts import UNLIMITED, Victim, admit, continue_prompts, grant_evicting, latest_admitted
 
 _GIB = 2**30
 
@@ -100,8 +100,11 @@ class VLLM(Policy):
         cap = self.long_prefill_token_threshold
         if not (cap and self.enable_chunked_prefill and len(step.running) + len(step.waiting) > 1):
             cap = UNLIMITED
-        if not self._run_all(step, budget, cap):
-            self._run_in_order(step, budget, cap)
+        victim = latest_admitted if self.scheduling_policy == "fcfs" else _least_urgent
+        if not (_is_order_moot(step, budget, cap) and step.decode_all()):
+            _run_in_order(step, budget, cap, victim)
+        elif step.prefilling:
+            continue_prompts(step, budget, cap, None, False, victim)
         if step.preempted:
             step.stop("kv")
             return
@@ -113,29 +116,25 @@ class VLLM(Policy):
         # Losing cached blocks shrinks a first chunk's context, so a head that is short of memory might then fit.
         head = step.waiting.head
         if self.scheduler_reserve_full_isl or head is None or not step.cached_tokens(head):
-            step.allow_repeat()
+            step.allow_repeat(chunk=True)
 
-    def _run_all(self, step: Step, budget: int, cap: int) -> bool:
-        """The running pass without the walk, where it is plain that order cannot matter."""
-        prompts = step.prefilling
-        if not prompts:
-            return step.decode_all()
-        request, left = prompts[0], budget - step.num_decoding
-        num_tokens = min(request.backlog, cap, left)
-        is_order_moot = request is step.running[-1] or min(request.backlog, cap) <= left
-        if len(prompts) > 1 or not is_order_moot or num_tokens <= 0:
-            return False
-        most_blocks = step.blocks_for(num_tokens) + (step.num_decoding + 1) * step.blocks_for(1)
-        return most_blocks <= step.free_blocks and step.decode_all() and step.grant(request, num_tokens) > 0
 
-    def _run_in_order(self, step: Step, budget: int, cap: int) -> None:
-        is_fcfs = self.scheduling_policy == "fcfs"
-        for request in tuple(step.running):
-            if step.num_tokens >= budget:
-                return
-            if request.is_running and request.backlog:
-                num_tokens = min(request.backlog, cap, budget - step.num_tokens)
-                grant_evicting(step, request, num_tokens, latest_admitted if is_fcfs else _least_urgent)
+def _is_order_moot(step: Step, budget: int, cap: int) -> bool:
+    """Whether decodes first, then prompts, gives what a walk down the running list would."""
+    prompts = step.prefilling
+    if not prompts or step.running[-len(prompts)] is prompts[0]:
+        return True
+    chunks = [min(request.backlog, cap) for request in prompts]
+    most_blocks = sum(map(step.blocks_for, chunks)) + step.num_decoding * step.blocks_for(1)
+    return sum(chunks) + step.num_decoding <= budget and most_blocks <= step.free_blocks
+
+
+def _run_in_order(step: Step, budget: int, cap: int, victim: Victim) -> None:
+    for request in tuple(step.running):
+        if step.num_tokens >= budget:
+            return
+        if request.is_running and request.backlog:
+            grant_evicting(step, request, min(request.backlog, cap, budget - step.num_tokens), victim)
 
 
 def _least_urgent(step: Step) -> Request:

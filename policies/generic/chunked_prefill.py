@@ -56,12 +56,15 @@ class ChunkedPrefill(IterationLevel):
     def plan(self, step: Step) -> None:
         budget, swap = self.max_num_batched_tokens, self.preemption == "swap"
         # With more seats than tokens, the decodes alone could overrun the budget.
-        seats = min(self.max_num_seqs or budget, budget)
+        seats = self.max_num_seqs or budget
+        if seats > budget:
+            seats = budget
         if self.max_wait_ms and self.holds(step, seats):
             return
-        decode_evicting(step, swap=swap)
-        step.allow_repeat()
+        if not step.decode_all():
+            decode_evicting(step, swap=swap)
         if not step.prefilling and step.waiting.head is None:
+            step.allow_repeat()
             return
         cap = self.long_prefill_token_threshold or UNLIMITED
         trim = None if self.step_budget_ms is None else self._trim_to_time
@@ -74,6 +77,7 @@ class ChunkedPrefill(IterationLevel):
             step.stop("kv")
         elif step.waiting.head is not None and not is_new_first:
             admit(step, seats, budget, cap, trim)
+        step.allow_repeat(chunk=trim is None and not is_new_first)
 
     def _trim_to_time(self, step: Step, request: Request, num_tokens: int) -> int:
         budget_ms = self.step_budget_ms or 0.0

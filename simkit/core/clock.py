@@ -1,5 +1,7 @@
 """Simulated time is whole picoseconds, so that a leap lands exactly where single steps would."""
 
+from simkit.core.errors import InputError
+
 PS_PER_S = 10**12
 PS_PER_MS = 10**9
 
@@ -11,3 +13,9 @@ HORIZON = MAX_DAYS * 86_400 * PS_PER_S
 
 def to_ps(seconds: float) -> int:
     return round(seconds * PS_PER_S)
+
+
+def past_horizon() -> InputError:
+    return InputError(
+        f"the run passed the limit of {MAX_DAYS} simulated days. Shorten it, or check the units of its times."
+    )

@@ -10,6 +10,7 @@ from simkit.core.engine.queue import Queue
 from simkit.core.engine.record import NO_TIME, Record
 from simkit.core.engine.request import Request
 from simkit.core.engine.roster import Roster
+from simkit.core.kv.contiguous import ContiguousCache
 from simkit.core.kv.paged import PagedCache
 from simkit.core.policy import Policy
 
@@ -54,13 +55,12 @@ class Books:
         self.on_release: Callable[[int], None] | None = None
         self._policy = policy
         self._ranks = type(policy).rank is not Policy.rank
-        self._reserves = type(policy).reservation is not Policy.reservation
+        self._reserves = type(policy).reservation is not Policy.reservation or isinstance(kv, ContiguousCache)
         self._num_arrivals = self._front = 0
 
     def reserve(self, request: Request) -> None:
-        request._reserved = self.kv.reservation(request)
         if self._reserves:
-            request._reserved = max(request._reserved, self._policy.reservation(request))
+            request._reserved = max(self.kv.reservation(request), self._policy.reservation(request))
 
     def enqueue(self, request: Request) -> None:
         request._serial = self._num_arrivals = self._num_arrivals + 1

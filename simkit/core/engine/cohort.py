@@ -10,7 +10,7 @@ class Cohort:
     """A member's terms (its growth, its side of the window) hold until it is due. Then it leaves, and may rejoin."""
 
     __slots__ = (
-        "_layout", "_phases", "_total_growth", "clock", "due", "kv_tokens", "num_finished", "num_short", "size",
+        "_layout", "phases", "block_size", "_total_growth", "clock", "due", "kv_tokens", "num_finished", "num_short", "size",
         "window_tokens",
     )  # fmt: skip
 
@@ -22,9 +22,9 @@ class Cohort:
         self.window_tokens = 0
         self.num_short = 0
         self.due: list[tuple[int, int, Request]] = []
-        self._layout = layout
+        self._layout, self.block_size = layout, layout.block_size
         # Blocks needed by a step, by the clock modulo the block size.
-        self._phases = [0] * layout.block_size
+        self.phases = [0] * layout.block_size
         self._total_growth = 0
 
     def join(self, request: Request) -> None:
@@ -58,7 +58,7 @@ class Cohort:
         heappush(self.due, entry)
         self.size += 1
         self.kv_tokens += context
-        self._phases[(self.clock + 1 - context) % layout.block_size] += growth
+        self.phases[(self.clock + 1 - context) % layout.block_size] += growth
         self._total_growth += growth
 
     def leave(self, request: Request) -> None:
@@ -73,7 +73,7 @@ class Cohort:
             self.window_tokens -= context
         else:
             self.window_tokens -= self._layout.window
-        self._phases[(self.clock + 1 - context) % self._layout.block_size] -= request._growth
+        self.phases[(self.clock + 1 - context) % self.block_size] -= request._growth
         self._total_growth -= request._growth
         due = self.due
         while due and due[0][2]._due is not due[0]:
@@ -84,17 +84,13 @@ class Cohort:
         self.kv_tokens += steps * self.size
         self.window_tokens += steps * self.num_short
 
-    def next_demand(self) -> int:
-        """Blocks that the next step needs."""
-        return self._phases[self.clock % self._layout.block_size]
-
     def demand_of(self, request: Request) -> int:
         """Blocks that one member needs for the next step."""
-        return 0 if (request.length + request._padding - 1) % self._layout.block_size else request._growth
+        return 0 if (request.length + request._padding - 1) % self.block_size else request._growth
 
     def later_demand(self, steps: int) -> int:
         """Blocks that the next `steps` steps need, beyond what the first of them does."""
-        phases, size = self._phases, self._layout.block_size
+        phases, size = self.phases, self.block_size
         rounds, rest = divmod(steps - 1, size)
         start = (self.clock + 1) % size
         blocks = rounds * self._total_growth + sum(phases[start : start + rest])
@@ -102,7 +98,7 @@ class Cohort:
 
     def steps_within(self, blocks: int, steps: int) -> int:
         """How many of the next `steps` steps can run on this many more blocks, the first being paid for."""
-        if (steps // self._layout.block_size + 1) * self._total_growth <= blocks:
+        if (steps // self.block_size + 1) * self._total_growth <= blocks:
             return steps
         low = 1
         while low < steps:

@@ -14,17 +14,22 @@ STEP_END, OUTSIDE, PLAN = 2, 2**20, 2**40
 
 
 class Alarm(simpy.Event):
-    """A `simpy.Timeout` with a priority."""
+    """A `simpy.Timeout` with a priority. Once it has rung it can be set again, which spares an event a step."""
 
-    def __init__(self, env: simpy.Environment, time: int, priority: int) -> None:
-        # As in Timeout, the base initialiser is spelt out: this runs once a step.
-        self.env = env
+    def __init__(self, env: simpy.Environment, priority: int) -> None:
+        super().__init__(env)
+        self._ok, self._value = True, None
+        self._priority = EventPriority(priority)
+
+    def after(self, delay: float) -> "Alarm":
         self.callbacks = []
-        self._value = None
-        self._ok = True
-        env.schedule(self, EventPriority(priority), time - env.now)
+        self.env.schedule(self, self._priority, delay)
+        return self
+
+    def at(self, time: int) -> "Alarm":
+        return self.after(time - self.env.now)
 
 
 def call_at(env: simpy.Environment, time: int, id: int, action: Callable[[], None]) -> None:
     """Act on behalf of a request, from outside the replicas."""
-    Alarm(env, time, OUTSIDE + id).callbacks.append(lambda _: action())
+    Alarm(env, OUTSIDE + id).at(time).callbacks.append(lambda _: action())

@@ -9,11 +9,22 @@ from simkit.core.policy import Policy
 class Gate:
     def __init__(self, policy: Policy, books: Books, step: Step) -> None:
         self._policy, self._books, self._step = policy, books, step
+        self._is_lockstep = policy.is_lockstep
         self.asks_policy = type(policy).refusal is not Policy.refusal
         self.next_stage: Gate | None = None
         """A decode replica's gate, on a prefill replica."""
 
-    def refusal(self, request: Request) -> str | None:
+    def accepts(self, request: Request) -> bool:
+        books = self._books
+        books.reserve(request)
+        if not request._is_remote and (reason := self._refusal(request)) is not None:
+            books.outside.reject(request, reason)
+            return False
+        books.num_requests += 1
+        books.num_tokens += request._length
+        return True
+
+    def _refusal(self, request: Request) -> str | None:
         roster = self._books.roster
         if request.prompt_tokens >= roster.max_model_len:
             return (
@@ -30,7 +41,7 @@ class Gate:
 
     def _too_large(self, request: Request) -> str | None:
         kv, limit = self._books.kv, request.prompt_tokens + request.max_tokens
-        reserved = max(request._reserved, limit) if self._policy.is_lockstep else request._reserved
+        reserved = max(request._reserved, limit) if self._is_lockstep else request._reserved
         # The last token takes no KV, so a reservation one short of the limit covers the request.
         is_reserved = reserved >= limit - 1 and reserved > 0
         tokens = reserved if is_reserved else request._final

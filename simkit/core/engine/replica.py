@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 
 import simpy
 
-from simkit.core.clock import HORIZON, MAX_DAYS, NEVER
+from simkit.core.clock import HORIZON, NEVER, past_horizon
 from simkit.core.cost import Executor
 from simkit.core.engine import record as log
 from simkit.core.engine.books import Books, Surroundings
@@ -18,7 +19,6 @@ from simkit.core.engine.settlement import Settlement
 from simkit.core.engine.step import Step
 from simkit.core.engine.stretch import Stretch
 from simkit.core.engine.watchdog import Watchdog
-from simkit.core.errors import InputError
 from simkit.core.kv.paged import PagedCache
 from simkit.core.policy import Policy
 
@@ -47,7 +47,9 @@ class Replica:
         self.settlement = Settlement(self.books, self.step, self.policy.is_async())
         self.watchdog = Watchdog(self.step, self.settlement)
         self.stretch = Stretch(lag=int(self.policy.is_async()))
-        self.is_idle = self.is_leaping = False
+        self.is_idle = False
+        self.has_visitors = True
+        """Whether other processes may act on it, and so must have their turn before it plans."""
 
         self._env, self._executor = env, executor
         self._leap = leap and executor is None
@@ -56,105 +58,107 @@ class Replica:
         self._next_arrival = NEVER
         self._mail: list[Callable[[], None]] = []
         self._busy_since = 0
-        self._batch_stop = log.BUSY
+        self._decide = self.policy.plan
+        self._turn = Alarm(env, PLAN + index)
+        self._new_alarm()
         if executor is not None:
             self.books.on_release = executor.release
         self._process = env.process(self._run())
 
     def _run(self) -> Process:
-        env, step, stretch, record = self._env, self.step, self.stretch, self.books.record
+        step, stretch, settlement, now = self.step, self.stretch, self.settlement, 0
         while True:
-            if env.peek() <= env.now:
-                yield Alarm(env, int(env.now), PLAN + self.index)
-            self._plan(int(env.now))
+            if self.has_visitors and self._env.peek() <= now:
+                yield self._turn.after(0)
+            self._plan(now)
             if not step.num_tokens:
-                yield from self._rest()
+                now = yield from self._rest(now)
                 continue
-            self._price()
+            self._price(now)
             try:
-                self.is_leaping = stretch.num_steps > 1
-                yield Alarm(env, stretch.end(stretch.num_steps - stretch.lag), STEP_END + self.index)
+                yield self._alarm.after(stretch.next_plan - now)
             except simpy.Interrupt:  # `wake` has cut the stretch
-                yield Alarm(env, stretch.end(stretch.num_steps - stretch.lag), STEP_END + self.index)
-            self.is_leaping = False
-            self.settlement.apply(stretch, self.faults.condition)
-            if step._lockstep is not None and record.end > env.now:
-                yield Alarm(env, record.end, STEP_END + self.index)
+                yield self._new_alarm().at(stretch.next_plan)
+            now = stretch.next_plan
+            settlement.apply(stretch, self.faults.condition)
+            if step._lockstep is not None and self.books.record.end > now:  # a member has paused the batch
+                yield self._alarm.at(now := self.books.record.end)
 
     def _plan(self, now: int) -> None:
         books, step = self.books, self.step
-        if now > HORIZON:
-            raise InputError(f"the run passed the limit of {MAX_DAYS} simulated days. Shorten the workload.")
-        while self._next_arrival <= now:
-            self._take_upcoming()
+        if self._next_arrival <= now:
+            self._take_arrivals(now)
         if self._mail:
             mail, self._mail = self._mail, []
             for action in mail:
                 action()
         step._open(now, now < books.record.end)
         if step._lockstep is not None:
-            step.decode_all()
-            step.allow_repeat()
-            step._stop = self._batch_stop
+            step._continue_batch()
         elif books.running or books.waiting.size:
-            seats_given = books.num_seats_given
-            self.policy.plan(step)
+            self._decide(step)
             if step._picked:
                 self.settlement.close_picks()
             if step.preempted:
                 self.watchdog.count_setback()
-                step._repeats = 0
-            if seats_given != books.num_seats_given:
-                step._repeats = 0
-                if step._lockstep is not None:
-                    step._stop = self._batch_stop = log.KV if step._stop == log.KV else log.BUSY
             if step._swapped:
                 self._delay(log.SWAP, self.faults.pricer.swap(step._swapped))
 
-    def _price(self) -> None:
-        step, stretch, faults = self.step, self.stretch, self.faults
-        if faults.next_change <= step._now and (stall := faults.update(self._busy_since, step._now)):
+    def _price(self, now: int) -> None:
+        step, stretch, faults, record = self.step, self.stretch, self.faults, self.books.record
+        if faults.next_change <= now and (stall := faults.update(self._busy_since, now)):
             self._delay(log.STALL, stall)
-        stretch.start = self.books.record.end
         if self._executor is not None:
-            stretch.measure(step, self._executor)
-        elif (
-            step._chunks
-            or not self._leap
-            or (stretch.lag and (self.settlement.leaving or not step._is_overlapped))
-        ):
-            stretch.price(step, faults.pricer, 1, NEVER)
-        else:
-            until = min(step._until, self._next_arrival, faults.next_change)
-            stretch.price(step, faults.pricer, step._repeats, until)
+            stretch.measure(step, self._executor, record.end)
+            return
+        stretch.price(step, faults.pricer, record.end)
+        if step._repeats and self._can_leap():
+            stretch.leap(step, faults.pricer, min(step._until, self._next_arrival, faults.next_change))
+        if stretch.next_plan > HORIZON:
+            raise past_horizon()
 
-    def _rest(self) -> Process:
+    def _can_leap(self) -> bool:
+        step = self.step
+        # A router could tell that a prompt's blocks are labelled late, and only a fed replica has none looking.
+        if step._chunks and (self._feed is None or not step._has_steady_chunk()):
+            return False
+        if self.stretch.lag and (self.settlement.leaving or not step._is_overlapped):
+            return False
+        return self._leap and not step._has_moves
+
+    def _rest(self, now: int) -> Generator[simpy.Event, None, int]:
         """Nothing was granted. Wait for the step in flight, or else for something to change."""
-        env, step, record = self._env, self.step, self.books.record
-        if record.end > env.now or self.settlement.leaving:
-            yield Alarm(env, record.end, STEP_END + self.index)
+        step, record = self.step, self.books.record
+        if record.end > now or self.settlement.leaving:
+            yield self._alarm.at(record.end)
             self.settlement.release()
-            return
+            return record.end
         if step.preempted:
-            return
+            return now
         if step._until != NEVER and step.is_draining:
             self.watchdog.count_setback()
-        alarm = min(step._until, self._next_arrival)
+        time = min(step._until, self._next_arrival)
         try:
             self.is_idle = True
-            yield env.event() if alarm == NEVER else Alarm(env, alarm, STEP_END + self.index)
+            yield self._env.event() if time == NEVER else self._alarm.at(time)
         except simpy.Interrupt:
-            pass
+            self._new_alarm()
         self.is_idle = False
-        self._busy_since = int(env.now)
-        if record.end < env.now <= HORIZON:
-            kv = self.books.kv
-            record.pause(log.IDLE, int(env.now) - record.end, step._stop or log.WINDOW, kv.shared, kv.spare)
+        self._busy_since = now = int(self._env.now)
+        if now > HORIZON:
+            raise past_horizon()
+        self._delay(log.IDLE, now - record.end, log.WINDOW)
+        return now
 
-    def _delay(self, kind: int, duration: int) -> None:
+    def _new_alarm(self) -> Alarm:
+        """An interrupted alarm stays in SimPy's queue, so it cannot be set again."""
+        self._alarm = Alarm(self._env, STEP_END + self.index)
+        return self._alarm
+
+    def _delay(self, kind: int, duration: int, stop: int = log.BUSY) -> None:
         if duration:
             books = self.books
-            books.record.pause(kind, duration, self.step._stop or log.BUSY, books.kv.shared, books.kv.spare)
+            books.record.pause(kind, duration, self.step._stop or stop, books.kv.shared, books.kv.spare)
 
     # Requests and news from outside.
 
@@ -166,8 +170,8 @@ class Replica:
 
     def submit(self, request: Request) -> None:
         """A request arrives now."""
-        if self._accept(request):
-            self.post(lambda: self.books.enqueue(request))
+        if self.gate.accepts(request):
+            self.post(partial(self.books.enqueue, request))
 
     def post(self, action: Callable[[], None]) -> None:
         """Change the books before the next plan."""
@@ -176,33 +180,24 @@ class Replica:
 
     def wake(self) -> None:
         """Plan again as soon as a real engine would: now if idle, else at the next step boundary."""
-        if self.is_leaping:
-            self.is_leaping = False
-            num_steps = self.stretch.planned_before(int(self._env.now))
-            if num_steps < self.stretch.num_steps:
-                self.stretch.num_steps = num_steps
-                self._process.interrupt()
-        elif self.is_idle:
+        stretch = self.stretch
+        if self.is_idle:
             self.is_idle = False
             self._process.interrupt()
+        elif (
+            stretch.num_steps > 1
+            and (planned := stretch.planned_before(int(self._env.now))) < stretch.num_steps
+        ):
+            stretch.cut(planned)
+            self._process.interrupt()
 
-    def _take_upcoming(self) -> None:
-        assert self._upcoming is not None and self._feed is not None
-        if self._accept(self._upcoming):
-            self.books.enqueue(self._upcoming)
-        self.feed(self._feed)
-
-    def _accept(self, request: Request) -> bool:
-        books = self.books
-        books.reserve(request)
-        if not request._is_remote and (reason := self.gate.refusal(request)) is not None:
-            books.outside.reject(request, reason)
-            return False
-        books.num_requests += 1
-        books.num_tokens += request._length
-        return True
+    def _take_arrivals(self, now: int) -> None:
+        while self._feed is not None and self._upcoming is not None and self._next_arrival <= now:
+            if self.gate.accepts(self._upcoming):
+                self.books.enqueue(self._upcoming)
+            self.feed(self._feed)
 
     def _is_draining(self) -> bool:
-        return (
-            self._upcoming is None if self._feed is not None else self.books.outside.is_draining(self.index)
-        )
+        if self._feed is None:
+            return self.books.outside.is_draining(self.index)
+        return self._upcoming is None

@@ -43,35 +43,23 @@ class Settlement:
 
     def apply(self, stretch: Stretch, condition: int) -> None:
         books, step = self._books, self._step
-        record, cohort, kv = books.record, books.cohort, books.kv
+        cohort, record = books.cohort, books.record
+        if step._chunks and (stretch.num_steps > 1 or stretch.growth):
+            self._apply_repeated_chunks(stretch, condition)
         num_steps, row = stretch.num_steps, record.num_rows
-        decode_seqs = cohort.size if step._with_all else 0
-        if num_steps == 1:
-            end = stretch.start + stretch.first
-        else:
-            end = stretch.end(num_steps)
-            kv.free -= cohort.later_demand(num_steps)
-        waiting = books.waiting.size
-        record.rows += pack_row(
-            stretch.first, stretch.growth, cohort.kv_tokens, cohort.window_tokens, kv.num_blocks - kv.free,
-            kv.shared, kv.spare, num_steps, decode_seqs, cohort.num_short, cohort.num_finished, waiting,
-            len(books.running), condition, log.STEP, (step._stop or log.BUSY) if waiting else 0,
-        )  # fmt: skip
-        record.num_rows, record.end = row + 1, end
-        step.index += num_steps
-        stretch.num_steps = 0
+        if num_steps > 1:
+            books.kv.free -= cohort.later_demand(num_steps)
+        self._advance(stretch, condition)
+        end, stretch.num_steps = record.end, 0
 
         ending = None
         if self.leaving:
             ending, self.leaving = self.leaving, []
-        if decode_seqs:
-            cohort.advance(num_steps)
-            books.num_tokens += decode_seqs * num_steps
-            due = cohort.due
-            while due and due[0][0] == cohort.clock:
-                request = heappop(due)[2]
-                cohort.leave(request)
-                self._carry_on(request, end)
+        due = cohort.due
+        while due and due[0][0] == cohort.clock:
+            request = heappop(due)[2]
+            cohort.leave(request)
+            self._carry_on(request, end)
         for request, tokens, context in step._chunks:
             request._granted = 0
             backlog = request.backlog = request.backlog + request._padding - tokens
@@ -110,6 +98,43 @@ class Settlement:
         request._is_done = True
         books.decode(request)
         self._settle_batch(books.record.end)
+
+    def _advance(self, stretch: Stretch, condition: int) -> None:
+        """Record the stretch as a row, and move the cohort past it."""
+        books, step = self._books, self._step
+        record, cohort, kv = books.record, books.cohort, books.kv
+        num_steps, waiting = stretch.num_steps, books.waiting.size
+        decode_seqs = cohort.size if step._with_all else 0
+        record.rows += pack_row(
+            stretch.first, stretch.growth, cohort.kv_tokens, cohort.window_tokens, kv.num_blocks - kv.free,
+            kv.shared, kv.spare, num_steps, decode_seqs, cohort.num_short, cohort.num_finished, waiting,
+            len(books.running), condition, log.STEP, (step._stop or log.BUSY) if waiting else 0,
+        )  # fmt: skip
+        record.num_rows += 1
+        record.end = record.end + stretch.first if num_steps == 1 else stretch.end(num_steps)
+        step.index += num_steps
+        if decode_seqs:
+            cohort.advance(num_steps)
+            books.num_tokens += decode_seqs * num_steps
+
+    def _apply_repeated_chunks(self, stretch: Stretch, condition: int) -> None:
+        """Reduce the stretch to its last step. Each chunk gets a row, since its cost is its owner's alone."""
+        books, step = self._books, self._step
+        record, cohort, kv = books.record, books.cohort, books.kv
+        request, tokens, context = step._chunks[0]
+        num_steps, growth = stretch.num_steps, stretch.growth
+        stretch.num_steps, stretch.growth = 1, 0
+        for _ in range(num_steps - 1):
+            context += tokens
+            record.marks += pack_mark(
+                request.id, log.CHUNK, record.num_rows, context, request._reserved, tokens, NO_TIME
+            )
+            self._advance(stretch, condition)
+            stretch.first += growth
+            kv.free -= cohort.phases[cohort.clock % cohort.block_size]
+            kv.extend(request, context + tokens)
+        request.backlog -= (num_steps - 1) * tokens
+        step._chunks[0] = (request, tokens, context)
 
     def _end_prompt(self, request: Request, time: int) -> None:
         books = self._books
@@ -164,8 +189,9 @@ class Settlement:
 
     def _settle_batch(self, time: int) -> None:
         books, step = self._books, self._step
-        self.num_cut_batches += bool(step._chunks) and step._stop == log.KV
-        step._chunks = []
+        if step._chunks:
+            step._chunks, step._batch_stop = [], log.KV if step._stop == log.KV else log.BUSY
+            self.num_cut_batches += step._stop == log.KV
         if self._batch_pauses:
             self._pause_batch()
         if books.cohort.num_finished < len(books.running):

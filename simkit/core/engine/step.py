@@ -24,8 +24,8 @@ class Step:
     """
 
     __slots__ = (
-        "_books", "_chunks", "_cohort", "_is_draining", "_is_overlapped", "_is_short_of_kv", "_keep_free", "_kv",
-        "_lockstep", "_now", "_picked", "_policy", "_pricer", "_repeats", "_stop", "_swapped", "_until",
+        "_batch_stop", "_books", "_chunks", "_cohort", "_has_moves", "_is_draining", "_is_overlapped", "_is_short_of_kv", "_keep_free", "_kv",
+        "_lockstep", "_now", "_picked", "_policy", "_pricer", "_repeats", "_repeats_chunk", "_stop", "_swapped", "_until",
         "_was_overlapped", "_with_all", "index", "num_tokens", "preempted", "prefilling", "running", "waiting",
     )  # fmt: skip
 
@@ -48,6 +48,7 @@ class Step:
         self._pricer = pricer
         self._is_draining = is_draining
         self._lockstep: bool | None = None  # whether the running lockstep batch streams
+        self._batch_stop = log.BUSY
         self._is_overlapped = False
         self._open(0, False)
 
@@ -57,7 +58,7 @@ class Step:
         self._picked: tuple[Request, ...] | list[Request] = ()
         self.preempted = ()
         self.num_tokens = self._swapped = self._repeats = self._stop = 0
-        self._with_all = self._is_short_of_kv = False
+        self._with_all = self._is_short_of_kv = self._has_moves = False
         self._until = NEVER
 
     # What a scheduler sees.
@@ -157,7 +158,7 @@ class Step:
         if self._with_all:
             return True
         cohort = self._cohort
-        blocks = cohort.next_demand()
+        blocks = cohort.phases[cohort.clock % cohort.block_size]
         if self._picked:
             blocks -= sum(map(cohort.demand_of, self._picked))
         if blocks > self._kv.free:
@@ -222,6 +223,7 @@ class Step:
             self._picked = [other for other in self._picked if other is not request]
         self._swapped += self._books.evict(request, granted, known, swap, to_back)
         self.preempted = [*self.preempted, request]
+        self._has_moves = True
 
     def start_batch(self, requests: Sequence[Request], stream: bool = False) -> None:
         """Run these waiting requests in lockstep, padded to the longest prompt, until the last one ends.
@@ -247,7 +249,7 @@ class Step:
             self._books.seat(request)
             self._chunks.append((request, longest, 0))
         self.num_tokens = longest * len(requests)
-        self._lockstep = stream
+        self._lockstep, self._has_moves = stream, True
 
     def stop(self, reason: StopReason) -> None:
         """Say why the queue's head was not admitted. Its wait is booked to that cause."""
@@ -269,13 +271,29 @@ class Step:
             self._until = min(self._until, self._now + 1) if time_s > self.now_s else self._until
         return False
 
-    def allow_repeat(self, num_steps: int = _ANY_NUMBER, keep_free: int = 0) -> None:
+    def allow_repeat(self, num_steps: int = _ANY_NUMBER, keep_free: int = 0, chunk: bool = False) -> None:
         """Promise that, if this step only decodes, the policy would plan it again, `num_steps` times in all.
 
         The engine then leaps. It asks again after an arrival, a finish or a pause, at a `wait_until` time,
-        and before growth would leave fewer than `keep_free` blocks.
+        and before growth would leave fewer than `keep_free` blocks. With `chunk`, the promise also holds if
+        the step has one prompt's chunk: that prompt would get as many tokens again, while it has more.
         """
-        self._repeats, self._keep_free = num_steps, keep_free
+        self._repeats, self._keep_free, self._repeats_chunk = num_steps, keep_free, chunk
+
+    # For the engine.
+
+    def _continue_batch(self) -> None:
+        self.decode_all()
+        self.allow_repeat()
+        self._stop = self._batch_stop
+
+    def _has_steady_chunk(self) -> bool:
+        # The chunk's blocks may be the cache hit that a head short of memory needs.
+        if not self._repeats_chunk or len(self._chunks) > 1 or self._stop == log.KV:
+            return False
+        request, tokens, _ = self._chunks[0]
+        is_only_prompt = len(self.prefilling) == (request in self.prefilling)
+        return request.backlog > 2 * tokens and is_only_prompt and (self._with_all or not self._cohort.size)
 
     def _known_tokens(self, request: Request, granted: int) -> int:
         """How many of a victim's tokens, past those computed, the prefix cache has labelled.
@@ -317,6 +335,7 @@ class Step:
             self._is_short_of_kv = True
             return 0
         self._books.seat(request)
+        self._has_moves = True
         if request._is_remote:
             self._books.fetch(request)
             return 1

@@ -2,9 +2,8 @@
 
 from math import isqrt
 
-from simkit.core.clock import NEVER
-from simkit.core.cost import Executor, Work
 from simkit.core.clock import to_ps
+from simkit.core.cost import Executor, Work
 from simkit.core.engine.step import Step
 from simkit.core.pricing import Pricer
 
@@ -12,11 +11,11 @@ from simkit.core.pricing import Pricer
 class Stretch:
     """`lag` is 1 under async scheduling, where each step is planned as the one before it starts."""
 
-    __slots__ = ("first", "growth", "lag", "num_steps", "start")
+    __slots__ = ("first", "growth", "lag", "next_plan", "num_steps", "start")
 
     def __init__(self, lag: int) -> None:
         self.lag = lag
-        self.start = self.first = self.growth = self.num_steps = 0
+        self.start = self.first = self.growth = self.num_steps = self.next_plan = 0
 
     def end(self, num_steps: int) -> int:
         return self.start + num_steps * self.first + self.growth * (num_steps * (num_steps - 1) // 2)
@@ -35,33 +34,61 @@ class Stretch:
             return self.num_steps
         return min(started + self.lag, self.num_steps)
 
-    def price(self, step: Step, pricer: Pricer, max_steps: int, until: int) -> None:
-        """Time the step, and repeat it as often as nothing can change the plan, within these bounds."""
+    def cut(self, num_steps: int) -> None:
+        self.num_steps, self.next_plan = num_steps, self.end(num_steps - self.lag)
+
+    def price(self, step: Step, pricer: Pricer, start: int) -> None:
+        """Make the stretch this one step."""
         cohort, chunks = step._cohort, step._chunks
         decode_seqs = cohort.size if step._with_all else 0
-        self.first = pricer.price(chunks, decode_seqs, cohort.kv_tokens, cohort.window_tokens)
+        time = pricer.price(chunks, decode_seqs, cohort.kv_tokens, cohort.window_tokens)
         host = pricer.host[len(chunks) + decode_seqs]
-        self.num_steps, self.growth = 1, 0
+        self.growth = 0
         if not chunks:
             _, per_token, per_window_token = pricer.decode[decode_seqs]
             self.growth = per_token * decode_seqs + per_window_token * cohort.num_short
-
         if not step._is_overlapped:
-            self.first += host
-        elif self.first < host:
-            if self.growth:
-                max_steps = min(max_steps, (host - self.first) // self.growth + 1)
-            self.first, self.growth = host, 0
+            time += host
+        elif time < host:
+            # The host sets the pace until the GPU's time outgrows it.
+            steps_hidden = (host - time) // self.growth + 1 if self.growth else step._repeats
+            step._repeats = 0 if chunks else min(step._repeats, steps_hidden)
+            time, self.growth = host, 0
+        self.start, self.first, self.num_steps = start, time, 1
+        self.next_plan = start if self.lag else start + time
 
-        if max_steps > 1 and not chunks:
-            self.num_steps = min(max_steps, cohort.due[0][0] - cohort.clock)
-            if until != NEVER and self.end(self.num_steps - 1) >= until:
-                self.num_steps = self.planned_before(until)
-            if self.num_steps > 1:
-                self.num_steps = cohort.steps_within(step._kv.free - step._keep_free, self.num_steps)
-
-    def measure(self, step: Step, executor: Executor) -> None:
+    def measure(self, step: Step, executor: Executor, start: int) -> None:
         chunks = [Work(request.id, context, tokens) for request, tokens, context in step._chunks]
         decoding = step.decoding if step._with_all else []
         decodes = [Work(request.id, request.length + request._padding - 1, 1) for request in decoding]
-        self.first, self.growth, self.num_steps = to_ps(executor.execute(chunks, decodes)), 0, 1
+        self.start, self.first, self.growth = start, to_ps(executor.execute(chunks, decodes)), 0
+        self.cut(1)
+
+    def leap(self, step: Step, pricer: Pricer, until: int) -> None:
+        """Repeat the step for as long as nothing can change the plan, and no plan is due at `until`."""
+        cohort, num_steps = step._cohort, step._repeats
+        if cohort.size and (due := cohort.due[0][0] - cohort.clock) < num_steps:
+            num_steps = due
+        if num_steps < 2 or until <= self.next_plan:
+            return
+        blocks = step._kv.free - step._keep_free
+        if step._chunks:
+            num_steps, blocks = self._repeat_chunk(step, pricer, num_steps, blocks)
+        self.cut(cohort.steps_within(blocks, num_steps))
+        if self.next_plan > until:
+            self.cut(self.planned_before(until))
+
+    def _repeat_chunk(self, step: Step, pricer: Pricer, num_steps: int, blocks: int) -> tuple[int, int]:
+        """How often a prompt's chunk can repeat, short of its last, and the blocks that this leaves."""
+        (request, tokens, context), cohort = step._chunks[0], step._cohort
+        num_steps = min(num_steps, (request.backlog - 1) // tokens)
+        _, per_token, per_window_token = pricer.prefill[tokens]
+        self.growth = per_token * tokens
+        if context < pricer.window:
+            num_steps = min(num_steps, (pricer.window - context) // tokens + 1)
+            self.growth += per_window_token * tokens
+        if cohort.size:
+            _, per_token, per_window_token = pricer.mixed_decode[cohort.size]
+            self.growth += per_token * cohort.size + per_window_token * cohort.num_short
+        blocks -= max(step._kv.layout.blocks_for(context + num_steps * tokens) - request._blocks, 0)
+        return (num_steps if blocks >= 0 else 1), blocks

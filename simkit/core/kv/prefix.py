@@ -72,17 +72,17 @@ class PrefixCache(PagedCache):
     def admit(self, request: Request, num_tokens: int) -> bool:
         if not super().admit(request, num_tokens):
             return False
+        if request._holding is None:
+            return True
         # Look up as before the allocation: the hits are taken first, so it cannot evict them.
         hits = self._look_up(request, -request._blocks)
         request._blocks = self.layout.blocks_for(max(num_tokens, request._reserved))
-        for hit in hits:
-            self._holding(request).runs.append((self._take(*hit), hit[2]))
-        if request._holding is not None:
-            self._label(request._holding, num_tokens, -1)
+        request._holding.runs = [(self._take(*hit), hit[2]) for hit in hits]
+        self._label(request._holding, num_tokens, -1)
         return True
 
     def extend(self, request: Request, num_tokens: int) -> bool:
-        if not super().extend(request, num_tokens):
+        if not PagedCache.extend(self, request, num_tokens):
             return False
         if request._holding is not None:
             self._label(request._holding, num_tokens, -1)
