@@ -8,9 +8,8 @@ from simkit.core.errors import InputError
 from simkit.experiments.config.experiment import plan
 from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.config.source import ExperimentLike
-from simkit.experiments.execution.remote import Cluster
 from simkit.experiments.execution.runner import Outcome, execute
-from simkit.experiments.execution.workers import Workers
+from simkit.experiments.execution.workers import Cluster, Workers
 from simkit.experiments.results import Results
 from simkit.experiments.results.folder import recording_files
 

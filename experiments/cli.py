@@ -12,6 +12,7 @@ import typer
 from simkit.core.errors import InputError
 from simkit.core.version import VERSION
 from simkit.experiments.commands.calibrate import calibrate
+from simkit.experiments.commands.capacity import capacity
 from simkit.experiments.commands.explain import explain
 from simkit.experiments.commands.init import init
 from simkit.experiments.commands.inspect import inspect
@@ -19,6 +20,7 @@ from simkit.experiments.commands.list import list as list_built_ins
 from simkit.experiments.commands.report import report
 from simkit.experiments.commands.run import run
 from simkit.experiments.commands.schema import schema
+from simkit.experiments.commands.tune import tune
 from simkit.experiments.commands.validate import validate
 from simkit.experiments.explain.wording import printable
 
@@ -29,6 +31,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     inspect,
     explain,
     report,
+    capacity,
+    tune,
     calibrate,
     validate,
     schema,
@@ -71,7 +75,7 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
         except OSError as error:
             _fail(str(error), 1)
         except KeyboardInterrupt:
-            _fail("interrupted.", 1)
+            _fail("interrupted. Whatever had been saved is whole.", 1)
 
     return guarded
 

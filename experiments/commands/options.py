@@ -1,5 +1,6 @@
 """The arguments and options that the commands which simulate have in common."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -36,4 +37,5 @@ def results_folder(out: Path | None, name: str) -> Path:
         return out.expanduser()
     if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name):
         raise InputError(f"{name!r} cannot name a results folder. Change the name, or give --out.", ("name",))
-    return Path("results", name)
+    # Whatever the locale, the name on disk is the same.
+    return Path("results", os.fsdecode(name.encode(errors="surrogateescape")))

@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import sys
 from collections.abc import Iterator
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -50,12 +52,14 @@ def run(
     from simkit.experiments.terminal.setup import setup_lines
     from simkit.experiments.terminal.summary import summary_lines
 
-    planned = plan(experiment, overrides or ())
-    with planned.source.locating():
-        folder = results_folder(out, planned.name)
-    if not as_json:
-        typer.echo("\n".join(setup_lines(planned)) + "\n")
-    outcome = execute(planned, Workers(jobs, dask, shows_progress=True), folder, fresh=fresh)
+    # What a plug-in prints must not end up in the JSON.
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():
+        planned = plan(experiment, overrides or ())
+        with planned.source.locating():
+            folder = results_folder(out, planned.name)
+        if not as_json:
+            typer.echo("\n".join(setup_lines(planned)) + "\n")
+        outcome = execute(planned, Workers(jobs, dask, shows_progress=True), folder, fresh=fresh)
     if as_json:
         typer.echo(json.dumps(outcome.results.rows, indent=2, allow_nan=False))
     elif outcome.results.runs:

@@ -14,7 +14,8 @@ def facts(scenario: Scenario) -> Facts:
     for topic in dict.fromkeys(topic for own in by_role.values() for topic in own):
         texts = {role: own.get(topic, "none") for role, own in by_role.items()}
         distinct = set(texts.values())
-        merged[topic] = distinct.pop() if len(distinct) == 1 else " and ".join(map(" ".join, texts.items()))
+        is_shared = len(distinct) == 1 and (topic != "Replicas" or len(texts) == 1)
+        merged[topic] = distinct.pop() if is_shared else ", ".join(map(" ".join, texts.items()))
     return merged
 
 
@@ -29,8 +30,7 @@ def _pool_facts(pool: Pool) -> Iterator[tuple[str, str]]:
         yield "Model", f"{model.name} ({model.dtype}{cache})"
     if gpu is not None:
         yield "Hardware", f"{pool.deployment.tensor_parallel_size} x {gpu.name}"
-    if pool.replicas > 1:
-        yield "Replicas", f"{pool.replicas:,}"
+    yield "Replicas", f"{pool.replicas:,}"
     yield "Cost model", pool.cost_model.describe()
     tokens = pool.kv_capacity_tokens
     yield (

@@ -92,7 +92,7 @@ class PlannedRun:
         """A hash of the settings and files that decide the engine's result. The SLO's bounds do not."""
         settings = self.settings | {"slo": self.slo.per_request.model_dump()}
         files = {dotted(key): file.sha256 for key, file in self.inputs.items()}
-        text = json.dumps([settings, files, self.repeat, self.load], default=repr)
+        text = json.dumps([sorted(settings.items()), files, self.repeat, self.load], default=repr)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def _workload_text(self) -> str:

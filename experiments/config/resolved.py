@@ -10,8 +10,8 @@ from simkit.core.options import Options
 from simkit.core.pool import Pool
 from simkit.core.scenario import Scenario
 from simkit.cost_models.default import default_cost_model
-from simkit.experiments.config.settings import ExperimentSettings
-from simkit.experiments.config.source import Source
+from simkit.experiments.config.settings import ENTRY_KEYS, ExperimentSettings
+from simkit.experiments.config.source import Source, plain
 from simkit.experiments.config.sweep import Axis
 from simkit.experiments.config.tree import ABSENT, Tree, get, is_within, leaves, put
 
@@ -46,6 +46,8 @@ def settled(run: "PlannedRun", scenario: Scenario) -> Defaults:
         values |= leaves({"fleet": {"router": router, "session_affinity": scenario.session_affinity}})
     for index, disturbance in enumerate(scenario.disturbances):
         values |= leaves(_dump(disturbance), ("disturbances", index))
+    if not isinstance(run.settings["workload"].get("arrivals"), str):
+        values |= leaves(_dump(run.workload_settings().arrivals), ("workload", "arrivals"))
     return values
 
 
@@ -65,22 +67,21 @@ def resolve(
     for label in source.settings["policies"]:
         for key, value in _agreed(defaults[run.label] for run in runs if run.policy == label).items():
             is_given = key in shared or get(source.settings, key) is not ABSENT
-            if not is_given and key[0] != "disturbances" and not _is_swept(key, swept):
+            if not is_given and key[0] in ("policy", *ENTRY_KEYS) and not _is_swept(key, swept):
                 experiment = _fill(experiment, ("policies", label, *key[key[0] == "policy" :]), value, swept)
     ordered = {key: experiment[key] for key in _ORDER if key in experiment} | experiment
-    named: Tree = _name_classes(ordered)
+    named: Tree = name_classes(ordered)
     return named
 
 
 def _pool_settings(pool: Pool, given: Tree) -> Tree:
     deployment = pool.deployment
-    cost_model = _dump(pool.cost_model)
-    if given.get("cost_model") is None:
-        cost_model = default_cost_model(deployment) | cost_model
+    kind = get(given, ("cost_model", "kind"))
+    cost_model = default_cost_model(deployment) if kind is ABSENT else {"kind": kind}
     settings = {
-        "policy": pool.policy.model_dump(mode="json", by_alias=True),
+        "policy": _dump(pool.policy, exclude_none=False),
         "kv_cache": _dump(pool.kv_cache),
-        "cost_model": cost_model,
+        "cost_model": cost_model | _dump(pool.cost_model),
         "max_model_len": deployment.max_model_len,
         "hardware": {"tensor_parallel_size": deployment.tensor_parallel_size}
         if given.get("hardware")
@@ -89,14 +90,19 @@ def _pool_settings(pool: Pool, given: Tree) -> Tree:
     return {key: value for key, value in settings.items() if value}
 
 
-def _dump(options: Options) -> Tree:
-    return options.model_dump(mode="json", by_alias=True, exclude_none=True)
+def _dump(options: Options, exclude_none: bool = True) -> Tree:
+    try:
+        values: Tree = plain(options.model_dump(mode="json", by_alias=True, exclude_none=exclude_none))
+        options.parse(values)
+    except ValueError:
+        return {}  # A plug-in's defaults need not be anything that a file could say.
+    return values
 
 
 def _agreed(each: Iterable[Defaults]) -> Defaults:
     first, *others = each
     agreed = {key: value for key, value in first.items() if all(o.get(key, ABSENT) == value for o in others)}
-    # Options mean nothing without their kind, where the default kind differs.
+    # Options mean nothing without their kind, where kinds differ.
     kinds = {other.get(("cost_model", "kind")) for other in (first, *others)}
     return {key: value for key, value in agreed.items() if len(kinds) == 1 or key[0] != "cost_model"}
 
@@ -111,11 +117,11 @@ def _is_swept(key: Key, swept: set[Key]) -> bool:
     return any(is_within(key, target) or is_within(target, key) for target in swept)
 
 
-def _name_classes(value: Any) -> Any:
+def name_classes(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _name_classes(inner) for name, inner in value.items()}
+        return {name: name_classes(inner) for name, inner in value.items()}
     if isinstance(value, list):
-        return [_name_classes(inner) for inner in value]
+        return [name_classes(inner) for inner in value]
     if isinstance(value, type):
         script = (
             getattr(sys.modules["__main__"], "__file__", None) if value.__module__ == "__main__" else None

@@ -73,6 +73,9 @@ def build_scenario(settings: RunSettings, workload: Workload, folder: Path, seed
 def build_plugin(registry: Registry[T], settings: Any, folder: Path) -> T:
     """An instance from `{kind: ..., option: value}`, with its paths made absolute."""
     paths = path_options(find_kind(registry, settings, folder), settings, folder)
+    for name, path in paths.items():
+        if settings["kind"] in registry.built_in and not os.path.isfile(path):
+            raise InputError(f"no such file: {path}. Paths count from the experiment's folder.", (name,))
     return registry.build(settings | {name: str(path) for name, path in paths.items()}, folder)
 
 

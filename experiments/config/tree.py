@@ -15,10 +15,12 @@ _SHORTHANDS = {"model": "name", "hardware": "gpu", "cost_model": "kind", "router
 
 
 def split_key(text: str, settings: Mapping[str, Any]) -> Key:
-    """The path of a dotted key. Labels of policies, and the keys of `sweep`, may hold dots of their own."""
+    """The path of a dotted key. Labels of policies, and keys in `sweep` and `tune`, may hold dots."""
     head, _, rest = text.strip().partition(".")
     if head == "sweep" and rest:
         return (head, rest)
+    if head == "tune" and (inner := re.fullmatch(r"(ranges|gpu_hour_price)\.(.+)", rest)):
+        return (head, *inner.groups())
     if head == "policies" and isinstance(settings.get(head), dict):
         labels = [label for label in settings[head] if f"{rest}.".startswith(f"{label}.")]
         if labels:

@@ -16,7 +16,7 @@ import yaml
 from simkit.core.errors import InputError, Key
 from simkit.core.files import read_text
 
-MAX_BYTES = 32 << 20
+MAX_BYTES = 64 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 2_000_000
 """Counted with aliases expanded."""
@@ -93,12 +93,12 @@ def at(name: str, line: int) -> str:
     return f"{name}, line {line}"
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     def ignore_aliases(self, data: object) -> bool:
         return True
 
 
-def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     is_plain = isinstance(_plain_value(text), str) and text[0] not in _CURLY_QUOTES
     style = '"' if not text.isprintable() else None if is_plain else "'"
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
@@ -139,7 +139,7 @@ class _Reader:
     def node(self, event: Any, key: Key) -> Node:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(event.anchor, line, key)
+            return self.alias(str(event.anchor), line, key)
         self.count(Node(None, line), key)
         if event.tag is not None and event.tag not in _TAGS:
             self.fail(f"the tag {event.tag} has no meaning here. Remove it, or quote the text.", line, key)

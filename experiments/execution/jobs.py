@@ -1,5 +1,6 @@
 """A unit of work, and the ways in which it can fail without taking others with it."""
 
+import sys
 import sysconfig
 import traceback
 from collections.abc import Callable
@@ -16,6 +17,8 @@ T = TypeVar("T")
 Progress = Callable[[int], None]
 """Takes the count of requests that have ended."""
 
+CAN_FORK = sys.platform == "linux"
+"""A fork starts in milliseconds, with libraries imported and traces parsed. Elsewhere it is not safe."""
 _PACKAGE = Path(__file__).resolve().parents[2]
 
 
@@ -46,10 +49,18 @@ def _describe(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}"
     if isinstance(error, OSError | MemoryError):
         return text
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    frames = [frame for frame in _frames(error) if _is_users(frame.filename)]
     if not frames:
         return f"{text}\n{''.join(traceback.format_exception(error)).rstrip()}"
     return f"{frames[-1].filename}, line {frames[-1].lineno}, in {frames[-1].name}: {text}"
+
+
+def _frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """SimPy raises a copy of a process's error, so the frames that matter are those of its cause."""
+    return [
+        *traceback.extract_tb(error.__traceback__),
+        *(_frames(error.__cause__) if error.__cause__ else ()),
+    ]
 
 
 def _is_users(filename: str) -> bool:

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, MutableSequence, Sequence
@@ -15,33 +14,17 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from simkit.core.errors import InputError
-from simkit.experiments.execution.jobs import Crash, Job, T
+from simkit.experiments.execution.jobs import CAN_FORK, Crash, Job, T
 from simkit.experiments.execution.meter import Meter
-
-# A fork starts in milliseconds, with the libraries imported and the trace parsed. Only on Linux is it safe.
-_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-_REQUESTS_WORTH_A_WORKER = 4_000 if _START_METHOD == "fork" else 50_000
-_BYTES_PER_WORKER = 150 << 20
-_BYTES_PER_REQUEST = 1_500
 
 _jobs: Sequence[Job[Any]]
 _counts: MutableSequence[int]
 
 
-def worthwhile_workers(jobs: Sequence[Job[Any]]) -> int:
-    """All cores, unless the work is too small to repay starting them or too large for memory to hold."""
-    sizes = [job.run.num_requests for job in jobs]
-    workers = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    if sys.platform != "win32":
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        workers = min(workers, memory // (_BYTES_PER_WORKER + _BYTES_PER_REQUEST * max(sizes, default=0)))
-    return max(1, min(workers, sum(sizes) // _REQUESTS_WORTH_A_WORKER))
-
-
 def run_on_cores(
     jobs: Sequence[Job[T]], workers: int, meter: Meter
 ) -> Iterator[tuple[int, T | InputError | Crash]]:
-    if _START_METHOD == "fork":
+    if CAN_FORK:
         # Imported once here, and not again by each worker.
         import pandas  # noqa: F401
 
@@ -86,7 +69,7 @@ def _run_until_broken(
 
 @contextmanager
 def _pool(jobs: Sequence[Job[Any]], workers: int) -> Iterator[tuple[ProcessPoolExecutor, Any]]:
-    context = multiprocessing.get_context(_START_METHOD)
+    context = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
     counts = context.RawArray("q", len(jobs))
     lifeline, parents_end = context.Pipe(duplex=False)
     # A fork inherits the jobs, so classes and functions that would not pickle work too.

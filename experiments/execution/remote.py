@@ -15,14 +15,11 @@ from simkit.experiments.config.inputs import Input
 from simkit.experiments.execution.jobs import Crash, Job, T
 from simkit.experiments.execution.meter import Meter
 
-Cluster = Any
-"""A `concurrent.futures.Executor`, a Dask `Client`, or the address of a Dask scheduler."""
-
 _CONNECT_TIMEOUT_S = 10
 
 
 def run_on_cluster(
-    jobs: Sequence[Job[T]], cluster: Cluster, meter: Meter
+    jobs: Sequence[Job[T]], cluster: Any, meter: Meter
 ) -> Iterator[tuple[int, T | InputError | Crash]]:
     running: dict[Future[Any], int] = {}
     with _connected(cluster) as (executor, share):
@@ -42,7 +39,7 @@ def run_on_cluster(
 
 
 @contextmanager
-def _connected(cluster: Cluster) -> Iterator[tuple[Executor, Callable[[bytes], object]]]:
+def _connected(cluster: Any) -> Iterator[tuple[Executor, Callable[[bytes], object]]]:
     """The executor, and a function that makes a file's contents an argument for its tasks."""
     if isinstance(cluster, str):
         with _dask_client(cluster) as client, _connected(client) as connection:

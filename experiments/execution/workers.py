@@ -1,15 +1,22 @@
 """Where jobs run. The outcomes are the same in each place."""
 
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from simkit.core.errors import InputError
-from simkit.experiments.execution.jobs import Crash, Job, T
-from simkit.experiments.execution.local import run_on_cores, worthwhile_workers
+from simkit.experiments.execution.jobs import CAN_FORK, Crash, Job, T
 from simkit.experiments.execution.meter import Meter
-from simkit.experiments.execution.remote import Cluster, run_on_cluster
+
+Cluster = Any
+"""A `concurrent.futures.Executor`, a Dask `Client`, or the address of a Dask scheduler."""
+
+_REQUESTS_WORTH_A_WORKER = 4_000 if CAN_FORK else 50_000
+_BYTES_PER_WORKER = 150 << 20
+_BYTES_PER_REQUEST = 1_500
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,7 @@ class Workers:
 
     def count(self, jobs: Sequence[Job[Any]]) -> int:
         """The processes that these jobs would get on this machine."""
-        return min(len(jobs), self.jobs or worthwhile_workers(jobs))
+        return min(len(jobs), self.jobs or _worthwhile_workers(jobs))
 
     def run(self, jobs: Sequence[Job[T]]) -> Iterator[tuple[int, T | InputError | Crash]]:
         """Each job's position, with its result or its failure, as it ends."""
@@ -34,12 +41,27 @@ class Workers:
             return
         sizes = [job.run.num_requests for job in jobs]
         with closing(Meter(len(jobs), sum(sizes), self.shows_progress)) as meter:
-            if self.cluster is not None:
-                outcomes = run_on_cluster(jobs, self.cluster, meter)
-            elif (count := self.count(jobs)) > 1:
-                outcomes = run_on_cores(jobs, count, meter)
-            else:
-                outcomes = ((index, job.attempt(meter.show)) for index, job in enumerate(jobs))
-            for index, outcome in outcomes:
+            for index, outcome in self._outcomes(jobs, meter):
                 meter.finish_job(sizes[index])
                 yield index, outcome
+
+    def _outcomes(self, jobs: Sequence[Job[T]], meter: Meter) -> Iterator[tuple[int, T | InputError | Crash]]:
+        if self.cluster is not None:
+            from simkit.experiments.execution.remote import run_on_cluster
+
+            return run_on_cluster(jobs, self.cluster, meter)
+        if (count := self.count(jobs)) > 1:
+            from simkit.experiments.execution.local import run_on_cores
+
+            return run_on_cores(jobs, count, meter)
+        return ((index, job.attempt(meter.show)) for index, job in enumerate(jobs))
+
+
+def _worthwhile_workers(jobs: Sequence[Job[Any]]) -> int:
+    """All cores, unless the work is too small to repay starting them or too large for memory to hold."""
+    sizes = [job.run.num_requests for job in jobs]
+    workers = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform != "win32":
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        workers = min(workers, memory // (_BYTES_PER_WORKER + _BYTES_PER_REQUEST * max(sizes, default=0)))
+    return max(1, min(workers, sum(sizes) // _REQUESTS_WORTH_A_WORKER))

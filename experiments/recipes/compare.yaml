@@ -2,27 +2,30 @@
 #
 # Run it:    simkit run THIS_FILE
 # Check it:  simkit inspect THIS_FILE
-# Vary it:   simkit run THIS_FILE --set workload.arrivals.rate=8
+# Vary it:   simkit run THIS_FILE --set workload.arrivals.rate=4
+#            simkit run THIS_FILE --set "workload={trace: my_trace.csv}"
 
 model: llama-3.1-8b   # a preset (simkit list models), a config.json, or a Hugging Face id
 hardware: h100-sxm    # simkit list gpus; or {gpu: h100-sxm, tensor_parallel_size: 2}
 
 workload:
-  # To replay your own traffic, replace these four keys with `trace: FILE`.
-  num_requests: 2000
-  arrivals: {kind: poisson, rate: 2}   # per second: a load that even static batching keeps up with
+  # To replay your own traffic, replace these keys with `trace: FILE`.
+  num_requests: 1000
+  arrivals: {kind: poisson, rate: 1}   # per second: a load that even static batching keeps up with
   prompt_tokens:
     kind: mixture
     components:
       - {share: 0.96, tokens: {kind: lognormal, median: 400, p90: 1200, max: 4000}}
       - {share: 0.04, tokens: {kind: uniform, min: 4000, max: 8000}}   # pasted documents
   output_tokens: {kind: lognormal, median: 150, p90: 400, max: 1024}
+  max_tokens: 1024                     # the limit that clients send, which whole batches reserve memory for
 
 # label: options. `simkit list policies` shows every kind and option.
 policies:
   # Whole batches: each is padded to its longest prompt, and runs until its longest reply ends.
-  static: {kind: static, batch_size: 16, timeout_ms: 5000, stream: true}
-  dynamic: {kind: dynamic, max_batch_size: 16, max_wait_ms: 50, stream: true}
+  # Without `stream: true`, all its results would arrive when it ends.
+  static: {kind: static, batch_size: 8, timeout_ms: 3000, stream: true}
+  dynamic: {kind: dynamic, max_batch_size: 32, max_wait_ms: 50, max_padded_tokens: 16384, stream: true}
   # Requests join and leave at every step. A long prompt stalls everyone's tokens while it is computed ...
   continuous: {kind: continuous}
   # ... unless it is cut into chunks, which costs it a little time to its first token.

@@ -130,7 +130,8 @@ def load(folder: str | os.PathLike[str]) -> Results:
         raise InputError("the experiment has not finished. Run it again to resume it.", place=str(path))
     experiment = read_yaml(path / "experiment.yaml").value
     try:
-        about = {field: manifest[field] for field in _FIELDS} | {"swept": tuple(manifest["swept"])}
+        about = {field: manifest[field] for field in _FIELDS}
+        about["swept"] = tuple(about["swept"])
         return Results(runs=_saved_runs(path, manifest["runs"]), experiment=experiment, **about)
     except (KeyError, TypeError, AttributeError):
         raise InputError("it is damaged. Run the experiment again.", place=str(path / MANIFEST)) from None
@@ -166,8 +167,8 @@ def _folders(folder: Path) -> list[str]:
 
 
 def _run_path(folder: Path, name: str) -> Path:
-    """The name may come from a manifest that somebody else wrote."""
-    return folder / "runs" / Path(name).name.replace("..", "__")
+    """The name may come from somebody else's manifest. On disk it is UTF-8, whatever the locale."""
+    return folder / "runs" / os.fsdecode(Path(name).name.replace("..", "__").encode())
 
 
 def _saved_runs(folder: Path, entries: Entries) -> dict[str, Run]:

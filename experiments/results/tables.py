@@ -23,7 +23,7 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 def format_rows(rows: Sequence[Mapping[str, object]]) -> str:
     """A small table of plain values, as CSV."""
-    return "".join(map(_line, [rows[0].keys(), *(row.values() for row in rows)])) if rows else ""
+    return _line(rows[0]) + "".join(_line(row.values()) for row in rows) if rows else ""
 
 
 def write_table(frame: "pd.DataFrame", path: Path) -> Columns:
@@ -44,13 +44,16 @@ def read_table(path: Path, columns: Columns) -> "pd.DataFrame":
         return pd.DataFrame()
     if path.suffix == ".npz":
         return _read_arrays(path, columns)
-    frame = pd.read_csv(
+    # Since pandas 3.1, floats are always read exactly.
+    is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+    exactly: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
+    frame: pd.DataFrame = pd.read_csv(
         path,
         usecols=list(columns),
         dtype={name: "category" if "blank" in about else about["dtype"] for name, about in columns.items()},
         keep_default_na=False,
         na_values={name: [""] for name, about in columns.items() if "blank" not in about},
-        float_precision="round_trip",
+        **exactly,
     )
     for name, about in columns.items():
         if "blank" in about:

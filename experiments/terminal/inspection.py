@@ -99,9 +99,8 @@ def _memories(runs: list[PlannedRun]) -> dict[Lines, list[str]]:
 
 def _sections(title: str, sections: dict[Lines, list[str]], num_runs: int) -> Iterator[str]:
     for lines, labels in list(sections.items())[:_MAX_SECTIONS]:
-        yield "\n" + bold(
-            title if len(sections) == 1 and len(labels) >= num_runs else f"{title}: {naming(labels)}"
-        )
-        yield from pairs(lines, indent=2)
+        is_shared = len(sections) == 1 and len(labels) >= num_runs
+        yield "\n" + bold(title)
+        yield from pairs([*([] if is_shared else [("in", naming(labels))]), *lines], indent=2)
     if rest := [label for labels in list(sections.values())[_MAX_SECTIONS:] for label in labels]:
         yield wrap(f"Not shown: {naming(rest)}. To see one, fix its swept values with --set.", "  ")

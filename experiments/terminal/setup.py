@@ -1,6 +1,7 @@
 """Says what an experiment simulates: what its runs share, and how its policies differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from simkit.experiments.config.entries import run_settings
 from simkit.experiments.config.experiment import Experiment
@@ -19,24 +20,26 @@ def setup_lines(experiment: Experiment) -> Iterator[str]:
     requests = ("" if len(sizes) == 1 else f"{sizes[0]:,} to ") + count(sizes[-1], "request")
     yield bold(f"{experiment.name}: {count(len(experiment.runs), 'run')} of {requests}")
     topics = dict.fromkeys(topic for facts in experiment.facts.values() for topic in facts)
-    shared = [(topic, _by_run(experiment, topic)) for topic in topics]
+    facts = [line for topic in topics for line in _variants(experiment, topic) if line != ("Replicas", "1")]
     swept = [("Sweep", f"{axis.name}: {show(axis.values)}") for axis in experiment.axes]
-    yield from pairs([*shared, *swept], indent=2)
+    yield from pairs([*facts, *swept], indent=2)
     yield ""
     yield from pairs(_policies(experiment), indent=2)
 
 
-def _by_run(experiment: Experiment, topic: str) -> str:
+def _variants(experiment: Experiment, topic: str) -> list[tuple[str, str]]:
     """One fact, or each of its variants with the policies or runs that have it."""
     variants: dict[str, list[str]] = {}
     for label, facts in experiment.facts.items():
         variants.setdefault(facts.get(topic, "none"), []).append(label)
     if len(variants) == 1:
-        return next(iter(variants))
+        return [(topic, text) for text in variants]
     policies = {run.label: run.policy for run in experiment.runs}
-    texts = [f"{text} for {_owners(labels, policies)}" for text, labels in variants.items()]
-    more = [f"and {len(texts) - _MAX_VARIANTS:,} more"] if len(texts) > _MAX_VARIANTS else []
-    return "; ".join([*texts[:_MAX_VARIANTS], *more])
+    texts = [
+        f"{text} for {_owners(labels, policies)}" for text, labels in islice(variants.items(), _MAX_VARIANTS)
+    ]
+    more = [f"and {len(variants) - len(texts):,} more"] if len(variants) > len(texts) else []
+    return [("" if position else topic, text) for position, text in enumerate([*texts, *more])]
 
 
 def _owners(labels: Sequence[str], policies: Mapping[str, str]) -> str:

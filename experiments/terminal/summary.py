@@ -1,5 +1,6 @@
 """What `simkit run` prints of its results."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from simkit.experiments.terminal.layout import Column, pairs, table, wrap
 Row = Mapping[str, Any]
 
 _MAX_NAMED = 6
+_MAX_CLASS_ROWS = 40
 
 
 class _Figure(NamedTuple):
@@ -33,7 +35,6 @@ _FIGURES = {
     "slot_efficiency": _Figure("Efficiency", "slot", percent),
     "padding_efficiency": _Figure("Efficiency", "pad", percent),
     "kv_efficiency": _Figure("Efficiency", "KV", percent),
-    "meets_slo": _Figure("", "SLO", lambda meets: "met" if meets else "MISSED"),
 }
 _COUNTS = ("rejected", "cancelled", "truncated", "preemptions")
 
@@ -41,9 +42,12 @@ _COUNTS = ("rejected", "cancelled", "truncated", "preemptions")
 def summary_lines(results: Results) -> Iterator[str]:
     rows = results.rows
     labels = [row["run"] + (" (!)" if row["overloaded"] else "") for row in rows]
-    yield from table("run", labels, _columns(rows, results.experiment.get("slo") or {}))
+    yield from table(
+        "run", labels, _columns(rows, _chosen_figures(rows, results.experiment.get("slo") or {}))
+    )
     if results.repeats > 1:
         yield f"Means of {results.repeats} repeats, \N{PLUS-MINUS SIGN} half the 95% confidence interval."
+    yield from _class_lines(results)
     if overloaded := [row["run"] for row in rows if row["overloaded"]]:
         warning = (
             f"{naming(overloaded)}. The queue kept growing, so these latencies depend on how long the "
@@ -77,24 +81,44 @@ def naming(labels: Sequence[str]) -> str:
     return named if len(labels) <= _MAX_NAMED else f"{named} and {len(labels) - _MAX_NAMED:,} more"
 
 
-def _columns(rows: list[dict[str, Any]], slo: Row) -> list[Column]:
+def _class_lines(results: Results) -> Iterator[str]:
+    """Each class's own latencies, where the workload has classes and the table stays short."""
+    classes = (results.experiment.get("workload") or {}).get("classes") or ()
+    if not 0 < len(classes) * len(results.runs) <= _MAX_CLASS_ROWS:
+        return
+    rows = {
+        f"{label}: {row['class']}": {str(name): cell for name, cell in row.items()}
+        for label, run in results.runs.items()
+        for row in run.classes.to_dict("records")
+    }
+    figures = {"completed": _Figure("", "completed")} | {
+        n: f for n, f in _FIGURES.items() if n.endswith("_ms")
+    }
+    yield ""
+    yield from table("run: class", list(rows), _columns(list(rows.values()), figures))
+
+
+def _chosen_figures(rows: Sequence[Row], slo: Row) -> dict[str, _Figure]:
     figures = dict(_FIGURES)
     if len({row["gpus"] for row in rows}) == 1:
         del figures["output_throughput_per_gpu"]
     if not slo.get("per_request"):
         del figures["request_goodput"]
-    if all(row["meets_slo"] is None for row in rows):
-        del figures["meets_slo"]
     bounded = [name for name in slo if name != "per_request" and name not in figures]
-    figures |= {
-        name: _Figure("", name) for name in (*bounded, *(n for n in _COUNTS if any(row[n] for row in rows)))
-    }
+    counted = [name for name in _COUNTS if any(row[name] for row in rows)]
+    figures |= {name: _Figure("", name) for name in (*bounded, *counted)}
+    if any(row["meets_slo"] is not None for row in rows):
+        figures["meets_slo"] = _Figure("", "SLO", lambda meets: "met" if meets else "MISSED")
+    return figures
+
+
+def _columns(rows: Sequence[Row], figures: Mapping[str, _Figure]) -> list[Column]:
     return [Column(f.group, f.heading, [_cell(row, name, f) for row in rows]) for name, f in figures.items()]
 
 
 def _cell(row: Row, name: str, figure: _Figure) -> str:
     value, half_width = row[name], row.get(f"{name}_ci95")
-    if value is None:
+    if value is None or math.isnan(value):
         return "-"
     # A share's interval is in summary.csv; in whole percent it would mostly read as zero.
     has_interval = half_width and figure.text is number

@@ -68,7 +68,7 @@ def test_the_terminal_warns_of_overload_and_shows_what_differs(tmp_path):
     settings = experiment(policies=policies, workload=workload, kv_cache={"num_blocks": 10_000})
     text = " ".join(cli("run", write(tmp_path / "e.yaml", json.dumps(settings)), "--no-plots").stdout.split())
     assert "OVERLOADED: narrow." in text
-    assert "40,000 tokens for narrow; 160,000 tokens for wide" in text
+    assert "40,000 tokens for narrow 160,000 tokens for wide" in text
     assert "kv_cache.block_size=4" in text
     assert "kv_cache.block_size=16" in text
     assert "num_blocks" not in text
@@ -194,3 +194,12 @@ def test_each_recipe_is_described_valid_and_accepted_by_the_schema(recipe):
 def test_the_schema_tells_good_from_bad(changes, is_valid):
     validator = jsonschema.Draft202012Validator(json.loads(SCHEMA.read_text()))
     assert validator.is_valid(experiment(**changes)) == is_valid
+
+
+def test_classes_get_rows_of_their_own(tmp_path):
+    rows = [{"arrival_s": n, "prompt_tokens": 8, "output_tokens": n + 1, "class": "ab"[n]} for n in range(2)]
+    workload = json.dumps({"requests": rows, "classes": {"a": {}, "b": {}}})
+    text = cli(
+        "run", write(tmp_path / "e.yaml", BY_HAND), "--no-plots", "--set", f"workload={workload}"
+    ).stdout
+    assert "chunked: a 1 10 10 - - 10 10 chunked: b 1 10 10 10 10 20 20" in " ".join(text.split())

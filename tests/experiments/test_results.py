@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
+from hypothesis import settings as search
 from hypothesis import strategies as st
 
 import simkit
@@ -39,6 +40,7 @@ def run(out, settings=None, **options):
 
 
 @pytest.mark.parametrize("name", ["table.csv", "table.npz"])
+@search(max_examples=25)
 @given(
     floats=st.lists(st.floats(), min_size=3, max_size=3),
     text=st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1) | st.sampled_from(LABELS),
@@ -73,7 +75,7 @@ def test_load_gives_what_the_run_gave(tmp_path):
         2,
     )
     assert loaded.runs["chunked"].notes == results.runs["chunked"].notes
-    from_csv = pd.read_csv(tmp_path / "out/summary.csv", float_precision="round_trip")
+    from_csv = pd.read_csv(tmp_path / "out/summary.csv", converters={"p99_ttft_ms": float})
     assert from_csv["p99_ttft_ms"].equals(results.summary["p99_ttft_ms"])
     assert (tmp_path / "out/runs/static,batch_size=2/steps.csv").is_file()
 

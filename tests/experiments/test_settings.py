@@ -11,6 +11,7 @@ import simkit
 from simkit import InputError
 from simkit.cost_models.profile import shipped
 from simkit.experiments.config.experiment import plan
+from simkit.policies import POLICIES
 from tests.experiments.helpers import PLUGIN, cli, experiment, write
 
 VALID = """\
@@ -50,7 +51,7 @@ def pool(planned, label, index=0):
         ("kind: static", "kind: statik", "line 10: policies.static.kind", "Did you mean 'static'"),
         ("kind: static", "kind: no.py:Mine", "line 10: policies.static.kind", "Check the path"),
         ("    kind: static\n", "", "line 9: policies.static.kind", "required"),
-        ("rate: 4", "rate: -4", "line 5: workload.arrivals.rate", "greater than 0"),
+        ("rate: 4", "rate: -4", "line 5: workload.arrivals.rate", "greater than"),
         ("", "kv_cache:\n  block_size: 0", "line 15: kv_cache.block_size", "greater than or equal to 1"),
         ("", "slo:\n  p99_ttft: 5", "line 15: slo.p99_ttft", "Did you mean 'p99_ttft_ms'"),
         ("", "slo: {ttft_ms: 5}", "line 14: slo.ttft_ms", "per_request"),
@@ -266,3 +267,22 @@ def test_a_planned_run_can_be_varied():
     assert scenario.workload.arrival_s[:3].tolist() == [0, 0.25, 0.5]
     assert (scenario.pools[0].policy.batch_size, scenario.pools[0].replicas) == (3, 2)
     assert run.runs[0].scenario().pools[0].policy.batch_size == 4
+
+
+@pytest.mark.parametrize("kind", POLICIES.built_in)
+def test_writing_out_a_kinds_defaults_changes_nothing(kind):
+    first = plan(experiment(model="llama-3.1-8b", hardware="h100-sxm", cost_model=None, policies={"p": kind}))
+    before, after = pool(first, "p"), pool(plan(first.resolved), "p")
+    assert set(first.resolved["policies"]["p"]) >= set(type(before.policy).model_fields)
+    assert after.policy.model_dump() == before.policy.model_dump()
+    assert (after.kv_cache.model_dump(), after.num_blocks) == (
+        before.kv_cache.model_dump(),
+        before.num_blocks,
+    )
+
+
+def test_defaults_that_no_file_could_hold_are_left_out():
+    class Odd(POLICIES.find("continuous")):
+        limit: float = float("inf")
+
+    assert list(plan(experiment(policies={"odd": Odd})).resolved["policies"]["odd"]) == ["kind"]

@@ -1,0 +1,58 @@
+"""The `tune` section. Only `simkit tune` reads it."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from simkit.core.errors import InputError
+from simkit.core.options import Options
+
+Price = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class Range(Options):
+    """Numbers from `min` to `max`: whole ones, unless either has a decimal point."""
+
+    min: int | float = Field(ge=0, le=2**29, description="The least value to try.")
+    max: int | float = Field(ge=0, le=2**29, description="The greatest value to try.")
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.max <= self.min:
+            raise InputError(f"{self.max:g} is not above min, {self.min:g}. Raise it.", ("max",))
+        return self
+
+
+class TuneSettings(Options):
+    """What `simkit tune` searches, and how it sizes and prices the answer."""
+
+    ranges: dict[str, list[Any] | Range] = Field(
+        {},
+        description="Dotted keys, as in sweep, each with a list or {min, max}. "
+        "For the policies that they apply to, they replace the built-in ranges.",
+    )
+    split: bool = Field(True, description="Search how a fleet's GPUs are split between prefill and decode.")
+    target_load: float | None = Field(
+        None, gt=0, le=1e12, description="The rate or concurrency to count GPUs for. Default: the workload's."
+    )
+    gpu_hour_price: Price | dict[str, Price] | None = Field(
+        None, description="The price of one GPU for an hour, in any currency; or such prices by GPU name."
+    )
+
+    @field_validator("ranges", mode="before")
+    @classmethod
+    def _parse_ranges(cls, ranges: object) -> object:
+        if not isinstance(ranges, dict):
+            return ranges
+        parsed = {}
+        for key, values in ranges.items():
+            if not (
+                isinstance(values, list) or (isinstance(values, dict) and values.keys() & {"min", "max"})
+            ):
+                example = "policy.max_num_seqs: [32, 64], or policy.max_num_seqs: {min: 16, max: 512}"
+                raise InputError(f"give a dotted key with a list or a range, such as {example}.", (key,))
+            try:
+                parsed[key] = values if isinstance(values, list) else Range.parse(values)
+            except InputError as error:
+                raise error.under(key) from None
+        return parsed
