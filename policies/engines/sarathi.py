@@ -56,11 +56,12 @@ class Sarathi(Watermarked):
         return Limits(self.max_num_seqs, max(self._budget(), self.max_num_seqs))
 
     def plan(self, step: Step) -> None:
-        if not decode_with_room(step):
+        is_dynamic = self.enable_dynamic_chunking_schedule
+        if not decode_with_room(step, repeats_chunk=not is_dynamic):
             decode_in_order(step, sorted(step.running, key=by_arrival))
         if step.prefilling or step.waiting.head is not None:
             budget = self._budget()
-            trim = self._trim_to_stage if self.enable_dynamic_chunking_schedule else None
+            trim = self._trim_to_stage if is_dynamic else None
             continue_prompts(step, budget, trim=trim)
             admit(step, self.max_num_seqs, budget, trim=trim, watermark=watermark(step))
 
@@ -73,4 +74,4 @@ class Sarathi(Watermarked):
         low, high, span, stages = (getattr(self, option) for option in _SCHEDULE)
         stages_left = max(stages - 1 - request.computed_tokens // -(-span // stages), 0)
         size: int = low + (high - low) * stages_left // max(stages - 1, 1)
-        return min(num_tokens, round(size / _TILE) * _TILE - step.num_tokens)
+        return max(min(num_tokens, round(size / _TILE) * _TILE - step.num_tokens), 0)

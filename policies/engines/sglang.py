@@ -155,10 +155,10 @@ class SGLang(Preset):
         """Where memory is short, retract those with the least output, and of these the longest prompts."""
         if step.decode_all():
             return
-        for victim in sorted(step.running[::-1], key=lambda r: (r.generated_tokens, -r.prompt_tokens)):
-            step.preempt(victim, to_back=True)
-            if step.decode_all():
-                break
+        # Of equals, the latest admitted goes first.
+        victims = sorted(step.running, key=lambda request: (-request.generated_tokens, request.prompt_tokens))
+        while not step.decode_all():
+            step.preempt(victims.pop(), to_back=True)
         step.stop("kv")
         self._state.reserve.estimate(step)
 

@@ -138,7 +138,7 @@ class TGI(Preset):
             self._alternate(step)
             return
         decode_evicting(step)
-        step.allow_repeat()
+        step.allow_repeat(chunk=True)
         if step.prefilling or step.waiting.head is not None:
             budget = self._budget(step)
             continue_prompts(step, budget)

@@ -102,30 +102,33 @@ class VLLMV0(Watermarked):
         return overlong(request, budget, "max_num_batched_tokens") or super().refusal(request, step)
 
     def plan(self, step: Step) -> None:
-        seats, budget = self.max_num_seqs, self.max_num_batched_tokens or UNLIMITED
-        is_swap = self.preemption_mode == "swap"
-        swapped = self._still_swapped() if is_swap else []
+        budget, num_running = self.max_num_batched_tokens or UNLIMITED, len(step.running)
+        swapped = self._still_swapped() if self.preemption_mode == "swap" else []
         is_delayed = self.scheduler_delay_factor > 0 and self._is_delayed(step)
-        may_admit = not (swapped or is_delayed or step.waiting.head is None)
-        num_running = len(step.running)
+        may_admit = not (swapped or is_delayed)
 
         if may_admit and not self.enable_chunked_prefill:
-            prefill_whole(step, seats, budget, watermark(step))
+            prefill_whole(step, self.max_num_seqs, budget, watermark(step))
         if not step.num_chunks:
-            if not decode_with_room(step):
-                decode_in_order(step, sorted(step.running, key=_is_prompt), is_swap)
-            if step.prefilling:
-                continue_prompts(step, budget)
+            self._run(step, budget, repeats_chunk=not (swapped or self.scheduler_delay_factor))
             if step.preempted:
                 step.stop("kv")
-                if is_swap:
-                    self._swap_out(step)
             elif swapped:
-                self._swap_in(step, swapped, budget)
-            elif may_admit and self.enable_chunked_prefill:
-                admit(step, seats, budget, watermark=watermark(step))
+                _swap_in(step, swapped, budget)
+            elif may_admit and self.enable_chunked_prefill and step.waiting.head is not None:
+                admit(step, self.max_num_seqs, budget, watermark=watermark(step))
         if self.scheduler_delay_factor and not swapped and len(step.running) > num_running:
             self._state.prefill_start_s = step.now_s
+
+    def _run(self, step: Step, budget: int, repeats_chunk: bool) -> None:
+        """The running requests: decodes, then started prompts."""
+        if not decode_with_room(step, repeats_chunk):
+            is_swap = self.preemption_mode == "swap"
+            decode_in_order(step, sorted(step.running, key=_is_prompt), is_swap)
+            if is_swap and step.preempted:
+                self._swap_out(step)
+        if step.prefilling:
+            continue_prompts(step, budget)
 
     def _is_delayed(self, step: Step) -> bool:
         state, head = self._state, step.waiting.head
@@ -160,14 +163,15 @@ class VLLMV0(Watermarked):
                 "Raise it, or set preemption_mode: recompute."
             )
 
-    def _swap_in(self, step: Step, swapped: list[Request], budget: int) -> None:
-        for request in swapped:
-            if step.num_tokens >= budget:
-                return step.stop("budget")
-            if not step.fits(request, keep_free=watermark(step) if step.running else 0):
-                return step.stop("kv")
-            step.grant(request, min(request.backlog, budget - step.num_tokens))
-        return None
+
+def _swap_in(step: Step, swapped: list[Request], budget: int) -> None:
+    for request in swapped:
+        if step.num_tokens >= budget:
+            return step.stop("budget")
+        if not step.fits(request, keep_free=watermark(step) if step.running else 0):
+            return step.stop("kv")
+        step.grant(request, min(request.backlog, budget - step.num_tokens))
+    return None
 
 
 def _is_prompt(request: Request) -> bool:

@@ -35,10 +35,13 @@ def watermark(step: Step) -> int:
     return int(_WATERMARK * step.num_blocks)
 
 
-def decode_with_room(step: Step) -> bool:
-    """Grant all decodes at once, if each is sure to find a free block. Otherwise grant none: false."""
+def decode_with_room(step: Step, repeats_chunk: bool) -> bool:
+    """Grant all decodes at once, if each is sure to find a free block. Otherwise grant none: false.
+
+    Either way, the step may repeat for as long as a block stays free.
+    """
     block = step.blocks_for(1)
-    step.allow_repeat(keep_free=block)
+    step.allow_repeat(keep_free=block, chunk=repeats_chunk)
     return step.free_blocks >= step.num_decoding * block and step.decode_all()
 
 

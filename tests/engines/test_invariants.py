@@ -22,6 +22,7 @@ VARIANTS = [
     ("vllm_v0", {"max_num_batched_tokens": 256}),
     ("vllm_v0", {"max_num_seqs": 6, "preemption_mode": "swap", "scheduler_delay_factor": 2.5}),
     ("vllm_v0", {**CHUNKED, "max_num_batched_tokens": 24, "max_num_seqs": 8, "preemption_mode": "swap"}),
+    ("vllm_v0", {**CHUNKED, "max_num_batched_tokens": 12, "max_num_seqs": 12}),
     ("tgi", {"max_batch_prefill_tokens": 20, "max_concurrent_requests": 12}),
     ("tgi", {"prefill_chunking": False, "max_batch_prefill_tokens": 70, "max_batch_size": 9}),
     ("tgi", {"prefill_chunking": False, "waiting_served_ratio": 1.2, "max_waiting_tokens": 7}),
@@ -30,7 +31,7 @@ VARIANTS = [
     ("trtllm", {**GREEDY, **CHUNKED, "max_num_tokens": 22}),
     ("trtllm", {**GREEDY, **CHUNKED, "max_num_tokens": 40, "context_chunking_policy": "EQUAL_PROGRESS"}),
     ("trtllm", {**CHUNKED, "max_num_tokens": 40, "capacity_scheduler_policy": "STATIC_BATCH"}),
-    ("sglang", {"chunked_prefill_size": 32, "max_running_requests": 8}),
+    ("sglang", {"chunked_prefill_size": 32, "max_running_requests": 8, "schedule_conservativeness": 1.4}),
     ("sglang", {"chunked_prefill_size": 16, "enable_mixed_chunk": True, "schedule_conservativeness": 0.1}),
     (
         "sglang",
