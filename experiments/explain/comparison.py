@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from simkit.experiments.explain.findings import Finding
+from simkit.experiments.explain.selection import MAX_POLICIES, at_middle
 from simkit.experiments.explain.wording import count, duration, listing, number, printable
 
 if TYPE_CHECKING:
     from simkit.experiments.results import Results
 
+LOAD_KEYS = (".rate", ".concurrency")
 _LATENCIES = {
     "p99_ttft_ms": "p99 time to first token",
     "p99_max_itl_ms": "p99 worst gap",
@@ -27,20 +29,48 @@ def compare(results: "Results") -> Iterator[Finding]:
     summary = results.summary
     if len(summary) < 2:
         return
-    overloaded = is_true(summary, "overloaded")
+    overloaded, meets_slo = is_true(summary, "overloaded"), is_true(summary, "meets_slo")
+    has_slo = summary["meets_slo"].notna().any()
     if overloaded.any():
         yield Finding("Overloaded", f"{_names(summary, overloaded)} The latencies below leave them out.")
-    if summary["meets_slo"].notna().any():
-        yield Finding("Within the SLO", _names(summary, is_true(summary, "meets_slo")))
+    if has_slo:
+        yield Finding("Within the SLO", _names(summary, meets_slo))
+    for key in results.swept:
+        if key.endswith(LOAD_KEYS) and (has_slo or overloaded.any()):
+            yield _highest_loads(summary, key, ~overloaded & (meets_slo | (not has_slo)), has_slo)
+
+    # Runs are comparable only on the same requests.
+    held = tuple(key for key in results.swept if key.startswith(("workload", "seed")))
+    alike = at_middle(summary, held)
+    if 1 < len(alike) < len(summary):
+        values = [f"{key} = {printable(results.runs[alike['run'].iloc[0]].summary[key])}" for key in held]
+        yield Finding("Compared at", f"{listing(values)}, the middle of the sweep.")
+        summary = alike
+    yield from _ranges(summary.set_index("run"))
+
+
+def _ranges(summary: pd.DataFrame) -> Iterator[Finding]:
     for name, topic in _LATENCIES.items():
-        values = summary[~overloaded].set_index("run")[name].dropna()
+        values = summary.loc[~is_true(summary, "overloaded"), name].dropna()
         if len(values) > 1:
             yield Finding(topic, _extremes(values.map(lambda ms: duration(ms / 1e3)), values))
-    values = summary.set_index("run")["output_throughput"].dropna()
-    if len(values) > 1 and values.max() > 0:
+    values = summary.loc[summary["completed"] > 0, "output_throughput"].dropna()
+    if len(values) > 1:
         yield Finding(
             "Output throughput", _extremes(values.map(lambda rate: f"{number(rate)} tokens/s"), values)
         )
+
+
+def _highest_loads(summary: pd.DataFrame, key: str, passes: "pd.Series[bool]", has_slo: bool) -> Finding:
+    highest = summary[key].where(passes).groupby(summary["policy"], sort=False).max().head(MAX_POLICIES)
+    parts = [
+        f"{printable(policy)} {number(load) if pd.notna(load) else 'none'}"
+        for policy, load in highest.items()
+    ]
+    test = "within the SLO" if has_slo else "not overloaded"
+    return Finding(
+        "Highest load", f"The highest swept {key.rpartition('.')[2]} with a run {test}: {', '.join(parts)}."
+    )
 
 
 def _names(summary: pd.DataFrame, chosen: "pd.Series[bool]") -> str:
@@ -51,6 +81,6 @@ def _names(summary: pd.DataFrame, chosen: "pd.Series[bool]") -> str:
 
 def _extremes(texts: "pd.Series[str]", values: "pd.Series[float]") -> str:
     low, high = str(values.idxmin()), str(values.idxmax())
-    if texts[low] == texts[high]:
-        return f"{texts[low]} in each of {len(values):,} runs."
+    if values[high] <= values[low] * 1.02:
+        return f"{texts[high]} in each of {len(values):,} runs, to within 2%."
     return f"From {texts[low]} under {printable(low)} to {texts[high]} under {printable(high)}."

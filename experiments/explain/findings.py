@@ -67,7 +67,13 @@ def find(run: Run, experiment: Mapping[str, Any], num_blockers: int = 3) -> list
     findings += [*_blockers(run, num_blockers), *_waste(run)]
     causes = dict.fromkeys(cause for tail in tails.values() if tail for cause in tail.causes)
     advice = advise(list(causes), policy_options(experiment, run.summary), is_lockstep(run.summary))
-    return findings + [Finding("What to try", sentence) for sentence in advice]
+    return in_its_terms(run, findings + [Finding("What to try", sentence) for sentence in advice])
+
+
+def in_its_terms(run: Run, findings: list[Finding]) -> list[Finding]:
+    """One cause covers the wait for a step and for a batch. Under a given policy it is only one of them."""
+    unit = "batch" if is_lockstep(run.summary) else "step"
+    return [Finding(topic, text.replace("step or batch to end", unit)) for topic, text in findings]
 
 
 def median_gap_s(run: Run) -> float:
@@ -85,7 +91,7 @@ def _split(seconds: "pd.Series[float]", words: Mapping[str, str], most: int = 4)
 def _warnings(run: Run) -> Iterator[Finding]:
     if run.summary["overloaded"]:
         text = "The queue grows for as long as requests arrive, so a longer run would show worse latencies."
-        yield Finding("Overloaded", f"{text} Lower the load before quoting these.")
+        yield Finding("Overloaded", f"{text} Lower the load, or add fleet.replicas, before quoting these.")
     if run.summary.get("slo_reason"):
         yield Finding("SLO missed", f"{printable(run.summary['slo_reason']).rstrip('.')}.")
     for status in ("rejected", "cancelled"):

@@ -16,11 +16,10 @@ _PHASE_CAUSES = {
     "prefill": "preempted",
     "slow_client": "slow_client",
     "tool_call": "tool_call",
-    "handoff": "queue_decode",
     "queued_decode": "queue_decode",
     "transfer": "transfer",
 }
-"""The cause behind each phase that can come between two tokens."""
+"""The cause behind each phase that can come between two tokens. A handoff only runs beside these."""
 
 
 def step_seconds(steps: pd.DataFrame) -> "pd.Series[float]":
@@ -69,7 +68,7 @@ def describe_gap(run: Run, gap: Any) -> str:
             cause = f"the {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt of request {culprit}"
         elif gap["cause"] in PAUSES:
             cause = f"the {gap['cause'].replace('_', ' ')} of request {culprit}, in the same batch"
-    return f"at {gap['start_s']:,.3f} s it was held up by {cause.removeprefix('waiting for ')}"
+    return f"at {gap['start_s']:,.3f} s it was held up by {cause.replace('waiting for', 'the wait for')}"
 
 
 def _spells(run: Run) -> pd.DataFrame:

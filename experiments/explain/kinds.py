@@ -24,10 +24,11 @@ def is_lockstep(summary: Mapping[Any, Any]) -> bool:
 
 
 def policy_options(experiment: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a run's policy, with the values that it ran under."""
+    """The options of a run's policy, and its `kv_cache`, with the values that it ran under."""
     policy = _built_in(summary["kind"])
     options = {name: field.default for name, field in policy.model_fields.items()} if policy else {}
     options |= experiment.get("policies", {}).get(summary["policy"], {})
+    options["kv_cache"] = (experiment.get("kv_cache") or {}) | (options.get("kv_cache") or {})
     for name in options:
         for key in (f"policy.{name}", f"policies.{summary['policy']}.{name}"):
             if key in (experiment.get("sweep") or {}):

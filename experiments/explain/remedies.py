@@ -59,7 +59,9 @@ _OPTIONS: Mapping[str, Mapping[str, str]] = {
 To cap is to set a limit that is not in force, or to lower one that is.
 """
 
-_MEMORY = "raise kv_cache.gpu_memory_utilization or set model.kv_cache_dtype to fp8"
+_MEMORY = (
+    "enlarge the KV pool (kv_cache.gpu_memory_utilization or num_blocks), or set model.kv_cache_dtype to fp8"
+)
 _ELSEWHERE = {
     "others_prefill": "move prompts to a prefill pool (fleet.prefill)",
     "others_decode": "add fleet.replicas",
@@ -78,9 +80,7 @@ _SHARED_IN_LOCKSTEP = {"slow_client", "tool_call"}
 def advise(causes: Sequence[str], options: Mapping[str, Any], is_lockstep: bool) -> list[str]:
     """Sentences on what would shorten these causes of delay, under a policy with these options."""
     if not causes:
-        return [
-            "Batching adds little here. Lower latency takes a faster GPU, a smaller model or shorter requests."
-        ]
+        return ["Batching adds little here: it would take a faster GPU, a smaller model or shorter requests."]
     causes_by_remedy: dict[str, list[str]] = {}
     for cause in causes:
         causes_by_remedy.setdefault(_remedy(cause, options, is_lockstep), []).append(CAUSES[cause])
@@ -102,6 +102,10 @@ def _remedy(cause: str, options: Mapping[str, Any], is_lockstep: bool) -> str:
     moves = [
         _move(verb, name, options[name]) for name, verb in _OPTIONS.get(cause, {}).items() if name in options
     ]
+    if cause == "queue_kv" and (is_lockstep or (options["kv_cache"] or {}).get("kind") == "contiguous"):
+        moves.append(
+            "lower workload.max_tokens, which is reserved" if is_lockstep else "set kv_cache.kind to paged"
+        )
     if not is_lockstep and cause in ("others_prefill", "queue_busy") and not set(_BUDGETS) & set(options):
         moves.append(_UNCHUNKED)
     elif not (is_lockstep and cause == "others_prefill"):

@@ -42,7 +42,7 @@ def at_middle(rows: pd.DataFrame, keys: tuple[str, ...]) -> pd.DataFrame:
         values = rows[key].dropna().astype(str)
         if len(values):
             distinct = values.unique()
-            rows = rows.drop(values.index[values != distinct[len(distinct) // 2]])
+            rows = rows.drop(values.index[values != distinct[(len(distinct) - 1) // 2]])
     return rows
 
 

@@ -8,7 +8,7 @@ from simkit.core.causes import CAUSES
 from simkit.core.errors import InputError
 from simkit.core.run import Run
 from simkit.experiments.explain.blockers import peculiarity
-from simkit.experiments.explain.findings import STALL, Finding, median_gap_s
+from simkit.experiments.explain.findings import STALL, Finding, in_its_terms, median_gap_s
 from simkit.experiments.explain.gaps import describe_gap, worst_gaps
 from simkit.experiments.explain.halts import halts
 from simkit.experiments.explain.tail import mean_causes, measured, phases_of
@@ -24,9 +24,9 @@ _PHASES = {
     "evicted": "Was evicted, and waited to resume",
     "slow_client": "Paused for its slow client",
     "tool_call": "Paused for a tool call",
-    "handoff": "Kept its KV on the prefill replica",
-    "queued_decode": "Waited for room on a decode replica",
-    "transfer": "Had its KV sent to the decode replica",
+    "handoff": "Meanwhile, kept its KV where it was computed",
+    "queued_decode": "Waited for room to decode",
+    "transfer": "Had its KV sent over",
 }
 
 
@@ -51,7 +51,7 @@ def tell(run: Run, request_id: int) -> list[Finding]:
     if num_victims:
         text = f"It is the main blocker of {count(num_victims, 'request')}. {peculiarity(run, request_id)}"
         story.append(Finding("Its effect", text))
-    return story
+    return in_its_terms(run, story)
 
 
 def _with_halts(run: Run, rows: pd.DataFrame) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -87,7 +88,8 @@ def _columns(labels: Sequence[str]) -> int:
     widths = [8 + max(map(len, label.split("\n"))) for label in labels]
     for rows in range(1, len(labels)):
         columns = math.ceil(len(labels) / rows)
-        if sum(sorted(widths, reverse=True)[:columns]) <= _CHARS_PER_LINE - 6:
+        # As matplotlib deals them out.
+        if sum(part.max() for part in np.array_split(widths, columns)) <= _CHARS_PER_LINE - 6:
             return columns
     return 1
 

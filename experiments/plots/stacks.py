@@ -24,7 +24,7 @@ def stack(axes: Axes, shares: pd.DataFrame, fills: Mapping[str, Fill], least_lab
         axes.barh(range(len(shares)), shares[part], BAR_HEIGHT, lefts[part], **fill.paint)
         red, green, blue = to_rgb(fill.color)
         ink = INK if 0.3 * red + 0.59 * green + 0.11 * blue > 0.52 else "white"
-        backing = {"facecolor": fill.color, "linewidth": 0, "pad": 1.2} if fill.hatch else None
+        backing = {"facecolor": fill.color, "linewidth": 0, "pad": 2} if fill.hatch else None
         for row, (left, share) in enumerate(zip(lefts[part], shares[part], strict=True)):
             if share >= least_labelled:
                 place = (left + share / 2, row)

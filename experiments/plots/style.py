@@ -22,9 +22,9 @@ INK, MUTED, FAINT = "#222222", "#666666", "#DDDDDD"
 # Okabe and Ito's colours, then some of Paul Tol's. Both sets are made for colour-blind readers.
 POLICY_COLORS = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
-    *("#000000", "#882255", "#999933", "#332288", "#888888", "#117733"),
+    *("#000000", "#882255", "#999933", "#332288", "#44AA99", "#117733"),
 )
-MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*", "h")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "p", "h")
 DASHES: tuple[Any, ...] = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (3, 3)))
 GUIDE: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": (0, (2, 2))}
 
@@ -65,11 +65,19 @@ CAUSE_FILLS = {
     "thermal_throttle": Fill("#EE8866"),
     "slow_rank": Fill("#EE8866", "xxx"),
     "slow_link": Fill("#EE8866", "||||"),
-    "queue_decode": Fill(TEAL, "xxx"),
-    "transfer": Fill("#117733", "----"),
+    "queue_decode": Fill("#777777", "----"),
+    "transfer": Fill("#117733"),
 }
 
-_WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
+_WIDE_FONTS = (
+    "Noto Sans CJK SC",
+    "WenQuanYi Zen Hei",
+    "Droid Sans Fallback",
+    "Noto Sans CJK JP",
+    "PingFang SC",
+    "Microsoft YaHei",
+    "Arial Unicode MS",
+)
 _SETTINGS = {
     "text.parse_math": False,  # labels are users' text
     "text.color": INK,
@@ -146,7 +154,7 @@ def short_number(value: float) -> str:
 
 def plain_axis(axis: Axis, ticks: int = 6, whole: bool = False) -> None:
     axis.set_major_locator(
-        MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 if whole else 2)
+        MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10], integer=whole, min_n_ticks=1 if whole else 2)
     )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
 

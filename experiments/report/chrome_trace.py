@@ -83,7 +83,8 @@ def _steps(run: Run, label: str, pid: int, until_s: float) -> Iterator[Event]:
 
 def _requests(run: Run, label: str, pid: int, until_s: float) -> Iterator[Event]:
     yield _name("process", f"{label}: requests", pid)
-    phases = run.phases[run.phases["start_s"] <= until_s]
+    # A handoff runs beside other phases, and a track cannot hold slices that overlap.
+    phases = run.phases[(run.phases["start_s"] <= until_s) & (run.phases["phase"] != "handoff")]
     for request in phases["id"].unique().tolist():
         yield _name("thread", f"request {request}", pid, _track(pid, request))
     for phase in phases.to_dict("records"):

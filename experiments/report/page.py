@@ -62,9 +62,17 @@ def render_page(
 
 
 def _extent(results: Results) -> str:
-    repeats = f", each the mean of {results.repeats} repeats" if results.repeats > 1 else ""
+    text = count(len(results.runs), "simulated run")
+    if results.repeats > 1:
+        text += f", each the mean of {results.repeats} repeats"
+    for name, inner in (("model", "name"), ("hardware", "gpu")):
+        setting = results.experiment.get(name)
+        setting = setting.get(inner) if isinstance(setting, Mapping) else setting
+        is_shared = not any(name in entry for entry in results.experiment.get("policies", {}).values())
+        if isinstance(setting, str) and is_shared and not any(name in key for key in results.swept):
+            text += f" \N{MIDDLE DOT} {setting}"
     costs = sorted({str(run.summary["cost_model"]) for run in results.runs.values()})
-    return f"{count(len(results.runs), 'simulated run')}{repeats}. Step times: {listing(costs) or 'none'}."
+    return f"{text} \N{MIDDLE DOT} step times from {listing(costs)}" if costs else text
 
 
 def _by_topic(findings: Sequence[Finding]) -> list[tuple[str, list[str]]]:

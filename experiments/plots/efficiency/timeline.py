@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.ticker import MaxNLocator
 
 from simkit.core.run import Run
 from simkit.experiments.explain.gaps import step_seconds
@@ -15,7 +16,7 @@ from simkit.experiments.plots.efficiency.window import choose_window
 from simkit.experiments.plots.style import CAUSE_FILLS, GREY, MUTED, NAVY, SKY, Fill, key, plain_axis
 from simkit.experiments.plots.view import View, panel_per_run
 
-_WAITING = ("queued", "skipped", "handoff", "queued_decode")
+_WAITING = ("queued", "skipped", "queued_decode")
 _BARS = {
     "prefill": ("prefill", Fill(NAVY)),
     "decode": ("decode", Fill(SKY)),
@@ -45,7 +46,7 @@ def draw(view: View) -> Chart | None:
     spans = [(bars[shown.label]["start_s"].min(), bars[shown.label]["end_s"].max()) for shown in runs]
     whole = (min(start for start, _ in spans), max(end for _, end in spans))
     is_shared = whole[1] - whole[0] <= _MAX_STRETCH * min(end - start for start, end in spans)
-    height = float(np.clip(0.5 + 0.042 * len(ids), 1.3, 2.6))
+    height = float(np.clip(0.5 + 0.045 * len(ids), 1.3, 2.6))
     figure, grid = panel_per_run(runs, height + 0.2 * (not is_shared), sharex=is_shared, sharey=True)
     for axes, shown, span in zip(grid, runs, spans, strict=True):
         _paint(axes, bars[shown.label])
@@ -53,14 +54,15 @@ def draw(view: View) -> Chart | None:
         axes.set(xlim=(start_s, end_s + (end_s - start_s) * 0.005), ylim=(ids.stop - 0.2, ids.start - 0.8))
         axes.grid(False, axis="y")
         plain_axis(axes.xaxis, 10 if len(runs) <= 4 else 5)
-        plain_axis(axes.yaxis, 4, whole=True)
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_formatter("{x:.0f}")
     label_edges(grid, "Time (s)", "Request")
 
     kinds = set(pd.concat(bars.values())["phase"])
     legend: Legend = [(key(GREY, linewidth=0.9), "waiting")]
     legend += [(fill.swatch(), words) for kind, (words, fill) in _BARS.items() if kind in kinds]
     notes = [
-        f"One row per request: {ids.start:,} to {ids.stop - 1:,}, {why}." if why else "One row per request.",
+        f"One row per request: {ids.start} to {ids.stop - 1}, {why}." if why else "One row per request.",
         "Padding and held slots are computed for nothing." if kinds & {"padding", "held"} else "",
         f"A stall is a step of {_STALL} or more times the usual decode step." if "stalled" in kinds else "",
         "" if is_shared else "The panels' time axes differ.",

@@ -30,27 +30,26 @@ def choose_window(runs: Sequence[Shown]) -> Window:
         if worst and worst.id < total:
             first = int(np.clip(worst.id - _ROWS // 2, 0, total - _ROWS))
             return Window(range(first, first + _ROWS), f"around request {worst.id}, the worst blocker")
-    first, why = _typical_start(runs, total)
+    first, why = _telling_start(runs, total)
     ids = range(first, first + _ROWS)
     return Window(_whole_batches(lockstep[0], ids, total) if lockstep else ids, why)
 
 
-def _typical_start(runs: Sequence[Shown], total: int) -> tuple[int, str]:
-    """The window that takes the median time from its first arrival to its last finish."""
-    starts = np.arange(0, total - _ROWS + 1, _ROWS)
-    why = "a typical stretch"
-    if any(shown.is_overloaded for shown in runs):
-        # Later on, an overloaded run's rows would be all queue.
-        starts, why = starts[1:6], "an early stretch"
-    spans = []
-    for shown in runs:
-        requests = shown.run.requests.iloc[starts[0] : starts[-1] + _ROWS]
-        windows = requests.groupby(requests["id"] // _ROWS)
-        spans.append(windows["finish_s"].max() - windows["arrival_s"].min())
-    longest = pd.concat(spans, axis="columns").max(axis="columns").dropna().sort_values(kind="stable")
+def _telling_start(runs: Sequence[Shown], total: int) -> tuple[int, str]:
+    """Where requests come close enough together to share batches, and take neither long nor short."""
+    tables = [shown.run.requests.iloc[: total - total % _ROWS] for shown in runs]
+    windows = [requests.groupby(requests["id"] // _ROWS) for requests in tables]
+    spans = [window["finish_s"].max() - window["arrival_s"].min() for window in windows]
+    longest = pd.concat(spans, axis="columns").max(axis="columns").dropna()
     if longest.empty:
-        return min(int(runs[0].measured["id"].iloc[0]), total - _ROWS), "the first that were served"
-    return int(longest.index[(len(longest) - 1) // 2]) * _ROWS, why
+        return total - _ROWS, "the last of the run"
+    arriving = (windows[0]["arrival_s"].max() - windows[0]["arrival_s"].min())[longest.index]
+    if any(shown.is_overloaded for shown in runs) or not arriving.any():
+        # Later on, the rows would be all queue.
+        chosen, why = longest.head(5 if arriving.any() else 1), "an early stretch"
+    else:
+        chosen, why = longest[arriving <= arriving.quantile(0.1)], "a busy stretch"
+    return int(chosen.sort_values(kind="stable").index[(len(chosen) - 1) // 2]) * _ROWS, why
 
 
 def _whole_batches(shown: Shown, ids: range, total: int) -> range:

@@ -9,7 +9,9 @@ from matplotlib.axes import Axes
 
 from simkit.core.run import Run
 from simkit.experiments.explain.wording import duration
+from simkit.experiments.plots.series import time_bins
 from simkit.experiments.plots.style import INK, MUTED, log_axis, plain_axis
+from simkit.experiments.plots.view import Shown
 
 _LEADER = {
     "arrowstyle": "-",
@@ -39,10 +41,14 @@ def prompt_of(run: Run, culprit: float) -> str:
     return f"request {culprit:.0f}, {run.requests['prompt_tokens'].iloc[int(culprit)]:,}-token prompt"
 
 
-def frame(grid: Sequence[Axes], low_s: float, high_s: float, marks: Sequence[Sequence[Mark]]) -> None:
+def frame(
+    grid: Sequence[Axes], runs: Sequence[Shown], low_s: float, high_s: float, marks: Sequence[Sequence[Mark]]
+) -> None:
     """Scale the panels' shared axes with room at the top, and name each panel's marks there."""
     headroom = max(high_s / low_s, 2) ** 0.3 if any(marks) else 1
     log_axis(grid[0].yaxis, low_s / max(high_s / low_s, 1) ** 0.03, high_s * headroom, ticks=5, seconds=True)
+    ends = np.concatenate([time_bins(shown.run, 1) for shown in runs])
+    grid[0].set_xlim(ends.min() - np.ptp(ends) / 100, ends.max() + np.ptp(ends) / 100)
     is_wide = grid[0].get_gridspec().ncols == 1  # type: ignore[union-attr]
     plain_axis(grid[0].xaxis, 10 if is_wide else 5)
     for axes, own in zip(grid, marks, strict=True):

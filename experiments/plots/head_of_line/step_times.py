@@ -26,7 +26,13 @@ def draw(view: View) -> Chart | None:
         min(steps["step_s"].min() for steps in tables),
         max(steps["step_s"].max() for steps in tables),
     )
-    frame(grid, low_s, high_s, [_marks(shown.run, steps) for shown, steps in zip(runs, tables, strict=True)])
+    frame(
+        grid,
+        runs,
+        low_s,
+        high_s,
+        [_marks(shown.run, steps) for shown, steps in zip(runs, tables, strict=True)],
+    )
     label_edges(grid, "Time (s)", "Step time")
     colors = list(dict.fromkeys(shown.look.color for shown in runs))[:4]
     legend: Legend = [

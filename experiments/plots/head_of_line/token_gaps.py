@@ -45,7 +45,7 @@ def draw(view: View) -> Chart | None:
         axes.axhline(median_gap_s(shown.run), **GUIDE)
     low_s = min(everything["gap_s"].min(), *(median_gap_s(shown.run) for shown in runs))
     marks = [_marks(shown.run, gaps) for shown, gaps in zip(runs, tables, strict=True)]
-    frame(grid, low_s, everything["gap_s"].max(), marks)
+    frame(grid, runs, low_s, everything["gap_s"].max(), marks)
     label_edges(grid, "Time (s)", "Worst gap")
 
     legend: Legend = [
@@ -55,7 +55,7 @@ def draw(view: View) -> Chart | None:
     ]
     is_sampled = any(len(shown.measured) > _MAX_REQUESTS for shown in runs)
     notes = [
-        "Each request's longest wait between two tokens, and what filled it. A larger point hit more requests.",
+        "Each request's longest wait between two tokens, and what filled it. Larger points hit more.",
         f"Drawn for the worst {_WORST} and {_MAX_REQUESTS:,} evenly spaced requests." if is_sampled else "",
         "Runs that stream no tokens have no gaps." if len(runs) < len(view.served) else "",
         view.note_on_served,

@@ -1,5 +1,7 @@
 """Latency distributions, on an axis that gives the tail its room."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
@@ -13,6 +15,14 @@ _METRICS = {
     "tpot_ms": "Time per output token (TPOT)",
     "max_itl_ms": "Worst gap between tokens (max ITL)",
     "e2el_ms": "End-to-end latency (E2EL)",
+}
+_BOUND: dict[str, Any] = {
+    "marker": "*",
+    "linestyle": "",
+    "markersize": 10,
+    "color": INK,
+    "mfc": "white",
+    "mew": 0.8,
 }
 _TICKS = {1.0: "min", 0.5: "p50", 0.1: "p90", 0.01: "p99", 0.001: "p99.9", 0.0001: "p99.99"}
 """By the share of requests that are slower."""
@@ -29,15 +39,7 @@ def draw(view: View) -> Chart | None:
     for axes, name in zip(grid, metrics, strict=True):
         ends = [end for shown in runs for end in _curve(axes, shown, name)]
         bounds = _bounds(view, name)
-        axes.plot(
-            list(bounds.values()),
-            list(bounds),
-            "X",
-            color=INK,
-            markersize=7,
-            markeredgecolor="white",
-            mew=0.5,
-        )
+        axes.plot(list(bounds.values()), list(bounds), **_BOUND)
         has_bounds |= bool(bounds)
         log_axis(axes.xaxis, min([*ends, *bounds.values()]), max([*ends, *bounds.values()]), seconds=True)
         axes.set_xlabel(_METRICS[name])
@@ -48,7 +50,7 @@ def draw(view: View) -> Chart | None:
     grid[0].yaxis.set_minor_locator(NullLocator())
     for axes in grid[::2]:
         axes.set_ylabel("Percentile of requests")
-    legend = line_legend(runs) + [(key(marker="X", linestyle="", markersize=7, mew=0), "SLO")] * has_bounds
+    legend = line_legend(runs) + [(key(**_BOUND), "SLO")] * has_bounds
     is_unstreamed = any(shown.measured["max_itl_ms"].isna().all() for shown in runs)
     notes = [
         "Further left is faster. Both axes are logarithmic.",

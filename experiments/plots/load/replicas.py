@@ -21,9 +21,9 @@ _MAX_BARS = 40
 
 
 def draw(view: View) -> Chart | None:
-    if not any(len(shown.run.replicas) > 1 for shown in view.served):
+    runs = [shown for shown in view.served if len(shown.run.replicas) > 1]
+    if not runs:
         return None
-    runs = view.served
     names = [name for name in _COLUMNS if any(shown.run.replicas[name].any() for shown in runs)]
     size = max(len(shown.run.replicas) for shown in runs)
     has_bars = size * len(runs) <= _MAX_BARS
@@ -66,4 +66,9 @@ def draw(view: View) -> Chart | None:
     legend: Legend = [(Fill(shown.look.color).swatch(), shown.name()) for shown in runs]
     if any((shown.run.replicas["role"] == "prefill").any() for shown in runs):
         legend.append((Fill(MUTED, _PREFILL_HATCH).swatch(), "prefill pool (hatched or hollow)"))
-    return Chart(figure, "Load per replica", ["Totals over the run.", view.note_on_served], legend)
+    return Chart(
+        figure,
+        "Load per replica",
+        ["Totals over the run, for runs with more than one replica.", view.note_on_served],
+        legend,
+    )

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from simkit.experiments.explain.selection import MAX_POLICIES, at_middle, spread_evenly
+from simkit.experiments.explain.selection import MAX_POLICIES, at_middle
 from simkit.experiments.explain.wording import listing
 from simkit.experiments.plots.chart import Legend
 from simkit.experiments.plots.style import DASHES, MUTED, fit, key, log_axis, percent_axis, plain_axis
@@ -68,16 +68,17 @@ class SweptKey:
         """Make it the x axis."""
         axes.set_xlabel(self.title)
         if not self.is_numeric:
-            chosen = spread_evenly(len(self.values), 8)
-            texts = [fit(value_text(self.values[at]), max(36 // len(chosen), 6), 3) for at in chosen]
+            chosen = range(0, len(self.values), 1 + (len(self.values) - 1) // 7)
+            texts = [fit(value_text(self.values[at]), max(30 // len(chosen), 5), 3) for at in chosen]
             axes.set_xticks(chosen, texts)
+            axes.set_xlim(-0.5, len(self.values) - 0.5)
             return
         values = sorted(self.values)
         is_log = values[0] > 0 and values[-1] >= 8 * values[0] and np.median(values) < 0.4 * values[-1]
         if is_log:
             log_axis(axes.xaxis, values[0], values[-1], ticks=5)
         else:
-            plain_axis(axes.xaxis, 5, whole=all(float(value).is_integer() for value in values))
+            plain_axis(axes.xaxis, 6, whole=all(float(value).is_integer() for value in values))
         ticks = values[:: 1 + (len(values) - 1) // 6]
         if (
             is_log

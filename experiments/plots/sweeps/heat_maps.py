@@ -10,7 +10,6 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import NullLocator
 
-from simkit.experiments.explain.selection import spread_evenly
 from simkit.experiments.explain.wording import duration
 from simkit.experiments.plots.chart import Chart, Legend, panels
 from simkit.experiments.plots.style import INK, fit, key, short_number
@@ -54,7 +53,8 @@ def _draw(view: View, rows: pd.DataFrame, across: SweptKey, up: SweptKey, held: 
         "overloaded"
     ].any().item()
     notes = [
-        "Lighter is better. Each column of panels has one colour scale.",
+        "Lighter is better.",
+        "Each column of panels has one colour scale." if len(policies) > 1 else "",
         held,
         f"Showing the first {_MAX_POLICIES} of {len(everyone)} policies."
         if len(everyone) > _MAX_POLICIES
@@ -82,7 +82,7 @@ def _paint(
     for axis, swept, most, width in ((axes.xaxis, across, 6, 7), (axes.yaxis, up, 9, 14)):
         texts = [value_text(value) for value in (sorted(swept.values) if swept.is_numeric else swept.values)]
         places.append(rows[swept.name].map(texts.index).to_numpy(int))
-        chosen = spread_evenly(len(texts), len(texts))[:: 1 + (len(texts) - 1) // most]
+        chosen = range(0, len(texts), 1 + (len(texts) - 1) // most)
         axis.set_ticks(chosen, [fit(texts[at], max(width, 30 // len(chosen)), 2) for at in chosen])
     values = figures(rows, name)[0].to_numpy()
     cells = np.full((len(up.values), len(across.values)), np.nan)

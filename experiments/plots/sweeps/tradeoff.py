@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from simkit.experiments.explain.comparison import LOAD_KEYS
 from simkit.experiments.plots.chart import Chart, panels
 from simkit.experiments.plots.style import GUIDE, key, plain_axis
 from simkit.experiments.plots.sweeps.grid import (
@@ -17,7 +18,6 @@ from simkit.experiments.plots.sweeps.grid import (
 from simkit.experiments.plots.view import View
 
 _LATENCIES = ("p99_ttft_ms", "p99_max_itl_ms", "p99_e2el_ms")
-_LOADS = ("rate", "concurrency")
 
 
 def draw(view: View) -> Chart | None:
@@ -26,7 +26,7 @@ def draw(view: View) -> Chart | None:
         return None
     # The load if it is swept, else an option that the user can tune.
     along = min(
-        sweep.keys, key=lambda swept: (swept.short_name not in _LOADS, not swept.name.startswith("polic"))
+        sweep.keys, key=lambda swept: (not swept.name.endswith(LOAD_KEYS), not swept.name.startswith("polic"))
     )
     lines, legend, held = lines_along(sweep, along)
     rows = pd.concat([line.rows for line in lines])
@@ -46,7 +46,7 @@ def draw(view: View) -> Chart | None:
         axes.set(title=METRICS[name], xlabel=METRICS["output_throughput"])
         scale_metric(axes.yaxis, name, rows, bound)
     grid[0].set_xlim(0, rows["output_throughput"].max() * 1.08)
-    plain_axis(grid[0].xaxis, 4)
+    plain_axis(grid[0].xaxis, 5)
     notes = [
         f"Down and to the right is better. Each line follows {along.title}.",
         "Whiskers are 95% confidence intervals." if view.results.repeats > 1 else "",

@@ -1,0 +1,178 @@
+"""What the plots draw, against cases worked by hand."""
+
+import warnings
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.text import Text
+
+import simkit
+from simkit.experiments.plots.catalog import PLOTS, draw_plot
+from simkit.experiments.plots.efficiency.lockstep import formula
+from simkit.experiments.plots.series import mean_level
+from simkit.experiments.plots.style import CAUSE_FILLS, fit, styled
+from simkit.experiments.plots.view import View
+
+STATIC = {"static": {"kind": "static", "batch_size": 4}}
+CONTINUOUS = {"continuous": {"kind": "continuous"}}
+
+
+def chart_of(name, results):
+    with styled(), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return PLOTS[name].draw(View(results))
+
+
+def texts_of(chart):
+    return [text.get_text() for text in chart.figure.findobj(Text)]
+
+
+def bars_of(axes, cause):
+    """Each bar of the timeline in a cause's colour, as (request, start, end)."""
+    return [
+        (round(path.get_extents().y0 + 0.4), *np.round(path.get_extents().intervalx, 4))
+        for bars in axes.collections
+        for path in bars.get_paths()
+        if len(bars.get_facecolor()) and to_hex(bars.get_facecolor()[0]).upper() == CAUSE_FILLS[cause].color
+    ]
+
+
+@pytest.fixture(scope="module")
+def sweep():
+    workload = {
+        "num_requests": 150,
+        "prompt_tokens": {"kind": "uniform", "min": 10, "max": 400},
+        "output_tokens": {"kind": "uniform", "min": 2, "max": 20},
+        "arrivals": {"kind": "poisson", "rate": 1},
+    }
+    return simkit.run(
+        {
+            "cost_model": {"kind": "linear", "step_ms": 20},
+            "workload": workload,
+            "policies": STATIC | CONTINUOUS,
+            "sweep": {"workload.arrivals.rate": [1, 100], "policy.batch_size": [2, 4, 8]},
+            "repeats": 2,
+        }
+    )
+
+
+def test_the_timeline_shows_padding_and_held_slots(simulate, straggler):
+    static, continuous = chart_of("timeline", simulate(straggler, STATIC | CONTINUOUS)).figure.axes
+    # The prompt step takes 100 ms, of which a short prompt fills a quarter. Then come 499 steps of 20 ms.
+    assert bars_of(static, "padding") == [(row, 0.025, 0.1) for row in range(3)]
+    assert bars_of(static, "straggler") == [(row, 1.08, 10.08) for row in range(3)]
+    assert bars_of(continuous, "padding") == bars_of(continuous, "straggler") == []
+
+
+def test_the_timeline_of_a_long_run_finds_the_stall(simulate):
+    rows = [(index * 0.2, 20_000 if index == 300 else 1, 50) for index in range(500)]
+    chart = chart_of("timeline", simulate(rows, CONTINUOUS))
+    assert "around request 300" in chart.caption
+    stalls = bars_of(chart.figure.axes[0], "others_prefill")
+    assert 299 in [row for row, _, _ in stalls]
+    assert [end - start for _, start, end in stalls] == pytest.approx([1.02] * len(stalls), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["step-times", "token-gaps"])
+def test_the_culprit_is_marked(simulate, long_prompt, name):
+    assert "320 ms: request 8, 6,000-token prompt" in texts_of(
+        chart_of(name, simulate(long_prompt, CONTINUOUS))
+    )
+
+
+def test_the_simulated_efficiency_lies_on_the_formula(simulate, straggler):
+    assert formula(np.array([50, 50, 50, 500]), 4) == 0.325
+    assert formula(np.array([50, 50, 50, 500]), 2) == 650 / 1100
+    assert formula(np.array([50, 100, 50, 500]), 3) == 700 / 800
+    by_size = chart_of("efficiency-variance", simulate(straggler, STATIC)).figure.axes[1]
+    assert by_size.collections[0].get_offsets().tolist() == [[4, pytest.approx(0.325)]]
+    assert [4, 0.325] in by_size.lines[0].get_xydata().tolist()
+
+
+def test_levels_are_weighted_by_time():
+    levels = mean_level([0, 0.5, 2.5], [1, 2, 3], [2, 4, 10], np.array([0.0, 1, 2, 3, 4]))
+    assert levels.tolist() == [4, 4, 5, 0]
+
+
+def test_the_queue_counts_requests_that_wait_for_a_batch_to_form(simulate):
+    results = simulate([(0, 1, 2), (0, 1, 2), (0, 1, 2), (10, 1, 2)], STATIC)
+    assert np.median(chart_of("queue-kv", results).figure.axes[0].lines[0].get_ydata()) == pytest.approx(3)
+
+
+def test_each_replica_has_its_load(simulate, long_prompt):
+    results = simulate(long_prompt, CONTINUOUS, fleet={"replicas": 2})
+    requests, prompt_tokens = chart_of("replicas", results).figure.axes[:2]
+    assert [bar.get_height() for bar in requests.patches] == [5, 4]
+    assert [bar.get_height() for bar in prompt_tokens.patches] == [6004, 4]
+
+
+def test_plots_that_do_not_apply_are_left_out(simulate, straggler):
+    for policies, absent in ((STATIC, "token-gaps"), (CONTINUOUS, "efficiency-variance")):
+        results = simulate(straggler, policies)
+        for name in (absent, "replicas", "sweep-1", "heat-maps", "throughput-latency"):
+            assert chart_of(name, results) is None
+    rejected = simulate(straggler, STATIC | CONTINUOUS, max_model_len=10, sweep={"seed": [0, 1]})
+    assert [name for name in PLOTS if chart_of(name, rejected)] == []
+
+
+def test_a_sweep_has_bands_and_marks_overload(sweep):
+    chart = chart_of("sweep-1", sweep)
+    axes = chart.figure.axes[0]
+    row = sweep.summary.set_index("run").loc["continuous,rate=100"]
+    band = axes.collections[-1].get_paths()[0].vertices
+    mean, half = row["output_throughput"], row["output_throughput_ci95"]
+    assert half > 0
+    assert sorted(set(band[band[:, 0] == 100, 1])) == pytest.approx([mean - half, mean + half])
+    hollow = [line for line in axes.lines if line.get_markerfacecolor() == "white" and len(line.get_xdata())]
+    assert [list(line.get_xdata()) for line in hollow] == [[100]] * 3
+
+
+def test_a_heat_map_puts_each_run_in_its_cell(sweep):
+    axes = chart_of("heat-maps", sweep).figure.axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["2", "4", "8"]
+    cells = {text.get_position(): float(text.get_text().replace(",", "")) for text in axes.texts}
+    throughput = sweep.runs["static,rate=100,batch_size=2"].summary["output_throughput"]
+    assert cells[1, 0] == pytest.approx(throughput, rel=0.005)
+
+
+def test_an_overloaded_run_is_named_so(simulate):
+    rows = [(index * 0.01, 1, 5) for index in range(300)]
+    results = simulate(rows, {"one seat": {"kind": "continuous", "max_num_seqs": 1}} | CONTINUOUS)
+    assert [label for _, label in chart_of("latency", results).legend] == [
+        "one seat (overloaded)",
+        "continuous",
+    ]
+
+
+def test_twelve_policies_have_twelve_colours(simulate):
+    view = View(simulate([(0, 1, 2)], {f"p{index}": {"kind": "continuous"} for index in range(11)} | STATIC))
+    assert len({look.color for look in view.looks.values()}) == 12
+
+
+def test_labels_stay_text_and_legends_stay_clear_of_the_panels(odd_labels):
+    chart = chart_of("latency", simkit.load(odd_labels))
+    with styled():
+        chart.lay_out()
+        [legend] = chart.figure.legends
+        labels = {text.get_text(): text for text in legend.get_texts()}
+        assert {"<script>alert(1)</script>", "$x_$", "_hidden", r"[red]\x1b[31m"} <= set(labels)
+        assert not labels["$x_$"].get_parse_math()
+        box = legend.get_window_extent()
+        assert box.x1 <= chart.figure.bbox.x1
+        assert all(axes.get_tightbbox().y1 <= box.y0 for axes in chart.figure.axes)
+
+
+def test_the_users_matplotlib_settings_are_neither_used_nor_changed(simulate, straggler):
+    with matplotlib.rc_context({"text.usetex": True, "savefig.format": "eps"}):
+        picture = draw_plot("gpu-time", View(simulate(straggler, STATIC)), ["png", "svg", "pdf"])
+        assert matplotlib.rcParams["text.usetex"]
+    assert [image[:4] for image in picture.images.values()] == [b"\x89PNG", b"<?xm", b"%PDF"]
+
+
+def test_a_long_label_keeps_both_ends():
+    text = fit("chunked," + "x" * 200 + ",rate=4", 28, 2)
+    assert text.startswith("chunked,")
+    assert text.endswith("rate=4")
+    assert [len(line) <= 28 for line in text.split("\n")] == [True, True]
