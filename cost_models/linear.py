@@ -32,6 +32,7 @@ class Linear(CostModel):
         le=_DAY_MS,
         description="Per token swapped, each way. Default: by the host link of a named GPU, else 0.",
     )
+    scale: float = Field(1.0, ge=1e-6, le=1e6, description="A factor on every time, for what-if checks.")
 
     @model_validator(mode="after")
     def _refuse_free_steps(self) -> Self:
@@ -40,18 +41,21 @@ class Linear(CostModel):
         return self
 
     def tokens_s(self, num_tokens: int) -> float:
-        return self.step_ms / 1e3
+        return self._seconds(self.step_ms)
 
     def prefill(self, num_tokens: int) -> Attention:
-        return Attention(num_tokens * self.prefill_token_ms / 1e3)
+        return Attention(self._seconds(num_tokens * self.prefill_token_ms))
 
     def decode(self, num_seqs: int, has_prefill: bool) -> Attention:
-        return Attention(num_seqs * self.decode_seq_ms / 1e3, self.kv_token_ms / 1e3)
+        return Attention(self._seconds(num_seqs * self.decode_seq_ms), self._seconds(self.kv_token_ms))
 
     def swap_s(self, num_tokens: int) -> float:
         if self.swap_token_ms is None:
-            return super().swap_s(num_tokens)
-        return num_tokens * self.swap_token_ms / 1e3
+            return super().swap_s(num_tokens) * self.scale
+        return self._seconds(num_tokens * self.swap_token_ms)
 
     def describe(self) -> str:
         return "linear"
+
+    def _seconds(self, time_ms: float) -> float:
+        return time_ms * self.scale / 1e3

@@ -1,0 +1,23 @@
+"""`simkit capacity`."""
+
+from simkit.experiments.commands import options
+
+
+def capacity(
+    experiment: options.ExperimentArgument,
+    out: options.OutOption = None,
+    overrides: options.SetOption = None,
+    no_plots: options.NoPlotsOption = False,
+    as_json: options.JsonOption = False,
+    jobs: options.JobsOption = None,
+    dask: options.DaskOption = None,
+) -> None:
+    """Find each run's highest load that meets the SLO without overload, and the bound that gives way."""
+    from simkit.experiments.execution.workers import Workers
+    from simkit.experiments.search.command import search_and_print
+    from simkit.experiments.search.searches import find_capacities
+
+    workers = Workers(jobs, dask, shows_progress=True)
+    search_and_print(
+        find_capacities, experiment, overrides or (), workers, out, plots=not no_plots, as_json=as_json
+    )

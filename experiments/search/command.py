@@ -1,0 +1,46 @@
+"""The body of the `capacity` and `tune` commands."""
+
+import json
+import sys
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from simkit.experiments.commands.options import results_folder
+from simkit.experiments.config.overrides import Overrides
+from simkit.experiments.execution.workers import Workers
+from simkit.experiments.explain.wording import printable
+from simkit.experiments.search.api import Search, conclude
+from simkit.experiments.search.planning import plan_search
+from simkit.experiments.terminal.setup import setup_lines
+
+
+def search_and_print(
+    search: Search[Any],
+    experiment: str,
+    overrides: Overrides,
+    workers: Workers,
+    out: Path | None,
+    *,
+    plots: bool,
+    as_json: bool,
+) -> None:
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():  # A plug-in may print.
+        planned = plan_search(experiment, overrides)
+        with planned.source.locating():
+            folder = results_folder(out, planned.name)
+        if not as_json:
+            typer.echo("\n".join(setup_lines(planned)) + "\n")
+        findings, summary, failures, is_bad_input = conclude(search, planned, workers, folder, plots)
+    if as_json:
+        typer.echo(json.dumps(findings.rows, indent=2, allow_nan=False))
+    elif findings.runs:
+        typer.echo("\n".join(findings.lines()) + "\n")
+    if summary is not None and (failures or not as_json):
+        typer.echo(printable(f"Results: {summary}"), err=as_json)
+    for message in failures:
+        typer.secho("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True, fg="red")
+    if failures:
+        raise typer.Exit(2 if is_bad_input else 1)

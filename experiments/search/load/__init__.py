@@ -1,0 +1,1 @@
+"""The search over load, for fixed settings."""

@@ -1,0 +1,103 @@
+"""The answer for one run: the load, the bound that gave way, and what to know before quoting it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.execution.jobs import Progress
+from simkit.experiments.explain.wording import listing, percent
+from simkit.experiments.search.load.curve import OVERLOADED, Curve, Probe
+from simkit.experiments.search.load.scan import lightest_load, scan
+from simkit.experiments.search.load.tally import Tally
+
+TOO_SHORT = "workload too short"
+EXPECTED_PROBES = 15
+_LIGHTER = (0.6, 0.3, 0.1)
+_LENGTHEN = "Raise workload.num_requests, or play a trace again with workload.repeat."
+
+
+@dataclass(frozen=True)
+class Capacity:
+    is_closed: bool
+    probes: list[Probe]
+    """In order of load."""
+    best: Probe | None
+    """The highest load that passes. None if there is none, or if the workload is too short to tell."""
+    witness: Probe
+    """The probe that shows the limit: the next above the best, or else the one that came closest."""
+    is_too_short: bool = False
+    notes: tuple[str, ...] = ()
+    num_simulations: int = 0
+
+    @classmethod
+    def of(cls, curve: Curve) -> Self:
+        """Read off a curve that has been scanned or settled."""
+        best = curve.best
+        if best is None:
+            return cls(curve.is_closed, curve.probes, None, curve.closest)
+        above = curve.above(best) or best
+        # If a request lasts half the workload, the engine is still filling up, which looks like overload.
+        only_fills = best.crowding > 0.5 and [miss.column for miss in above.misses] == [OVERLOADED]
+        if best.is_burst or only_fills:
+            return cls(curve.is_closed, curve.probes, None, best, is_too_short=True)
+        return cls(curve.is_closed, curve.probes, best, above)
+
+    @property
+    def load(self) -> float | None:
+        return None if self.best is None else self.best.load
+
+    @property
+    def limited_by(self) -> str:
+        return TOO_SHORT if self.is_too_short else " + ".join(miss.column for miss in self.witness.misses)
+
+    @property
+    def reason(self) -> str:
+        place = self.show(self.witness.load)
+        if self.is_too_short:
+            return f"no limit found: {place} passes only because the workload is then one burst. {_LENGTHEN}"
+        misses = listing([miss.reason for miss in self.witness.misses])
+        if self.best is not None:
+            return f"at {place}: {misses}"
+        span = f"{self.probes[0].load:.6g} to {self.show(self.probes[-1].load)}"
+        return f"no load passes, from {span}. The closest is {place}: {misses}"
+
+    def show(self, load: float) -> str:
+        return show_load(load, self.is_closed)
+
+    def with_notes(self, run: PlannedRun) -> Self:
+        """With the search's own notes, and those of a full run at the load found."""
+        engines = run.with_load((self.best or self.witness).load).simulate().notes
+        return replace(self, notes=tuple(dict.fromkeys([*self._notes(), *engines, *run.notes])))
+
+    def _notes(self) -> Iterator[str]:
+        figures = self.witness.figures
+        if figures["completed"] and any(figures[miss.column] is None for miss in self.witness.misses):
+            yield (
+                "A bound on an empty figure cannot be met. Replies that arrive whole have no gaps between "
+                "tokens: for a lockstep policy, set stream: true, or bound p99_e2el_ms instead."
+            )
+        if self.best is None:
+            return
+        if self.best.crowding > 0.1:
+            yield (
+                f"At this load a request lasts {percent(self.best.crowding)} of the workload, so the engine "
+                f"barely settles and the load may be too high to sustain. {_LENGTHEN}"
+            )
+        if lower := [probe for probe in self.probes if probe.load < self.best.load and not probe.passes]:
+            yield f"A lower load can miss too: at {self.show(lower[-1].load)}, {lower[-1].misses[0].reason}."
+
+
+def show_load(load: float, is_closed: bool) -> str:
+    return f"concurrency {load:,.0f}" if is_closed else f"{load:,.6g} req/s"
+
+
+def find_capacity(repeats: int, run: PlannedRun, progress: Progress) -> Capacity:
+    tally = Tally(progress, run.num_requests, EXPECTED_PROBES * repeats)
+    curve = Curve(run, repeats, tally.add)
+    scan(curve)
+    if load := Capacity.of(curve).load:
+        # These give the plot its shape, and show a policy that needs traffic to fill its batches.
+        for share in _LIGHTER:
+            curve.at(max(curve.rounded(load * share), min(load, lightest_load(curve, load))))
+    return replace(Capacity.of(curve).with_notes(run), num_simulations=tally.count + 1)

@@ -1,0 +1,131 @@
+"""One run's figures against its load, simulated point by point as a search asks for them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from simkit.core.scenario import Scenario
+from simkit.core.simulation import summarize
+from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.config.slo import SLO, Miss
+from simkit.experiments.execution.summary import over_repeats
+from simkit.workloads.traffic.arrivals import ClosedLoop
+
+OVERLOADED = "overloaded"
+_ALL_AT_ONCE = 1e9
+_INCURABLE = 1e3
+"""What an empty figure or a lost request multiplies the excess by, so that curing it counts as progress."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A run at one load, judged as `simkit run` would judge it."""
+
+    load: float
+    figures: Mapping[str, Any]
+    misses: tuple[Miss, ...]
+    excess: float
+    """The worst figure over its bound; infinite under overload."""
+    crowding: float
+    """How long a request lasts, as a share of the time over which all of them arrive."""
+
+    @property
+    def passes(self) -> bool:
+        return not self.misses
+
+    @property
+    def is_overloaded(self) -> bool:
+        return bool(self.figures[OVERLOADED])
+
+    @property
+    def is_burst(self) -> bool:
+        """Whether the workload has become a single burst, which a higher load would hardly change."""
+        return self.crowding >= 1
+
+
+class Curve:
+    """`on_simulation` is called after each simulation."""
+
+    def __init__(self, run: PlannedRun, repeats: int, on_simulation: Callable[[], None]) -> None:
+        self.run, self._repeats, self._on_simulation = run, repeats, on_simulation
+        self.is_closed = is_closed_loop(run)
+        self._probes: dict[float, Probe] = {}
+
+    @property
+    def probes(self) -> list[Probe]:
+        """In order of load."""
+        return [self._probes[load] for load in sorted(self._probes)]
+
+    @property
+    def best(self) -> Probe | None:
+        """The highest load known to pass."""
+        return next((probe for probe in reversed(self.probes) if probe.passes), None)
+
+    @property
+    def closest(self) -> Probe:
+        """The probe that comes nearest to passing."""
+        return min(self.probes, key=lambda probe: (probe.excess, len(probe.misses), -probe.load))
+
+    def above(self, probe: Probe) -> Probe | None:
+        return next((other for other in self.probes if other.load > probe.load), None)
+
+    def below(self, probe: Probe) -> Probe | None:
+        return next((other for other in reversed(self.probes) if other.load < probe.load), None)
+
+    def rounded(self, load: float) -> float:
+        """A load that can be printed in full, so that the figure quoted is the very one simulated."""
+        return max(round(load), 1) if self.is_closed else float(f"{load:.3g}")
+
+    def raised(self, load: float, factor: float) -> float:
+        """A load higher by about this factor; in a closed loop, by at least one client."""
+        return max(self.rounded(load * factor), load + self.is_closed)
+
+    def at(self, load: float) -> Probe:
+        if load not in self._probes:
+            self._probes[load] = self._probe(load)
+        return self._probes[load]
+
+    def saturated_rate(self) -> float | None:
+        """Requests per second when all come at once. None if none completes."""
+        run = self.run.with_settings({"warmup_s": 0}).with_load(_ALL_AT_ONCE)
+        rate: float | None = self._summarize(run.scenario())["request_throughput"]
+        return rate
+
+    def _probe(self, load: float) -> Probe:
+        summaries, slo = [], self.run.slo
+        for repeat in range(self._repeats):
+            scenario = replace(self.run, repeat=repeat).with_load(load).scenario()
+            summaries.append(self._summarize(scenario))
+        figures = over_repeats(summaries)
+        misses = [*slo.misses(figures), *[Miss(OVERLOADED, OVERLOADED)] * bool(figures[OVERLOADED])]
+        return Probe(
+            load, figures, tuple(misses), _excess(slo, figures, misses), _crowding(scenario, figures)
+        )
+
+    def _summarize(self, scenario: Scenario) -> dict[str, Any]:
+        summary = summarize(scenario)
+        self._on_simulation()
+        return summary
+
+
+def is_closed_loop(run: PlannedRun) -> bool:
+    return isinstance(run.workload_settings().arrivals, ClosedLoop)
+
+
+def _excess(slo: SLO, figures: Mapping[str, Any], misses: list[Miss]) -> float:
+    if figures[OVERLOADED]:
+        return math.inf
+    known = {column: bound for column, bound in slo.bounds.items() if figures[column] is not None}
+    ratios = [figures[column] / bound if bound else 2 * figures[column] for column, bound in known.items()]
+    return float(max(ratios, default=1) * _INCURABLE ** sum(miss.column not in known for miss in misses))
+
+
+def _crowding(scenario: Scenario, figures: Mapping[str, Any]) -> float:
+    workload = scenario.workload
+    # A conversation's later turns are timed by the replies, and not by the load.
+    starts = workload.arrival_s if workload.follows is None else workload.arrival_s[workload.follows < 0]
+    if workload.concurrency is not None:
+        return workload.concurrency / len(starts)
+    span_s = float(starts[-1] - starts[0]) - scenario.warmup_s
+    return figures["mean_e2el_ms"] / 1e3 / span_s if span_s > 0 and figures["completed"] else math.inf

@@ -1,0 +1,1 @@
+"""What a search gives: tables, files, plots and words."""

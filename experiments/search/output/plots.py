@@ -1,0 +1,161 @@
+"""The bounded figures against load, and what tuning gained."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.plots.chart import Chart, Legend, panels
+from simkit.experiments.plots.style import (
+    DASHES,
+    FAINT,
+    INK,
+    MARKERS,
+    POLICY_COLORS,
+    SLO_LINE,
+    fit,
+    key,
+    log_axis,
+    plain_axis,
+)
+from simkit.experiments.search.load.capacity import Capacity
+from simkit.experiments.search.load.curve import Probe
+from simkit.experiments.search.output.text import show_settings
+from simkit.experiments.search.tuning.contest import Contest
+
+Look = dict[str, Any]
+
+_MAX_RUNS = 12
+_MAX_CONTESTS = 4
+_HEADROOM = 100
+"""How far above its bound a figure is followed: overload would otherwise flatten all that matters."""
+_HOLLOW = {"markerfacecolor": "white"}
+_STAR: Look = {"marker": "*", "markersize": 12, "markeredgecolor": INK, "markeredgewidth": 0.6, "zorder": 4}
+
+
+def capacity_chart(runs: Sequence[PlannedRun], by_run: Mapping[str, Capacity]) -> Chart:
+    shown = [runs[round(index)] for index in np.linspace(0, len(runs) - 1, min(len(runs), _MAX_RUNS))]
+    looks = _looks(shown)
+    names = list(dict.fromkeys(name for run in shown for name in run.slo.bounds))
+    figure, grid = panels(len(names), 2, 3.2, sharex=True)
+    loads = [probe.load for run in shown for probe in by_run[run.label].probes]
+    units = dict.fromkeys(
+        "Concurrency" if by_run[run.label].is_closed else "Requests per second" for run in shown
+    )
+    for axes, name in zip(grid, names, strict=True):
+        values = [
+            value for run in shown for value in _draw_curve(axes, by_run[run.label], name, looks[run.label])
+        ]
+        bounds = sorted({run.slo.bounds[name] for run in shown if name in run.slo.bounds})
+        for bound in bounds:
+            axes.axhline(bound, **SLO_LINE)
+        _scale(axes.yaxis, values, bounds)
+        log_axis(axes.xaxis, min(loads), max(loads))
+        axes.set(title=name, xlabel=" or ".join(units))
+    legend: Legend = [(key(**looks[run.label]), _with_answer(run, by_run[run.label])) for run in shown]
+    legend += [(key(linestyle="", **_STAR), "highest load that passes"), (key(**SLO_LINE), "SLO")]
+    notes = [
+        "Each point is a simulation. Hollow points miss a bound, in any panel, or are overloaded.",
+        f"Showing {len(shown)} of {len(runs)} runs." if len(shown) < len(runs) else "",
+    ]
+    return Chart(figure, "The bounded figures against load", notes, legend)
+
+
+def tuning_chart(runs: Sequence[PlannedRun], contests: Sequence[Contest]) -> Chart:
+    shown = contests[:_MAX_CONTESTS]
+    looks = _looks(runs)
+    figure, grid = panels(2 * len(shown), 2, 3.2)
+    for contest, gains, front in zip(shown, grid[::2], grid[1::2], strict=True):
+        _draw_gains(gains, contest, looks)
+        _draw_front(front, contest, looks)
+    notes = [
+        "Left: the highest load within the SLO, as written (grey) and tuned.",
+        "Right: the settings that carry the winner's load without overload.",
+        "The line joins the front, hollow points miss the SLO, and the star is the winner.",
+        f"Showing {len(shown)} of {len(contests)} conditions." if len(shown) < len(contests) else "",
+    ]
+    return Chart(figure, "What tuning gains, and what it trades", notes)
+
+
+def _looks(runs: Sequence[PlannedRun]) -> dict[str, Look]:
+    """A policy keeps the colour that it has in a report. Its runs differ in marker and dashes."""
+    policies = list(dict.fromkeys(run.policy for run in runs))
+    looks: dict[str, Look] = {}
+    for number, policy in enumerate(policies):
+        for index, run in enumerate(run for run in runs if run.policy == policy):
+            looks[run.label] = {
+                "color": POLICY_COLORS[(number + index * (len(policies) == 1)) % len(POLICY_COLORS)],
+                "marker": MARKERS[(number + index) % len(MARKERS)],
+                "linestyle": DASHES[index % len(DASHES)],
+            }
+    return looks
+
+
+def _with_answer(run: PlannedRun, capacity: Capacity) -> str:
+    missing = capacity.limited_by if capacity.is_too_short else "no load passes"
+    return f"{fit(run.label, 48)}: {missing if capacity.load is None else capacity.show(capacity.load)}"
+
+
+def _draw_curve(axes: Axes, capacity: Capacity, name: str, look: Look) -> list[float]:
+    """Returns the values drawn."""
+    probes = [probe for probe in capacity.probes if probe.figures[name] is not None]
+    loads, values = [probe.load for probe in probes], np.array([probe.figures[name] for probe in probes])
+    half = np.array([probe.figures.get(f"{name}_ci95") or 0 for probe in probes])
+    axes.plot(loads, values, **look, **_HOLLOW)
+    if half.any():
+        axes.fill_between(loads, values - half, values + half, color=look["color"], alpha=0.18, linewidth=0)
+    for probe in probes:
+        if probe.passes:
+            axes.plot(probe.load, probe.figures[name], **(look | _STAR if probe is capacity.best else look))
+    return list(values)
+
+
+def _scale(axis: Any, values: Sequence[float], bounds: Sequence[float]) -> None:
+    span = [*values, *bounds]
+    if min(span) > 0:
+        log_axis(axis, min(span), min(max(span), max(bounds, default=max(span)) * _HEADROOM))
+    else:
+        plain_axis(axis)
+
+
+def _draw_gains(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None:
+    runs = contest.runs[:_MAX_RUNS]
+    for row, run in enumerate(runs):
+        tuned = contest.tuned[run.label]
+        bars = ((-0.18, tuned.before, FAINT), (0.18, tuned.best.capacity, looks[run.label]["color"]))
+        for offset, capacity, color in bars:
+            bar = axes.barh(row + offset, capacity.load or 0, 0.34, color=color)
+            text = "unknown" if capacity.is_too_short else f"{capacity.load:.3g}" if capacity.load else "none"
+            axes.bar_label(bar, [text], padding=3, size=7.5)
+    axes.set_yticks(range(len(runs)), [fit(run.label, 24, 2) for run in runs])
+    axes.set_xlim(0, max(axes.get_xlim()[1] * 1.12, 1e-9))
+    axes.grid(False, axis="y")
+    axes.invert_yaxis()
+    unit = "Concurrency" if contest.pick.capacity.is_closed else "Requests per second"
+    axes.set(title=fit(contest.title or "Highest load", 56), xlabel=unit)
+
+
+def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None:
+    def place(probe: Probe) -> list[Any]:
+        return [probe.figures[name] for name in contest.axes[:2]]
+
+    points = [point for point in contest.points if None not in place(point.trial.probe)]
+    if not points:
+        axes.set_axis_off()
+        return
+    front = [place(point.trial.probe) for point in points if point.is_on_front]
+    axes.plot(*zip(*front, strict=True), color=INK, linewidth=0.7)
+    for label, (settings, probe), _ in points:
+        is_winner = label == contest.runs[0].label and settings == contest.pick.settings
+        axes.plot(*place(probe), **(looks[label] | (_STAR if is_winner else {} if probe.passes else _HOLLOW)))
+    bounds = contest.runs[0].slo.bounds
+    sides = zip(contest.axes, (axes.xaxis, axes.yaxis), (axes.axvline, axes.axhline), strict=False)
+    for name, axis, draw_line in sides:
+        own = [bounds[name]] if name in bounds else []
+        for bound in own:
+            draw_line(bound, **SLO_LINE)
+        _scale(axis, [point.trial.probe.figures[name] for point in points], own)
+        axis.set_label_text(name)
+    axes.set_title(fit(f"Winner: {show_settings(contest.pick.settings) or contest.runs[0].label}", 60, 2))

@@ -1,0 +1,65 @@
+"""Checks that an experiment can be searched, and hands its searches to workers."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from simkit.core.errors import InputError
+from simkit.experiments.config.experiment import Experiment, plan
+from simkit.experiments.config.overrides import Overrides
+from simkit.experiments.config.source import ExperimentLike
+from simkit.experiments.execution.jobs import Crash, Job, T
+from simkit.experiments.execution.workers import Workers
+from simkit.experiments.search.load.capacity import EXPECTED_PROBES
+
+K = TypeVar("K")
+Errors = dict[str, InputError | Crash]
+"""By label, why a run has no answer."""
+
+_LOAD_KEYS = ("workload.arrivals.rate", "workload.arrivals.concurrency")
+
+
+def plan_search(experiment: ExperimentLike, overrides: Overrides) -> Experiment:
+    """As `plan`, but with no sweep of the load, since that is what a search varies."""
+    planned = plan(experiment, overrides)
+    if loads := {axis.name: axis.values[0] for axis in planned.axes if axis.name in _LOAD_KEYS}:
+        planned = plan(experiment, with_overrides(overrides, loads))
+        note = f"The sweep of {', '.join(loads)} is left out, since the search sets the load."
+        planned = replace(planned, runs=[replace(run, notes=(*run.notes, note)) for run in planned.runs])
+    for run in planned.runs:
+        try:
+            if not run.slo.bounds:
+                example = "slo: {p99_ttft_ms: 2000, p99_max_itl_ms: 100}"
+                raise InputError(f"a search needs bounds on summary columns, such as {example}.", ("slo",))
+            run.with_load(run.num_requests).scenario()
+        except InputError as error:
+            raise planned.locate(error, run) from None
+    return planned
+
+
+def with_overrides(overrides: Overrides, numbers: Mapping[str, float]) -> Overrides:
+    if isinstance(overrides, Mapping):
+        return {**overrides, **numbers}
+    given = [overrides] if isinstance(overrides, str) else overrides
+    return [*given, *(f"{key}={number}" for key, number in numbers.items())]
+
+
+def run_searches(
+    experiment: Experiment, jobs: Mapping[K, Job[T]], workers: Workers
+) -> tuple[dict[K, T], Errors]:
+    """The answers, in the order of the jobs. One failure loses no other."""
+    listed = list(jobs.values())
+    # Each job is many simulations, so it repays a worker where a single run would not.
+    workers = replace(workers, jobs=workers.count(listed * EXPECTED_PROBES) or 1)
+    outcomes = dict(workers.run(listed))
+    answers: dict[K, T] = {}
+    errors: Errors = {}
+    for index, (key, job) in enumerate(jobs.items()):
+        outcome = outcomes[index]
+        if isinstance(outcome, InputError):
+            errors[job.run.label] = experiment.locate(outcome, job.run)
+        elif isinstance(outcome, Crash):
+            errors[job.run.label] = outcome
+        else:
+            answers[key] = outcome
+    return answers, errors

@@ -1,0 +1,46 @@
+"""The two searches, from a checked experiment to its findings."""
+
+from functools import partial
+
+from simkit.experiments.config.experiment import Experiment
+from simkit.experiments.config.settings import ExperimentSettings
+from simkit.experiments.config.tune import TuneSettings
+from simkit.experiments.execution.jobs import Job
+from simkit.experiments.execution.workers import Workers
+from simkit.experiments.search.load.capacity import find_capacity
+from simkit.experiments.search.output.capacities import Capacities
+from simkit.experiments.search.output.tunings import Tunings
+from simkit.experiments.search.planning import run_searches
+from simkit.experiments.search.tuning.contest import contests
+from simkit.experiments.search.tuning.costs import hourly_cost
+from simkit.experiments.search.tuning.sizing import size
+from simkit.experiments.search.tuning.space import build_spaces
+from simkit.experiments.search.tuning.tasks import tune_run
+from simkit.experiments.search.tuning.tuner import Problem
+
+
+def find_capacities(experiment: Experiment, workers: Workers) -> Capacities:
+    jobs = {run.label: Job(partial(find_capacity, experiment.repeats), run) for run in experiment.runs}
+    by_run, errors = run_searches(experiment, jobs, workers)
+    return Capacities(experiment, errors, by_run)
+
+
+def find_tunings(experiment: Experiment, workers: Workers) -> Tunings:
+    settings = ExperimentSettings.parse(experiment.source.settings).tune or TuneSettings()
+    with experiment.source.locating():
+        for run in experiment.runs:
+            hourly_cost(run.scenario(), settings.gpu_hour_price)
+        spaces = build_spaces(experiment, settings)
+    problems = {
+        label: Problem(own, experiment.repeats, settings.gpu_hour_price) for label, own in spaces.items()
+    }
+    jobs = {run.label: Job(partial(tune_run, problems[run.label]), run) for run in experiment.runs}
+    by_run, errors = run_searches(experiment, jobs, workers)
+
+    ranked = contests(experiment, by_run)
+    follow_ups = {key: job for contest in ranked for key, job in contest.follow_ups(problems)}
+    answers, later_errors = run_searches(experiment, follow_ups, workers)
+    for contest in ranked:
+        contest.conclude(answers)
+    sizings = {run.label: size(run, by_run[run.label].best, settings) for each in ranked for run in each.runs}
+    return Tunings(experiment, errors | later_errors, by_run, sizings, ranked)

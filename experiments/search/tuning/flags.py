@@ -1,0 +1,56 @@
+"""A run's settings as the real engine takes them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from simkit.core.pool import Pool
+from simkit.experiments.config.facts import roles
+from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.config.tree import ABSENT, get, show
+from simkit.experiments.search.tuning.kinds import Engine, kind_of
+
+
+class Flags(NamedTuple):
+    role: str
+    """The pool that they are for, in a fleet that has two."""
+    title: str
+    text: str
+    left_over: list[str]
+    """The settings that have no flag."""
+
+
+def engine_flags(run: PlannedRun) -> Iterator[Flags]:
+    scenario = run.scenario()
+    for role, pool in zip(roles(scenario), scenario.pools, strict=True):
+        if (engine := kind_of(pool.policy).engine) is None:
+            continue
+        settings = _settings(run, pool)
+        words = [_spell(engine, name, value) for name, value in settings.items() if name in engine.spelling]
+        defaults = {name: field.default for name, field in type(pool.policy).model_fields.items()}
+        left_over = [
+            f"{name}={show(value)}"
+            for name, value in settings.items()
+            if name not in engine.spelling and value != defaults.get(name, ABSENT)
+        ]
+        yield Flags(role, engine.title, " ".join(filter(None, [engine.command, *words])), left_over)
+
+
+def _settings(run: PlannedRun, pool: Pool) -> dict[str, Any]:
+    """Those that were chosen. The rest are the engine's own defaults."""
+    given = {
+        **(run.settings.get("kv_cache") or {}),
+        **pool.policy.model_dump(exclude_unset=True),
+        "max_model_len": run.settings.get("max_model_len"),
+        "kv_cache_dtype": get(run.settings, ("model", "kv_cache_dtype")),
+    }
+    if pool.deployment.tensor_parallel_size > 1:
+        given["tensor_parallel_size"] = pool.deployment.tensor_parallel_size
+    return {name: value for name, value in given.items() if value is not None and value is not ABSENT}
+
+
+def _spell(engine: Engine, name: str, value: Any) -> str:
+    form = engine.spelling[name]
+    if not isinstance(value, bool):
+        return form.format(value, us=round(value * 1000) if name.endswith("_ms") else None)
+    flag = form.removesuffix(" {}")
+    return flag if value else flag.replace("--", "--no-", 1) if engine.has_negations else ""

@@ -1,0 +1,165 @@
+"""The settings that are searched for one run: the user's ranges, or else its kind's; and a fleet's split."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from simkit.core.errors import InputError, Key
+from simkit.core.scenario import Scenario
+from simkit.experiments.config.experiment import Experiment
+from simkit.experiments.config.facts import roles
+from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.config.resolved import settled
+from simkit.experiments.config.settings import ENTRY_KEYS
+from simkit.experiments.config.sweep import read_axes
+from simkit.experiments.config.tree import ABSENT, dotted, get, is_within, show
+from simkit.experiments.config.tune import Range, TuneSettings
+from simkit.experiments.search.tuning.kinds import kind_of
+from simkit.experiments.search.tuning.knobs import Knob, spread
+
+Choice = tuple[int, ...]
+"""A position for each knob."""
+
+_ROLES = ("prefill", "decode")
+_COARSE_SPLITS = 8
+
+
+@dataclass(frozen=True)
+class Space:
+    knobs: Sequence[Knob]
+
+    @property
+    def start(self) -> Choice:
+        return tuple(knob.start for knob in self.knobs)
+
+    @property
+    def opening(self) -> Choice:
+        return tuple(0 if knob.is_switch else knob.start for knob in self.knobs)
+
+    def settings(self, choice: Choice) -> dict[str, Any]:
+        positions = (knob.positions[position] for knob, position in zip(self.knobs, choice, strict=True))
+        return {key: value for position in positions for key, value in position.items()}
+
+    def line(self, choice: Choice, index: int, is_fine: bool) -> list[Choice]:
+        """The choices that differ from this one in a single knob."""
+        knob = self.knobs[index]
+        positions = knob.near(choice[index]) if is_fine else knob.coarse
+        return [_moved(choice, index, position) for position in positions if position != choice[index]]
+
+    def grid(self) -> Iterator[Choice]:
+        return product(*(knob.coarse for knob in self.knobs))
+
+
+def build_spaces(experiment: Experiment, settings: TuneSettings) -> dict[str, Space]:
+    """By label. Raises `InputError` for a range that cannot work, before anything is simulated."""
+    spaces = {}
+    with experiment.source.locating():
+        ranges = _targets(experiment, settings)
+        for run in experiment.runs:
+            scenario = run.scenario()
+            swept = [
+                _in_run(axis.targets[run.policy]) for axis in experiment.axes if run.policy in axis.targets
+            ]
+            own = {name: targets[run.policy] for name, targets in ranges.items() if run.policy in targets}
+            _check_distinct(own, swept)
+            knobs = [_users_knob(run, scenario, key, settings.ranges[name]) for name, key in own.items()]
+            _check_values(run, Space(knobs), {name: settings.ranges[name] for name in own})
+            knobs = knobs or list(_kinds_knobs(scenario, swept))
+            sizes = [("fleet", role, key) for role in _ROLES for key in ("replicas", "hardware")]
+            is_set = any(_overlaps(key, [*swept, *own.values()]) for key in sizes)
+            if settings.split and len(scenario.pools) == 2 and not is_set:
+                knobs.insert(0, _split_knob(scenario))
+            spaces[run.label] = Space(knobs)
+    return spaces
+
+
+def _targets(experiment: Experiment, settings: TuneSettings) -> dict[str, dict[str, Key]]:
+    """For each range, the key that it sets in the runs of each policy."""
+    source = experiment.source
+    for name in settings.ranges:
+        root, *_ = parts = name.split(".")
+        is_kind = parts[-1] == "kind" and root in ("policy", "policies") and "kv_cache" not in parts
+        if root in ("workload", "slo", "seed", "disturbances", "warmup_s", "leap") or is_kind:
+            message = (
+                f"only options of a policy and {', '.join(ENTRY_KEYS)} are tuned. Move this under sweep."
+            )
+            raise InputError(message, ("tune", "ranges", name))
+    sweep = {name: spread(values) for name, values in settings.ranges.items()}
+    try:
+        axes = read_axes(source.settings | {"sweep": sweep}, source.base_dir)
+    except InputError as error:
+        raise InputError(error.message, ("tune", "ranges", *error.key[1:])) from None
+    return {axis.name: {policy: _in_run(key) for policy, key in axis.targets.items()} for axis in axes}
+
+
+def _in_run(key: Key) -> Key:
+    """A key of the experiment, as a key of one run's settings."""
+    if key[0] != "policies":
+        return key
+    return key[2:] if key[2:] and key[2] in ENTRY_KEYS else ("policy", *key[2:])
+
+
+def _overlaps(key: Key, others: Sequence[Key]) -> bool:
+    return any(is_within(key, other) or is_within(other, key) for other in others)
+
+
+def _check_distinct(own: Mapping[str, Key], swept: Sequence[Key]) -> None:
+    for name, key in own.items():
+        if key in swept:
+            raise InputError("sweep sets this too. Remove one of the two.", ("tune", "ranges", name))
+
+
+def _users_knob(run: PlannedRun, scenario: Scenario, key: Key, values: list[Any] | Range) -> Knob:
+    present = settled(run, scenario).get(key, get(run.settings, key))
+    return Knob.of(dotted(key), values, present, keeps_present=False)
+
+
+def _kinds_knobs(scenario: Scenario, swept: Sequence[Key]) -> Iterator[Knob]:
+    """Separate pools do different work, so each has its own."""
+    for role, pool in zip(roles(scenario), scenario.pools, strict=True):
+        section = ("fleet", role, "policy") if role else ("policy",)
+        for option, values in kind_of(pool.policy).ranges.items():
+            if (*section, option) not in swept and ("policy", option) not in swept:
+                present = getattr(pool.policy, option, ABSENT)
+                yield Knob.of(dotted((*section, option)), values, present, keeps_present=True)
+
+
+def _split_knob(scenario: Scenario) -> Knob:
+    """Every way to share out the fleet's GPUs."""
+    gpus = sum(pool.num_gpus for pool in scenario.pools)
+    per_prefill, per_decode = (pool.deployment.tensor_parallel_size for pool in scenario.pools)
+    positions = [
+        {
+            "fleet.prefill.replicas": prefill,
+            "fleet.decode.replicas": (gpus - prefill * per_prefill) // per_decode,
+        }
+        for prefill in range(1, (gpus - per_decode) // per_prefill + 1)
+    ]
+    stride = -(-len(positions) // _COARSE_SPLITS)
+    return Knob(positions, range(stride // 2, len(positions), stride), scenario.pools[0].replicas - 1)
+
+
+def _check_values(run: PlannedRun, space: Space, ranges: Mapping[str, list[Any] | Range]) -> None:
+    """A value may clash with some of the others, but one that works with none of those tried is a mistake."""
+    ends = [(0,) * len(space.knobs), tuple(len(knob.positions) - 1 for knob in space.knobs)]
+    backgrounds = [{}, *map(space.settings, [space.start, *ends])]
+    for (name, given), knob in zip(ranges.items(), space.knobs, strict=True):
+        faults = [fault for position in knob.positions if (fault := _fault(run, position, backgrounds))]
+        if faults and (isinstance(given, list) or len(faults) == len(knob.positions)):
+            raise InputError(faults[0], ("tune", "ranges", name))
+
+
+def _fault(run: PlannedRun, position: Mapping[str, Any], backgrounds: list[dict[str, Any]]) -> str | None:
+    errors = []
+    for background in backgrounds:
+        try:
+            run.with_settings({**background, **position}).scenario()
+            return None
+        except InputError as error:
+            errors.append(error)
+    return f"{run.label} cannot take {show(*position.values())}: {errors[0]}"
+
+
+def _moved(choice: Choice, index: int, position: int) -> Choice:
+    return (*choice[:index], position, *choice[index + 1 :])

@@ -1,0 +1,141 @@
+"""What workers do for `tune`: search one run's settings, repeat that with other step times, survey a load."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from simkit.core.scenario import Scenario
+from simkit.cost_models.default import default_cost_model
+from simkit.experiments.config.facts import facts
+from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.config.resolved import settled
+from simkit.experiments.execution.jobs import Progress
+from simkit.experiments.explain.wording import count
+from simkit.experiments.search.load.capacity import EXPECTED_PROBES, Capacity
+from simkit.experiments.search.load.curve import Curve, Probe
+from simkit.experiments.search.load.scan import scan, settle
+from simkit.experiments.search.load.tally import Tally
+from simkit.experiments.search.tuning.space import Choice
+from simkit.experiments.search.tuning.tuner import Candidate, Problem, Tuner
+
+
+class Trial(NamedTuple):
+    settings: dict[str, Any]
+    probe: Probe
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Some settings, with what they carry and cost."""
+
+    choice: Choice
+    settings: dict[str, Any]
+    capacity: Capacity
+    cost: float
+
+    @property
+    def merit(self) -> float:
+        return (self.capacity.load or 0) / self.cost
+
+
+@dataclass(frozen=True)
+class Tuned:
+    best: Pick
+    before: Capacity
+    """Of the settings as they were given."""
+    trials: list[Trial]
+    num_simulations: int
+
+
+def tune_run(problem: Problem, run: PlannedRun, progress: Progress) -> Tuned:
+    tally = _tally(problem, run, progress, EXPECTED_PROBES * (1 + 2 * len(problem.space.knobs)))
+    tuner = Tuner(problem, run, tally.add)
+    first = tuner.first()
+    start = tuner.candidate(problem.space.start)
+    is_as_written = start is not None and _outline(start.curve.run) == _outline(run)
+    written = start.curve if start and is_as_written else Curve(run, problem.repeats, tally.add)
+    for curve in {written, first.curve}:
+        scan(curve, is_thorough=False)
+    best = tuner.search(first)
+    capacity = Capacity.of(best.curve).with_notes(best.curve.run)
+    capacity = replace(capacity, notes=(*_notes(problem, tuner), *capacity.notes))
+    pick = replace(_pick(problem, best), capacity=capacity)
+    return Tuned(pick, Capacity.of(written), _trials(problem, tuner), tally.count + 1)
+
+
+def retune(problem: Problem, pick: Pick, scale: float, run: PlannedRun, progress: Progress) -> Tuned:
+    """With every step `scale` times as long: what a pick carries, and the best settings near it."""
+    tally = _tally(problem, run, progress, 2 * EXPECTED_PROBES)
+    tuner = Tuner(problem, run, tally.add, partial(_scaled, scale))
+    same = tuner.candidate(pick.choice)
+    if same is None:
+        raise tuner.refusals[pick.choice]
+    guesses = (same.curve.rounded((pick.capacity.load or 1) / scale * share) for share in (1, 0.9, 0.75))
+    if any(same.curve.at(load).passes for load in guesses):
+        settle(same.curve)
+    else:
+        scan(same.curve, is_thorough=False)
+    best = tuner.climb(same, is_fine=True)
+    return Tuned(_pick(problem, best), Capacity.of(same.curve), [], tally.count)
+
+
+def survey(
+    problem: Problem, choices: Sequence[Choice], load_per_cost: float, run: PlannedRun, progress: Progress
+) -> list[Trial]:
+    """Each choice at one load, or at its share of that load if it has more GPUs or fewer."""
+    tuner = Tuner(problem, run, _tally(problem, run, progress, len(choices)).add)
+    for candidate in filter(None, map(tuner.candidate, choices)):
+        load = load_per_cost * candidate.cost
+        candidate.curve.at(
+            candidate.curve.rounded(load) if candidate.curve.is_closed else float(f"{load:.12g}")
+        )
+    return _trials(problem, tuner)
+
+
+def can_scale(scenario: Scenario) -> bool:
+    kinds = {type(pool.cost_model) for pool in scenario.pools}
+    return len(kinds) == 1 and "scale" in kinds.pop().model_fields
+
+
+def _scaled(scale: float, run: PlannedRun) -> PlannedRun:
+    pool = run.scenario().pools[0]
+    given = run.settings.get("cost_model") or default_cost_model(pool.deployment)
+    return run.with_settings(
+        {"cost_model": given, "cost_model.scale": dict(pool.cost_model)["scale"] * scale}
+    )
+
+
+def _outline(run: PlannedRun) -> object:
+    """Equal for runs that differ only in spelling out defaults."""
+    scenario = run.scenario()
+    return settled(run, scenario), facts(scenario), [dict(pool.policy) for pool in scenario.pools]
+
+
+def _tally(problem: Problem, run: PlannedRun, progress: Progress, num_probes: int) -> Tally:
+    return Tally(progress, run.num_requests, num_probes * problem.repeats)
+
+
+def _pick(problem: Problem, candidate: Candidate) -> Pick:
+    settings = problem.space.settings(candidate.choice)
+    return Pick(candidate.choice, settings, Capacity.of(candidate.curve), candidate.cost)
+
+
+def _trials(problem: Problem, tuner: Tuner) -> list[Trial]:
+    return [
+        Trial(problem.space.settings(choice), probe)
+        for choice, candidate in tuner.candidates.items()
+        for probe in candidate.curve.probes
+    ]
+
+
+def _notes(problem: Problem, tuner: Tuner) -> list[str]:
+    notes = []
+    if not problem.space.knobs:
+        notes.append("Nothing was tuned. Name the options to search under tune.ranges.")
+    if tuner.refusals:
+        first = next(iter(tuner.refusals.values()))
+        notes.append(
+            f"Left out {count(len(tuner.refusals), 'combination')} that cannot run. The first: {first}"
+        )
+    return notes
