@@ -97,7 +97,7 @@ def _workload_axes(axes: list[Axis]) -> list[str]:
 
 
 def _locate(error: InputError, run: PlannedRun, source: Source, axes: list[Axis]) -> InputError:
-    if not error.key:
+    if error.place and not error.key:
         return error
-    key = origin(error.key, run.policy, source.settings, axes)
+    key = origin(error.key or ("policy",), run.policy, source.settings, axes)
     return source.locate(type(error)(error.message, key, error.place))

@@ -27,12 +27,12 @@ class Meter:
 
     def show(self, requests_in_running_jobs: int = 0) -> None:
         now = monotonic()
-        if not self._is_shown or now < self._next:
+        if not self._is_shown or now < self._next or self._jobs_done == self._num_jobs:
             return
         share = min((self._requests_done + requests_in_running_jobs) / self._num_requests, 1.0)
         elapsed = now - self._start
         text = f"{share:4.0%}  {self._jobs_done} of {self._num_jobs} runs done in {elapsed:.0f} s"
-        if 0 < share < 1:
+        if 0.02 < share < 1:
             text += f", about {elapsed * (1 - share) / share:.0f} s left"
         if sys.stderr.isatty():
             text = f"[{'#' * int(share * self._BAR_WIDTH):<{self._BAR_WIDTH}}] {text}".ljust(self._width)

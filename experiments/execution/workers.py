@@ -50,7 +50,8 @@ class Workers:
             from simkit.experiments.execution.remote import run_on_cluster
 
             return run_on_cluster(jobs, self.cluster, meter)
-        if (count := self.count(jobs)) > 1:
+        # Workers that were asked for also shield this process from a job that kills its own.
+        if max(count := self.count(jobs), self.jobs or 1) > 1:
             from simkit.experiments.execution.local import run_on_cores
 
             return run_on_cores(jobs, count, meter)

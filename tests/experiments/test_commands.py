@@ -74,13 +74,17 @@ def test_the_terminal_warns_of_overload_and_shows_what_differs(tmp_path):
     assert "num_blocks" not in text
 
 
-@pytest.mark.parametrize(("fault", "status"), [("idle", 2), ("raise", 1)])
-def test_a_failed_run_sets_the_exit_status(tmp_path, fault, status):
+@pytest.mark.parametrize(
+    ("fault", "status", "place"),
+    [("idle", 2, "e.yaml, line 9: policies.bad"), ("raise", 1, "mine.py, line 17")],
+)
+def test_a_failed_run_sets_the_exit_status(tmp_path, fault, status, place):
     write(tmp_path / "mine.py", PLUGIN)
     write(tmp_path / "e.yaml", BY_HAND + f"  bad: {{kind: 'mine.py:Mine', fault: {fault}}}\n")
     result = cli("run", "e.yaml", "--no-plots")
     assert result.exit_code == status
     assert result.stderr.startswith("Error: run bad failed: ")
+    assert place in result.stderr
     assert "Traceback" not in result.stderr
     assert list(simkit.load("results/e").runs) == ["static", "chunked"]
 

@@ -112,9 +112,10 @@ def test_a_killed_worker_costs_only_a_run_that_kills_it_again(tmp_path):
         label: {"kind": "mine.py:Mine", "fault": fault, "marker": str(tmp_path / label)}
         for label, fault in {"once": "die once", "always": "die", "never": ""}.items()
     }
-    with pytest.raises(simkit.RunError, match="run always failed: its worker process died"):
-        simkit.run(experiment(policies=policies), jobs=2, out="out", plots=False)
-    assert list(simkit.load("out").runs) == ["once", "never"]
+    for _first_and_resumed in range(2):
+        with pytest.raises(simkit.RunError, match="run always failed: its worker process died"):
+            simkit.run(experiment(policies=policies), jobs=2, out="out", plots=False)
+        assert list(simkit.load("out").runs) == ["once", "never"]
 
 
 def reused(path, **options):
