@@ -220,7 +220,8 @@ class _Timing(Options):
 
 def read_samples(path: Path) -> Samples:
     """Read a file of samples. A last line that an interruption cut short is left out."""
-    lines = [(number, line) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+    texts = read_text(path).split("\n")
+    lines = [(number, line) for number, line in enumerate(texts, 1) if line.strip()]
     if not lines:
         raise InputError("this file is empty. Delete it and calibrate again.", place=str(path))
     adapters = {name: TypeAdapter(kind) for name, kind in KINDS.items()}
@@ -233,7 +234,7 @@ def read_samples(path: Path) -> Samples:
             else:
                 samples.append(_parse_sample(record, adapters))
         except json.JSONDecodeError:
-            if header is None or number != lines[-1][0]:
+            if header is None or number != len(texts):
                 mend = "Delete the line, or calibrate again."
                 raise InputError(f"this is not one JSON object. {mend}", place=f"{path}:{number}") from None
         except InputError as error:

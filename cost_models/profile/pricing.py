@@ -152,7 +152,9 @@ def _alike(a: str, b: str) -> bool:
 
 def _nearest(table: Mapping[str, T], dtype: str) -> tuple[str, T]:
     """The entry for this type, else one as wide, else an unquantised one."""
-    name = min(table, key=lambda name: (name != dtype, BYTES[name] != BYTES[dtype], name not in UNQUANTIZED))
+    name = min(
+        sorted(table), key=lambda name: (name != dtype, BYTES[name] != BYTES[dtype], name not in UNQUANTIZED)
+    )
     return name, table[name]
 
 

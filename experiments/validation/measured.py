@@ -140,6 +140,11 @@ def _checked(case: Case, run: PlannedRun, measured: Path) -> Trial:
         raise InputError(
             f"{measured} has {len(case.requests):,} requests and the workload has {num_requests:,}. {mend}"
         )
+    if case.requests is None and case.num_completed not in (None, num_requests):
+        note = (
+            f"{case.name} completed {case.num_completed:,} requests, and the workload has {num_requests:,}."
+        )
+        case = replace(case, notes=(*case.notes, note))
     return Trial(case, replace(run, num_requests=num_requests))
 
 

@@ -1,6 +1,7 @@
 """Reads what a real server did: times per request, a sweep's table, or a `vllm bench serve` result."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -32,6 +33,7 @@ class Case:
     workload: dict[str, Any] | None = None
     """The traffic, if the file describes it."""
     tensor_parallel_size: int | None = None
+    num_completed: int | None = None
     seats: int | None = None
     """The server's `max_num_seqs`, unless the experiment sets it."""
     notes: tuple[str, ...] = ()
@@ -106,18 +108,18 @@ def _read_sweep(path: Path) -> list[Case]:
         note = f"Rows are closed loops of {count}, with lengths from {ratio:g} to 1 times isl and osl."
         name = f"tp={tp}," * bool(tp) + f"isl={isl},osl={osl},concurrency={concurrency}"
         figures = {"mean_ttft_ms": ttft_ms, "mean_tpot_ms": tpot_ms}
-        cases.append(Case(name, figures, None, workload, tp or None, concurrency, (note,)))
+        cases.append(Case(name, figures, None, workload, tp or None, seats=concurrency, notes=(note,)))
     return cases
 
 
 class _Result(Options):
     """The parts of a `vllm bench serve` result that describe its traffic. Its times are in seconds."""
 
-    completed: int = Field(ge=1)
+    completed: int | None = Field(None, ge=1)
     failed: int = Field(0, ge=0)
-    total_input_tokens: int = Field(ge=1)
-    total_output_tokens: int = Field(ge=1)
-    request_rate: PositiveFloat | Literal["inf"] = "inf"
+    total_input_tokens: int | None = Field(None, ge=1)
+    total_output_tokens: int | None = Field(None, ge=1)
+    request_rate: PositiveFloat | Literal["inf"] | None = None
     burstiness: PositiveFloat | Literal["inf"] = 1.0
     max_concurrency: int | None = Field(None, ge=1)
     input_lens: list[int] | None = None
@@ -150,7 +152,7 @@ def _read_results(path: Path) -> list[Case] | None:
         text = read_text(path, _MAX_RESULT_BYTES).strip()
     except InputError:
         return None
-    if not text.startswith(("{", "[")) or '"total_output_tokens"' not in text:
+    if not text.startswith(("{", "[")) or not re.search('"(total_output_tokens|mean_ttft_ms)"', text):
         return None
     # The benchmark writes an unlimited burstiness as Infinity, and figures of no samples as NaN.
     decoder = json.JSONDecoder(parse_constant={"Infinity": "inf"}.get)
@@ -180,18 +182,30 @@ def _result_case(record: object, name: str) -> Case:
         if type(value) not in (int, float) or value < 0:
             raise InputError(f"should be a number from 0, not {value!r:.40}.", (metric,))
     notes = [f"{result.failed} of the measured requests failed, and are left out."] * bool(result.failed)
-    workload: dict[str, Any] = {"arrivals": result.arrivals(), "max_tokens": "exact"}
     requests = _detailed_requests(result)
-    if result.request_rate != "inf" and result.max_concurrency and not result.start_times:
+    if isinstance(result.request_rate, float) and result.max_concurrency and not result.start_times:
         notes.append("The result has both a rate and a concurrency limit, and only the rate is simulated.")
     if requests is None:
-        workload["num_requests"] = result.completed
-        workload["prompt_tokens"] = max(1, round(result.total_input_tokens / result.completed))
-        workload["output_tokens"] = max(1, round(result.total_output_tokens / result.completed))
         notes.append("The result has only totals. With --save-detailed, its own requests can be replayed.")
-    else:
-        workload["requests"] = requests[["arrival_s", "prompt_tokens", "output_tokens"]].to_dict("records")
-    return Case(name, figures, requests, workload, notes=tuple(notes))
+    workload = _traffic(result, requests)
+    return Case(name, figures, requests, workload, num_completed=result.completed, notes=tuple(notes))
+
+
+def _traffic(result: _Result, requests: pd.DataFrame | None) -> dict[str, Any] | None:
+    if result.request_rate is None:
+        return None
+    workload: dict[str, Any] = {"arrivals": result.arrivals(), "max_tokens": "exact"}
+    if requests is not None:
+        return workload | {
+            "requests": requests[["arrival_s", "prompt_tokens", "output_tokens"]].to_dict("records")
+        }
+    if not (result.completed and result.total_input_tokens and result.total_output_tokens):
+        return None
+    return workload | {
+        "num_requests": result.completed,
+        "prompt_tokens": max(1, round(result.total_input_tokens / result.completed)),
+        "output_tokens": max(1, round(result.total_output_tokens / result.completed)),
+    }
 
 
 def _detailed_requests(result: _Result) -> pd.DataFrame | None:

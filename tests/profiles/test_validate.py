@@ -68,6 +68,14 @@ def test_other_forms_of_the_same_run(validate, measured):
     assert errors(result, *EXPECTED) == pytest.approx(EXPECTED)
 
 
+def test_a_result_that_does_not_describe_its_traffic_needs_a_workload(validate):
+    figures = {**TOTALS, "request_rate": None, "completed": 3}
+    assert "workload: this key is required" in validate(BY_HAND, figures, status=2).stderr
+    result = validate({**BY_HAND, "workload": TWO_REQUESTS}, figures, "--json", "--no-plots")
+    assert errors(result, *EXPECTED) == pytest.approx(EXPECTED)
+    assert "completed 3 requests, and the workload has 2" in result.stderr
+
+
 def test_a_detailed_result_is_replayed_without_its_failures(validate):
     detailed = {
         **TOTALS,
@@ -115,7 +123,7 @@ def test_a_fit_recovers_a_known_overhead_and_scale_from_the_runs_that_it_sees(va
         row = simkit.run({**truth, "workload": workload}).summary.iloc[0]
         totals = {"completed": 8, "total_input_tokens": 8 * prompt_tokens, "total_output_tokens": 160}
         means = {metric: distortion * row[metric] for metric in EXPECTED}
-        results.append({**totals, **means, "max_concurrency": clients})
+        results.append({**totals, **means, "request_rate": "inf", "max_concurrency": clients})
     result = validate(experiment, results, "--fit", "new.json", "--json", "--no-plots")
     profile = Profile.load(tmp_path / "new.json")
     assert (profile.scale, profile.overhead.launch_s) == pytest.approx((1.2, 3e-3), rel=0.03)
