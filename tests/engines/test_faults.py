@@ -2,6 +2,7 @@
 
 import pytest
 
+from simkit.policies import POLICIES
 from tests.engines.schedules import reasons
 from tests.helpers import run
 
@@ -81,3 +82,18 @@ def test_a_preset_serves_both_stages_of_a_disaggregated_fleet(policy):
     requests = [(index / 2, 200 + index, 120) for index in range(8)]
     result = run(policy, requests, model="llama-3.1-8b", kv_cache=POOL, max_model_len=2048, fleet=fleet)
     assert result.requests.generated_tokens.tolist() == [120] * 8
+
+
+@pytest.mark.parametrize("policy", ENGINES, ids=str)
+def test_a_long_wait_for_memory_is_leapt(policy):
+    plans = []
+
+    class Counted(POLICIES.find(policy["kind"])):
+        def plan(self, step):
+            plans.append(step.index)
+            super().plan(step)
+
+    requests, pool = [(0, 4000, 3000), (5, 4000, 1)], {"block_size": 4, "num_blocks": 1900}
+    result = run({**policy, "kind": Counted}, requests, kv_cache=pool)
+    assert result.requests.first_token_s[1] > 3000
+    assert len(plans) < 60
