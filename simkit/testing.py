@@ -32,7 +32,7 @@ _MAX_MODEL_LEN = 256
 def check_policy(
     policy: type[Policy] | str, /, *, num_cases: int = 40, seed: int = 0, **options: object
 ) -> None:
-    """Run the policy, with these options, on small random cases: bursts, tight memory, shared prefixes, pauses.
+    """Run the policy, with these options, on small random cases: tight memory, shared prefixes, pauses.
 
     `policy` is a class or a `kind`. Contexts are at most 256 tokens. Raises `AssertionError`, naming the case
     and the rule, if an invariant fails or leaping changes a result, and `InputError` if the engine stops it.

@@ -70,8 +70,8 @@ class VLLM(Policy):
             raise InputError(message, ("max_num_batched_tokens",))
         if not self.enable_chunked_prefill and budget < (context or UNLIMITED):
             message = (
-                f"without chunked prefill, vLLM needs a budget of at least max_model_len ({context or 'unlimited'}). "
-                "Raise it, or set a lower max_model_len."
+                "without chunked prefill, vLLM needs a budget of at least max_model_len "
+                f"({context or 'unlimited'}). Raise it, or set a lower max_model_len."
             )
             raise InputError(message, ("max_num_batched_tokens",))
         if self.enable_chunked_prefill and self.long_prefill_token_threshold > (context or UNLIMITED):
@@ -113,7 +113,7 @@ class VLLM(Policy):
             watermark = int(self.watermark * (step.num_blocks + 1))
             chunked, whole_prompt = self.enable_chunked_prefill, self.scheduler_reserve_full_isl
             admit(step, self.max_num_seqs or UNLIMITED, budget, cap, None, chunked, whole_prompt, watermark)
-        # Losing cached blocks shrinks a first chunk's context, so a head that is short of memory might then fit.
+        # Losing cached blocks shrinks a first chunk's context, so a blocked head might then fit.
         head = step.waiting.head
         if self.scheduler_reserve_full_isl or head is None or not step.cached_tokens(head):
             step.allow_repeat(chunk=True)

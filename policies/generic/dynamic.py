@@ -37,7 +37,7 @@ class Dynamic(Lockstep):
     )
     bucket_by_length: bool | list[Size] = Field(
         False,
-        description="Batch only prompts of like length: true for powers of two, or the buckets' upper bounds.",
+        description="Batch prompts of like length: true for powers of two, or the buckets' upper bounds.",
     )
 
     @model_validator(mode="after")

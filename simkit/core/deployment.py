@@ -16,5 +16,5 @@ class Deployment:
     max_model_len: int | None = None
     """None for no limit."""
     max_num_seqs: int = 256
-    """With `max_num_batched_tokens`, the largest step that the engine sets memory and CUDA graphs aside for."""
+    """With `max_num_batched_tokens`, the largest step that memory and CUDA graphs are set aside for."""
     max_num_batched_tokens: int = 2048

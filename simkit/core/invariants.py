@@ -1,6 +1,7 @@
 """What must hold of every run, whatever its policy. Checked on the tables that users get."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ def differences(one: Run, other: Run) -> Iterator[str]:
     )
 
 
-_Checks = Iterator[tuple[str, object]]
+_Checks = Iterator[tuple[str, Any]]
 
 
 def _completed(run: Run) -> pd.DataFrame:

@@ -55,12 +55,11 @@ def _translate(fault: ErrorDetails, settings: object) -> InputError:
     key: list[str | int] = []
     for part in fault["loc"]:
         # pydantic's path also names the arms of unions, which the user never wrote.
-        if isinstance(settings, Mapping) and part in settings:
-            settings = settings[part]
-        elif isinstance(settings, list | tuple) and isinstance(part, int) and part < len(settings):
-            settings = settings[part]
-        else:
+        if isinstance(settings, list | tuple):
+            settings = dict(enumerate(settings))
+        if not isinstance(settings, Mapping) or part not in settings:
             continue
+        settings = settings[part]
         key.append(part)
     cause = fault.get("ctx", {}).get("error")
     if isinstance(cause, InputError):

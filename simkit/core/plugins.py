@@ -24,7 +24,7 @@ class Registry(Generic[T]):
         self.built_in = built_in
 
     def find(self, kind: object, folder: Path = Path()) -> type[T]:
-        """The class for a built-in name, `file.py:Class` (relative to `folder`), `module:Class` or a class."""
+        """The class for a built-in name, `file.py:Class` (from `folder`), `module:Class` or a class."""
         found = kind
         if isinstance(kind, str):
             source, _, name = self.built_in.get(kind, kind).rpartition(":")

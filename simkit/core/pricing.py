@@ -26,7 +26,7 @@ class Table(dict[int, T], Generic[T]):
 
 
 class Pricer:
-    """`slowdown` stretches the kernels and `link_slowdown` the all-reduce. `token_s` is overhead per token."""
+    """`slowdown` stretches the kernels, and `link_slowdown` all-reduce. `token_s` is overhead per token."""
 
     def __init__(
         self, costs: CostModel, token_s: float = 0.0, slowdown: float = 1.0, link_slowdown: float = 1.0

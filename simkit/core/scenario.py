@@ -65,7 +65,7 @@ class Scenario:
             )
         if self.kv_transfer_gb_per_s is not None and self.pools[0].deployment.model is None:
             raise InputError(
-                "the size of a transfer depends on the model. Name one, or remove this key for instant transfers.",
+                "a transfer's size depends on the model. Name one, or remove this key for instant transfers.",
                 ("fleet", "kv_transfer_gb_per_s"),
             )
 

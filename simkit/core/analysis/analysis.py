@@ -1,6 +1,7 @@
 """Everything that is derived from one finished run."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Analysis:
         self.padding = np.asarray(self.roster.padding)
 
         edges = np.cumsum([0, *(pool.replicas for pool in self.scenario.pools)]).tolist()
-        self.pool_replicas = [range(*pair) for pair in zip(edges, edges[1:], strict=False)]
+        self.pool_replicas = [range(*pair) for pair in pairwise(edges)]
         self.pool_rows = [
             slice(line.bounds[pool.start], line.bounds[pool.stop]) for pool in self.pool_replicas
         ]

@@ -112,7 +112,7 @@ class Attribution:
             self._book("others_decode", ids, swapping * ~was_evicted)
 
     def _book_own_chunks(self, prompts_alone: Array) -> None:
-        """In a row with its own chunk, a request sees the prompts come first, and the decodes added to them."""
+        """In a row with its own chunk, a request sees the prompts first, and the decodes added to them."""
         times, line, tariff = self._times, self._line, self._tariff
         rows, ids, context = line.chunk_rows, line.id[line.chunks], line.chunk_context
         tokens, prompts = line.chunk_tokens - times.chunk_padding, prompts_alone[rows]

@@ -30,7 +30,7 @@ class Pool:
         return value + (following - value) * (position - rank)
 
     def _at(self, rank: int) -> tuple[int, int]:
-        """The value of this rank, and how many are no larger. Bisects, dropping the series that are settled."""
+        """The value of this rank, and how many are no larger. Bisects, dropping settled series."""
         low, high, settled, num_up_to = 0, self.largest, 0, self.count
         series = self._series
         while low < high:

@@ -47,7 +47,7 @@ class Latencies:
         return is_overloaded(self.arrival[served], self.admission[served], self.finish[served])
 
     def figures(self, among: Array | None = None) -> dict[str, Any]:
-        """Of the requests past the warm-up, or those of them `among` a group. Rates are over the whole run."""
+        """Of the requests past the warm-up, or those `among` a group. Rates are over the whole run."""
         roster, workload = self._roster, self._scenario.workload
         group = self.is_counted if among is None else self.is_counted & among
         done, ended = group & self.is_completed, self.is_counted & self.is_completed
@@ -96,7 +96,7 @@ class Latencies:
         bounds = self._scenario.goodput.model_dump(exclude_none=True)
         if not bounds:
             return None
-        good = self.is_completed.copy()
+        good: Array = self.is_completed.copy()
         for column, bound in bounds.items():
             has_no_gap = self.generated == 1 if column in ("tpot_ms", "max_itl_ms") else False
             good &= (getattr(self, column) <= bound) | has_no_gap

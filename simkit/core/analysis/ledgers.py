@@ -88,7 +88,7 @@ def _clock_integral(line: Timeline) -> Array:
 def _holdings(
     line: Timeline, marks: Array, layout: Layout, padding: Array, growth: Array
 ) -> dict[str, float]:
-    """A mark's terms do not change: it stays on one side of the window, and within or beyond its reservation."""
+    """A mark stays on one side of the window, and either within or beyond its reservation."""
     time = line.over(line.start, marks).astype(float)
     context, reserved, phase = line.context[marks], line.reserved[marks], line.phase[marks]
     tokens = context * time

@@ -24,7 +24,7 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
     if refused := summary["rejected"] - too_long:
         is_refused = (analysis.latencies.status == REJECTED) & (workload.prompt_tokens < roster.max_model_len)
         first = int(np.argmax(is_refused & analysis.latencies.is_counted))
-        yield f"Rejected {_requests(refused)} on arrival. The first is request {first}: {roster.reasons[first]}."
+        yield f"Rejected {_requests(refused)} on arrival. Request {first}: {roster.reasons[first]}."
     if summary["cancelled"]:
         yield f"The client gave up on {_requests(summary['cancelled'])}; the latencies leave them out."
     if summary["truncated"]:
@@ -35,8 +35,8 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
         yield "Every request arrived within warmup_s, so there are no figures. Shorten the warm-up."
     if workload.max_tokens_rule == "longest" and _reserves_output(analysis):
         yield (
-            f"max_tokens defaults to the workload's longest output ({workload.max_tokens.max():,}), which flatters "
-            "a policy that reserves memory. Set workload.max_tokens to what your clients send."
+            f"max_tokens defaults to the workload's longest output ({workload.max_tokens.max():,}), which "
+            "flatters a policy that reserves memory. Set workload.max_tokens to what your clients send."
         )
 
 
@@ -62,7 +62,7 @@ def _about_pools(analysis: Analysis) -> Iterator[str]:
         if pool.kv_cache.enable_prefix_caching and pool.policy.is_lockstep:
             yield "A lockstep batch does not use the prefix cache."
         elif isinstance(cache, PrefixCache) and has_window:
-            yield "With prefix caching, the layers with a sliding window keep their whole context in the KV pool."
+            yield "With prefix caching, layers with a sliding window keep their whole context in KV."
 
 
 def _requests(count: int) -> str:

@@ -12,7 +12,7 @@ _SAMPLES = 400
 def is_overloaded(arrival: Array, admission: Array, finish: Array) -> bool | None:
     """True if, throughout the last tenth of the arrivals' span, either
 
-    - more requests are in the system than in the middle of it, beyond what noise or a higher rate explains, or
+    - more requests are in the system than in the middle of it, beyond noise and any rise in the rate, or
     - a queue stands that is long, and much longer than in the first quarter.
 
     Looking at the lowest level of that tenth is what lets a burst that drains pass.

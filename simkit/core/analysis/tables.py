@@ -81,7 +81,7 @@ def steps_table(analysis: Analysis) -> pd.DataFrame:
             "kv_used_tokens": np.rint(line.rows["kv_used"][rows] * tokens_per_block[replicas]).astype(
                 np.int64
             ),
-            "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, list(log.STOP_REASONS[1:])),
+            "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, pd.Index(log.STOP_REASONS[1:])),
             "culprit_id": _optional(analysis.step_culprits[rows]),
         },
         copy=False,
@@ -109,7 +109,7 @@ def phases_table(analysis: Analysis) -> pd.DataFrame:
         {
             "id": line.id[firsts],
             "replica": line.replica_of(line.row[firsts]).astype(np.int32),
-            "phase": pd.Categorical.from_codes(phase[firsts], list(PHASES)),
+            "phase": pd.Categorical.from_codes(phase[firsts], pd.Index(PHASES)),
             "start_s": start[keep] / PS_PER_S,
             "end_s": end[keep] / PS_PER_S,
             "tokens": tokens[keep] - padding,

@@ -7,11 +7,11 @@ from simkit.core.kv.layout import Layout
 
 
 class Cohort:
-    """A member's terms (its growth, its side of the window) hold until it is due. Then it leaves, and may rejoin."""
+    """A member's growth and side of the window hold until it is due. Then it leaves, and may rejoin."""
 
     __slots__ = (
-        "_layout", "phases", "block_size", "_total_growth", "clock", "due", "kv_tokens", "num_finished", "num_short", "size",
-        "window_tokens",
+        "_layout", "_total_growth", "block_size", "clock", "due", "kv_tokens", "num_finished", "num_short",
+        "phases", "size", "window_tokens",
     )  # fmt: skip
 
     def __init__(self, layout: Layout) -> None:

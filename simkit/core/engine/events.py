@@ -14,7 +14,7 @@ STEP_END, OUTSIDE, PLAN = 2, 2**20, 2**40
 
 
 class Alarm(simpy.Event):
-    """A `simpy.Timeout` with a priority. Once it has rung it can be set again, which spares an event a step."""
+    """A `simpy.Timeout` with a priority. Once rung it can be set again, which spares an event a step."""
 
     def __init__(self, env: simpy.Environment, priority: int) -> None:
         super().__init__(env)

@@ -1,4 +1,4 @@
-"""The hardware faults of one replica, over time. They are known in advance, so a leap can end at their edges."""
+"""One replica's hardware faults. They are known in advance, so a leap can end at their edges."""
 
 import math
 from collections.abc import Sequence

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from simkit.core.clock import PS_PER_S, to_ps
-from simkit.core.fleet.disturbances import Disturbance, SlowClient, ToolCall
 from simkit.core.engine.record import SLOW_CLIENT, TOOL_CALL
+from simkit.core.fleet.disturbances import Disturbance, SlowClient, ToolCall
 from simkit.core.streams import stream
 
 _NO_CHECK = 2**31

@@ -48,7 +48,7 @@ class Queue:
         request._ticket = ticket = (rank, serial, request)
         heappush(self._heap, ticket)
         self.size += 1
-        first = self.head and self.head._ticket
+        first = None if self.head is None else self.head._ticket
         if first is None or ticket < first:
             self.head = request
 

@@ -119,7 +119,7 @@ class Replica:
 
     def _can_leap(self) -> bool:
         step = self.step
-        # A router could tell that a prompt's blocks are labelled late, and only a fed replica has none looking.
+        # A leapt prompt's blocks are labelled late. No router looks at a fed replica, so none can tell.
         if step._chunks and (self._feed is None or not step._has_steady_chunk()):
             return False
         if self.stretch.lag and (self.settlement.leaving or not step._is_overlapped):

@@ -17,9 +17,9 @@ class Request:
 
     __slots__ = (
         "_arrival", "_blocks", "_cohort", "_due", "_final", "_granted", "_growth", "_holding", "_is_done",
-        "_is_handed_off", "_is_paused", "_is_remote", "_is_short", "_joined", "_length", "_padding", "_pauses", "_reserved",
-        "_roster", "_seat", "_serial", "_ticket", "backlog", "id", "is_running", "max_tokens", "preemptions",
-        "prompt_tokens",
+        "_is_handed_off", "_is_paused", "_is_remote", "_is_short", "_joined", "_length", "_padding",
+        "_pauses", "_reserved", "_roster", "_seat", "_serial", "_ticket", "backlog", "id", "is_running",
+        "max_tokens", "preemptions", "prompt_tokens",
     )  # fmt: skip
 
     id: int

@@ -73,7 +73,7 @@ class Roster:
             self._progress(self.num_ended)
 
     def predict_output(self, id: int, error: float) -> float:
-        return self.output_tokens[id] * math.exp(error * float(self._prediction_noise[id]))
+        return float(self.output_tokens[id] * math.exp(error * self._prediction_noise[id]))
 
     @cached_property
     def _prediction_noise(self) -> Floats:

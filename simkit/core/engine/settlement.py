@@ -18,7 +18,8 @@ class Settlement:
     """
 
     __slots__ = (
-        "_batch_pauses", "_books", "_is_async", "_skipped", "_step", "leaving", "num_cut_batches", "num_yielded",
+        "_batch_pauses", "_books", "_is_async", "_skipped", "_step", "leaving", "num_cut_batches",
+        "num_yielded",
     )  # fmt: skip
 
     def __init__(self, books: Books, step: Step, is_async: bool) -> None:

@@ -51,6 +51,11 @@ class Fleet:
         for replica in reversed(self.replicas):
             if replica.books.num_requests:
                 raise replica.watchdog.stuck()
+        for books in (replica.books for replica in self.replicas):
+            if books.kv.free != books.kv.num_blocks or books.num_tokens:
+                raise AssertionError(
+                    "the engine's books do not balance at the end of the run; please report this"
+                )
 
     def _build_stages(self) -> list[Routing]:
         scenario, stages = self.scenario, []

@@ -1,0 +1,27 @@
+from tests.helpers import run
+
+ONE_SEAT = {"kind": "continuous", "max_num_seqs": 1}
+
+
+def test_a_burst_that_drains_is_not_overload():
+    steady = [(4.0 * i, 1, 1) for i in range(200)]
+    assert run(ONE_SEAT, [*steady, *[(300.0, 1, 1)] * 150]).summary["overloaded"] is False
+
+
+def test_a_rising_rate_that_is_served_is_not_overload():
+    rising = [(i**0.4 * 30, 1, 20) for i in range(2000)]
+    assert run({"kind": "continuous", "max_num_seqs": 10_000}, rising).summary["overloaded"] is False
+
+
+def test_growth_among_the_running_is_overload():
+    costs = {"kind": "linear", "decode_seq_ms": 100, "prefill_token_ms": 100}
+    requests = [(0.7 * i, 1, 10) for i in range(600)]  # each needs a second of the GPU
+    assert run({"kind": "continuous", "max_num_seqs": 10_000}, requests, cost_model=costs).summary[
+        "overloaded"
+    ]
+
+
+def test_it_is_empty_for_a_single_burst_and_for_closed_loops():
+    assert run(ONE_SEAT, [(0, 1, 1)] * 50).summary["overloaded"] is None
+    closed = {"arrivals": {"kind": "closed_loop", "concurrency": 5}}
+    assert run(ONE_SEAT, [(0, 1, 1)] * 50, closed).summary["overloaded"] is None
