@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from simkit.core.errors import InputError, suggest
+from simkit.core.errors import InputError, Key, suggest
 from simkit.workloads.traces.formats import FORMATS, OWN, Format
-from simkit.workloads.traces.options import ReadOptions, TimeUnit
+from simkit.workloads.traces.options import Columns, ReadOptions, TimeUnit
 from simkit.workloads.traces.tables.table import Table, plain
 
 LENGTHS = ("prompt_tokens", "output_tokens")
-_IGNORED = "-"
-"""No plain name has punctuation, so this matches no column."""
+_IGNORED = " "
+"""No plain name is a space, so this matches no column."""
 _UNIT_WORDS: Mapping[TimeUnit, str] = {
     "s": "s|secs?|seconds?",
     "ms": "ms|msecs?|millis|milliseconds?",
@@ -37,12 +37,10 @@ def is_header(names: Sequence[str], options: ReadOptions) -> bool:
 
 def find_layout(table: Table, options: ReadOptions) -> Layout:
     mapped = _mapped(options)
-    named: dict[tuple[str, ...], str] = {
-        ("columns", field.removesuffix("_name")): n for field, n in mapped.items()
-    }
-    for key, name in (named | {("where", name): name for name in options.where or {}}).items():
-        if name and plain(name) not in map(plain, table.names):
-            raise InputError(f"{table.title} has no column {name!r}. {suggest(name, table.names)}", key)
+    for field, name in mapped.items():
+        _check_present(table, name, ("columns", Columns.model_fields[field].alias or field))
+    for name in options.where or ():
+        _check_present(table, name, ("where", name))
     format = _recognise(table.names, options)
     if format is None:
         raise _unrecognised(table)
@@ -58,6 +56,11 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
         if unit != "s":
             notes = (f"Read {table.title} as a {format.name} trace, whose times are in {unit}.",)
     return Layout(format, columns, unit, notes)
+
+
+def _check_present(table: Table, name: str, key: Key) -> None:
+    if name and plain(name) not in map(plain, table.names):
+        raise InputError(f"{table.title} has no column {name!r}. {suggest(name, table.names)}", key)
 
 
 def _mapped(options: ReadOptions) -> dict[str, str]:

@@ -149,8 +149,9 @@ class NumberReader:
         """Decimal points go with commas and tabs between cells, and decimal commas with semicolons."""
         if not self._is_count(cells):
             return seen if seen == self._usual else None
-        is_point = _is_padded(cells) and self._usual == "." if seen == "." else self._delimiter == ","
-        return "." if is_point else None
+        if seen == ",":
+            return "." if self._delimiter == "," else None
+        return "." if self._usual == "." and _is_padded(cells) else None
 
     def _is_count(self, cells: Column) -> bool:
         return any(cells is column for column in self._counts)

@@ -17,8 +17,8 @@ IsHeader = Callable[[Sequence[str]], bool]
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """A column's name without case, spaces or punctuation, unless that is all that it has."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name.strip()
 
 
 class CellError(ValueError):
