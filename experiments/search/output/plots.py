@@ -11,10 +11,10 @@ from simkit.experiments.plots.chart import Chart, Legend, panels
 from simkit.experiments.plots.style import (
     DASHES,
     FAINT,
+    GUIDE,
     INK,
     MARKERS,
     POLICY_COLORS,
-    SLO_LINE,
     fit,
     key,
     log_axis,
@@ -50,12 +50,12 @@ def capacity_chart(runs: Sequence[PlannedRun], by_run: Mapping[str, Capacity]) -
         ]
         bounds = sorted({run.slo.bounds[name] for run in shown if name in run.slo.bounds})
         for bound in bounds:
-            axes.axhline(bound, **SLO_LINE)
+            axes.axhline(bound, **GUIDE)
         _scale(axes.yaxis, values, bounds)
         log_axis(axes.xaxis, min(loads), max(loads))
         axes.set(title=name, xlabel=" or ".join(units))
     legend: Legend = [(key(**looks[run.label]), _with_answer(run, by_run[run.label])) for run in shown]
-    legend += [(key(linestyle="", **_STAR), "highest load that passes"), (key(**SLO_LINE), "SLO")]
+    legend += [(key(linestyle="", **_STAR), "highest load that passes"), (key(**GUIDE), "SLO")]
     notes = [
         "Each point is a simulation. Hollow points miss a bound, in any panel, or are overloaded.",
         f"Showing {len(shown)} of {len(runs)} runs." if len(shown) < len(runs) else "",
@@ -155,7 +155,7 @@ def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
     for name, axis, draw_line in sides:
         own = [bounds[name]] if name in bounds else []
         for bound in own:
-            draw_line(bound, **SLO_LINE)
+            draw_line(bound, **GUIDE)
         _scale(axis, [point.trial.probe.figures[name] for point in points], own)
         axis.set_label_text(name)
     axes.set_title(fit(f"Winner: {show_settings(contest.pick.settings) or contest.runs[0].label}", 60, 2))

@@ -1,0 +1,22 @@
+# Routers for four replicas: looking at load shortens the tail of TTFT, and looking at the cache cuts all of it.
+#
+# Each turn of a conversation repeats all that was said, which only the replica that served the last
+# turn has cached. See plots/replicas.png, and cached_tokens in summary.csv.
+model: llama-3.1-8b
+hardware: h100-sxm
+kv_cache: {enable_prefix_caching: true}
+fleet: {replicas: 4}
+
+workload:
+  num_requests: 2500
+  prompt_tokens: {kind: lognormal, median: 2000, p90: 8000, max: 24000}   # a first turn brings a document
+  output_tokens: {kind: lognormal, median: 150, p90: 400}
+  conversation: {turns: {kind: exponential, mean: 4}, follow_up_tokens: 100, think_s: 3}
+  arrivals: {kind: poisson, rate: 34}
+
+policies:
+  random: {kind: chunked_prefill, fleet: {router: random}}
+  round-robin: {kind: chunked_prefill, fleet: {router: round_robin}}
+  least-requests: {kind: chunked_prefill, fleet: {router: least_requests}}
+  least-tokens: {kind: chunked_prefill, fleet: {router: least_tokens}}
+  prefix-aware: {kind: chunked_prefill, fleet: {router: prefix_aware}}
