@@ -8,12 +8,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from simkit.calibration.kernels import attention
 from simkit.calibration.kernels.device import Device
 from simkit.calibration.kernels.rank import open_rank
 from simkit.core.specs.model import Model
 
 TINY = Model("tiny", 3, 64, 4, 2, 16, 96, 128, 512).with_dtypes("fp32")
 CPU = Device(torch.device("cpu"), "Test CPU", 8 << 30, 1 << 16, threads=1)
+FLASH = attention.flash_varlen if torch.__version__ >= "2.12" else attention.flash_operator
 SMALL_GRID = {
     "num_tokens": [1, 16],
     "chunk_tokens": [4, 16],

@@ -6,7 +6,7 @@ import torch
 from simkit.calibration.kernels import attention, backends
 from simkit.calibration.kernels.backends import choose_backend
 from simkit.calibration.samples import Heads
-from tests.calibration.machines import CPU, flash_attention, flash_on_cpu, pretend_gpu
+from tests.calibration.machines import CPU, FLASH, flash_attention, flash_on_cpu, pretend_gpu
 
 HEADS = Heads(4, 2, 16, "bf16", "bf16")
 HOPPER = pretend_gpu((9, 0))
@@ -17,13 +17,13 @@ def test_a_cpu_attends_sequence_by_sequence():
     assert (backend.attend, backend.notes) == (attention.per_sequence, ())
 
 
-def test_a_gpu_uses_varlen_attn():
+def test_a_gpu_uses_flash_attention():
     with flash_on_cpu():
         backend = choose_backend(pretend_gpu(), HEADS, window=4096)
-    assert (backend.attend, backend.notes) == (attention.flash_varlen, ())
+    assert (backend.attend, backend.notes) == (FLASH, ())
 
 
-def test_torch_2_11_uses_the_operator_beneath_it(monkeypatch):
+def test_torch_2_11_uses_the_operator_beneath_varlen_attn(monkeypatch):
     def varlen_attn(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, *, scale=None, window_size=(-1, -1)):
         raise AssertionError("this one has no grouped heads")
 
@@ -48,7 +48,7 @@ def test_a_kernel_that_answers_wrongly_is_passed_over():
     with flash_on_cpu(without_mask):
         backend = choose_backend(pretend_gpu(), HEADS)
     assert backend.attend is attention.padded
-    assert "varlen_attn" in backend.notes[0]
+    assert "torch FA2" in backend.notes[0]
     assert "its answer is off by" in backend.notes[0]
 
 
@@ -69,5 +69,5 @@ def test_a_broken_package_gives_way_to_torchs_kernel(monkeypatch):
     monkeypatch.setattr(backends, "find_spec", lambda module: object())
     with flash_on_cpu():
         backend = choose_backend(HOPPER, HEADS)
-    assert backend.attend is attention.flash_varlen
+    assert backend.attend is FLASH
     assert "No module named 'flash_attn_interface'" in backend.notes[0]

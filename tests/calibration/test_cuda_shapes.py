@@ -22,6 +22,7 @@ from simkit.calibration.sweep.points import list_points
 from simkit.calibration.sweep.probes import Probes
 from simkit.core.cost import Work
 from simkit.core.specs.loading import MODELS
+from tests.calibration.machines import FLASH
 
 H100 = Device(torch.device("cuda", 0), "NVIDIA H100 80GB HBM3", 80 << 30, 50 << 20, (9, 0), cuda_graphs=True)
 SMALL_CACHE = replace(H100, cache_bytes=1 << 10)
@@ -83,7 +84,7 @@ def test_every_kind_of_probe_runs_at_one_ranks_shapes(fake, name, dtype, ranks):
 @pytest.mark.parametrize(
     ("name", "dtype", "attend"),
     [
-        ("llama-3.1-8b", "bf16", attention.flash_varlen),
+        ("llama-3.1-8b", "bf16", FLASH),
         ("qwen3-32b", "fp8", attention.flash_operator),
         ("mistral-7b", "fp16", attention.flash_operator),
         ("smollm2-135m", "fp32", attention.padded),

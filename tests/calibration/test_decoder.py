@@ -10,7 +10,7 @@ from simkit.calibration.kernels.backends import Backend
 from simkit.calibration.kernels.batch import Batch
 from simkit.core.cost import Work
 from simkit.core.specs.model import Experts
-from tests.calibration.machines import flash_on_cpu, tiny_rank
+from tests.calibration.machines import FLASH, flash_on_cpu, tiny_rank
 
 LENGTHS = (150, 7, 33)
 
@@ -76,7 +76,7 @@ def test_logits_are_the_same_chunked_unchunked_batched_and_alone(changes, attend
 
 
 @pytest.mark.parametrize("changes", [{}, WINDOWED], ids=str)
-@pytest.mark.parametrize("attend", [attention.flash_varlen, attention.flash_operator])
+@pytest.mark.parametrize("attend", [FLASH, attention.flash_operator])
 def test_flash_calls_give_the_same_logits_under_the_operators_contract(changes, attend):
     types = dict.fromkeys(["dtype", "activation_dtype", "kv_cache_dtype"], "fp16")
     reference = Decoder(tiny_rank(**types, **changes))
