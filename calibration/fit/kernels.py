@@ -32,6 +32,7 @@ Timed = list[tuple[K, float]]
 
 _SPARSE = 1.9
 """A knot at most for each doubling."""
+_MANY_ROWS = 10**6
 
 
 def grouped(timed: Iterable[tuple[K, float]], key: Callable[[K], Key]) -> dict[Key, Timed[K]]:
@@ -75,14 +76,21 @@ def fit_product(timed: Timed[Matmul] | Timed[Head] | Timed[Experts]) -> MatmulCo
 
 def fit_prefill(timed: Timed[Prefill], is_batched: bool) -> PrefillCost:
     """`is_batched` if all chunks of a step share one call, as on a GPU."""
-    batch, rows, elements, seconds = np.array(
-        [(k.batch, k.chunk * k.heads.num_heads, _mean_keys(k) * k.heads.head_dim, s) for k, s in timed]
+    batch, size, context, heads, dim, seconds = np.array(
+        [(k.batch, k.chunk, k.context, k.heads.num_heads, k.heads.head_dim, s) for k, s in timed]
     ).T
-    terms = [Term(batch, rows, _SPARSE), Term(batch * elements, rows, 1.4, is_main=True)]
-    chunk, key = fit_curves(seconds, terms)
+    rows, elements = size * heads, batch * (context + (size + 1) / 2) * dim
+    per_chunk, span_s = Term(batch, rows, _SPARSE), 0.0
+    if context.any():
+        chunk, key = fit_curves(seconds, [per_chunk, Term(elements, rows, 1.4, is_main=True)])
+    else:
+        # Without contexts, a rate for each size would charge them for the causal mask's idle tiles.
+        terms = [per_chunk, Term(elements * rows, is_main=True), Term(batch * size * dim)]
+        chunk, rate, span = fit_curves(seconds, terms)
+        key, span_s = Curve(x=(1, _MANY_ROWS), y=(rate(1), rate(1) * _MANY_ROWS)), span(1)
     call_s = chunk.y[0] if is_batched else 0.0
     chunk = Curve(x=chunk.x, y=tuple(float(f"{y - call_s:.4g}") for y in chunk.y))
-    return PrefillCost(call_s=call_s, chunk_s=chunk, key_s=key)
+    return PrefillCost(call_s=call_s, chunk_s=chunk, key_s=key, span_s=span_s)
 
 
 def fit_decode(timed: Timed[Decode]) -> DecodeCost:
@@ -135,13 +143,10 @@ def predict(profile: Profile, kernel: Kernel) -> float:
     assert_never(kernel)
 
 
-def _mean_keys(kernel: Prefill) -> float:
-    return kernel.context + (kernel.chunk + 1) / 2
-
-
 def _prefill_s(kernel: Prefill, cost: PrefillCost) -> float:
-    chunk_s, key_s = cost.chunk_line(kernel.chunk, kernel.heads.num_heads, kernel.heads.head_dim)
-    return cost.call_s + kernel.batch * (chunk_s + key_s * _mean_keys(kernel))
+    chunk_s, key_s, span_s = cost.chunk_rates(kernel.chunk, kernel.heads.num_heads, kernel.heads.head_dim)
+    keys_s = key_s * (kernel.context + (kernel.chunk + 1) / 2) + span_s * (kernel.context + kernel.chunk)
+    return cost.call_s + kernel.batch * (chunk_s + keys_s)
 
 
 def _decode_s(kernel: Decode, cost: DecodeCost, num_heads: int) -> float:

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simkit.calibration.fit import fit_profile
+from simkit.calibration.fit.kernels import product_shape
 from simkit.calibration.fit.plot import plot_fit
 from simkit.calibration.fit.profile import family
 from simkit.calibration.importers.aiconfigurator import import_aiconfigurator
+from simkit.calibration.importers.borrowing import with_experts, with_mixed_steps, with_slower_memory
 from simkit.calibration.importers.llmservingsim import import_llmservingsim
 from simkit.calibration.samples import (
     Decode,
@@ -31,7 +33,6 @@ from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.model import Model
 from simkit.core.specs.presets import GPUS, MODELS
 from simkit.cost_models.profile.format import Profile
-from simkit.cost_models.profile.kernels import DecodeCost
 from simkit.cost_models.profile.shipped import FOLDER
 
 MIB = 2**20
@@ -183,55 +184,15 @@ def _kv_bytes(kernel: Decode) -> float:
 
 
 def _is_cached_product(kernel: Kernel) -> bool:
+    if isinstance(kernel, Experts):
+        _, n, k = product_shape(kernel)
+        return n * k * BYTES[kernel.dtype] < 128 * MIB
     return isinstance(kernel, Matmul) and kernel.n * kernel.k * BYTES[kernel.dtype] < 32 * MIB
 
 
 def _is_cached_decode(kernel: Kernel) -> bool:
     # The smallest decodes take their launch time wherever the cache is.
     return isinstance(kernel, Decode) and MIB < _kv_bytes(kernel) < 256 * MIB
-
-
-def _with_mixed_steps(profile: Profile, donor: Profile) -> Profile:
-    """FlashAttention 2 computes a decode beside a chunk as a tile of prefill, so at the prefill rate."""
-    own, other = profile.kernels.prefill["bf16"].key_s, donor.kernels.prefill["bf16"].key_s
-    ratio = own(other.x[-1]) / other.y[-1]
-    mixed = donor.kernels.mixed["bf16"]
-    scaled = DecodeCost(call_s=mixed.call_s.scaled(y=ratio), key_s=mixed.key_s.scaled(y=ratio))
-    note = (
-        f"Mixed steps are the {donor.origin.gpu}'s, times the ratio of prefill attention times, {ratio:.2f}."
-    )
-    kernels = profile.kernels.model_copy(update={"mixed": {"bf16": scaled}})
-    return profile.model_copy(update={"kernels": kernels, "notes": (*profile.notes, note)})
-
-
-def _with_slower_memory(profile: Profile, name: str) -> Profile:
-    """The same chip: whatever waits for memory takes longer, and the rest is unchanged."""
-    assert profile.origin.gpu is not None
-    gpu, kernels = GPUS[name], profile.kernels
-    ratio = GPUS[profile.origin.gpu].bandwidth_gb_per_s / gpu.bandwidth_gb_per_s
-    changes = {
-        "matmul": {dtype: cost.converted(ratio, 1.0) for dtype, cost in kernels.matmul.items()},
-        "decode": {
-            dtype: DecodeCost(call_s=cost.call_s, key_s=cost.key_s.scaled(y=ratio))
-            for dtype, cost in kernels.decode.items()
-        },
-        "elementwise": {
-            operation: curve.scaled(x=1 / ratio) for operation, curve in kernels.elementwise.items()
-        },
-        "sampler": kernels.sampler.scaled(x=1 / ratio),
-    }
-    note = (
-        f"Not measured: the {profile.origin.gpu}'s profile, with memory-bound time multiplied by {ratio:.2f}."
-    )
-    origin = {"device": "NVIDIA A100-SXM4-40GB", "gpu": name, "memory_bytes": gpu.memory_bytes}
-    return profile.model_copy(
-        update={
-            "origin": profile.origin.model_copy(update=origin),
-            "kernels": kernels.model_copy(update=changes),
-            "notes": (note, *profile.notes),
-            "errors": {},
-        }
-    )
 
 
 def build_profiles(data: Path) -> Iterator[tuple[Profile, Samples | None]]:
@@ -241,10 +202,12 @@ def build_profiles(data: Path) -> Iterator[tuple[Profile, Samples | None]]:
         samples = gather(name, data)
         profile = fit_profile(samples)
         if name in ("l40s", "a100-80gb"):
-            profile = _with_mixed_steps(profile, profiles["rtx-4090"])
+            profile = with_mixed_steps(profile, profiles["rtx-4090"])
+        if name == "h200-sxm":
+            profile = with_experts(profile, profiles["h100-sxm"])
         profiles[name] = profile
         yield profile, samples
-    yield _with_slower_memory(profiles["a100-80gb"], "a100-40gb"), None
+    yield with_slower_memory(profiles["a100-80gb"], "a100-40gb"), None
 
 
 def main() -> None:

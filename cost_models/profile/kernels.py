@@ -47,10 +47,14 @@ class PrefillCost(Options):
     key_s: Curve = Field(
         description="Per key attended to and element of a head, by rows: level until they fill the device."
     )
+    span_s: float = Field(
+        0.0, ge=0, description="Per key of a chunk's last row and element of a head: the work that ends last."
+    )
 
-    def chunk_line(self, chunk: int, num_heads: int, head_dim: float) -> tuple[float, float]:
-        """Seconds per chunk, and per key that its tokens see on average: its context and half of itself."""
-        return self.chunk_s(chunk * num_heads), self.key_s(chunk * num_heads) * head_dim
+    def chunk_rates(self, chunk: int, num_heads: int, head_dim: float) -> tuple[float, float, float]:
+        """Seconds per chunk, per key that its tokens see on average, and per key that its last token sees."""
+        rows = chunk * num_heads
+        return self.chunk_s(rows), self.key_s(rows) * head_dim, self.span_s * head_dim
 
 
 class DecodeCost(Options):

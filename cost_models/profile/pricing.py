@@ -43,6 +43,8 @@ class Pricing:
         dense = [(m, self._cost(m, kernels.matmul)) for m in self.work.matrices if m.num_experts == 1]
         routed = [matrix for matrix in self.work.matrices if matrix.num_experts > 1]
         experts = self._cost(routed[0], kernels.experts or kernels.matmul) if routed else None
+        if routed and not kernels.experts:
+            self.stand_ins.add("experts run at the rates of dense products, which flatters them")
         calls = _elementwise_calls(self.model, self.tp)
 
         def seconds(tokens: float) -> float:
@@ -118,18 +120,21 @@ class Pricing:
 
     def prefill(self, num_tokens: int) -> Attention:
         work = self.work.attention
-        chunk_s, key_s = self._prefill.chunk_line(num_tokens, work.num_heads, self._prefill_dim)
+        chunk_s, key_s, span_s = self._prefill.chunk_rates(num_tokens, work.num_heads, self._prefill_dim)
         key_s = max(key_s, num_tokens * work.prefill_pair_flops * self._least_flop_s, self._least_read_s)
         expand_s = work.context_token_flops * self._attention_flop_s
         full, windowed = work.num_full_layers, work.num_window_layers
-        # The keys of its own chunk that a token sees, on average.
-        own_keys = full * (num_tokens + 1) / 2
+        fixed_s = work.num_layers * chunk_s + full * (key_s * (num_tokens + 1) / 2 + span_s * num_tokens)
         window_s = 0.0
         if windowed and work.window:
-            own_keys += windowed * chunk_pairs(num_tokens, 0, work.window) / num_tokens
             # Only a chunk's first `window` queries reach back into its context.
-            window_s = windowed * key_s * min(1.0, work.window / num_tokens)
-        return Attention(work.num_layers * chunk_s + own_keys * key_s, full * (key_s + expand_s), window_s)
+            reaching, mean_keys = (
+                min(num_tokens, work.window),
+                chunk_pairs(num_tokens, 0, work.window) / num_tokens,
+            )
+            fixed_s += windowed * (key_s * mean_keys + span_s * reaching)
+            window_s = windowed * (key_s * reaching / num_tokens + span_s)
+        return Attention(fixed_s, full * (key_s + span_s + expand_s), window_s)
 
     def decode(self, num_seqs: int, has_prefill: bool) -> Attention:
         work = self.work.attention

@@ -41,6 +41,19 @@ def test_the_fit_carries_over_to_other_shapes(toy, toy_profile):
         assert predict(toy_profile, kernel) == pytest.approx(toy.seconds(kernel), rel=0.01)
 
 
+def test_prompts_without_context_still_give_the_cost_of_context(toy):
+    def seconds(kernel):
+        return toy.seconds(kernel) + 10e-9 * (kernel.context + kernel.chunk)
+
+    samples = toy.samples()
+    shapes = [Heads(count, 4, 128, "bf16", "bf16") for count in (4, 16, 64)]
+    prompts = [Prefill(heads, 2**power, 0) for heads in shapes for power in range(4, 14)]
+    others = [s for s in samples.samples if isinstance(s.kernel, Matmul | Decode)]
+    profile = fit_profile(Samples(samples.header, [*others, *(Sample(k, seconds(k)) for k in prompts)]))
+    chunk = Prefill(shapes[1], 256, 16_000)
+    assert predict(profile, chunk) == pytest.approx(seconds(chunk), rel=0.01)
+
+
 def test_noise_shows_in_the_held_out_error_and_averages_out(toy):
     profile = fit_profile(noisy(toy.samples(), 0.05))
     error = profile.errors["matmul bf16"]

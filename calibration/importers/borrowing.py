@@ -1,0 +1,60 @@
+"""Costs that no table holds, carried over from a GPU that runs the same kernels."""
+
+from simkit.core.specs.presets import GPUS
+from simkit.cost_models.profile.format import Profile
+from simkit.cost_models.profile.kernels import DecodeCost
+
+
+def with_mixed_steps(profile: Profile, donor: Profile) -> Profile:
+    """FlashAttention 2 computes a decode beside a chunk as a tile of prefill, so at the prefill rate."""
+    own, other = profile.kernels.prefill["bf16"].key_s, donor.kernels.prefill["bf16"].key_s
+    ratio = own(other.x[-1]) / other.y[-1]
+    mixed = donor.kernels.mixed["bf16"]
+    scaled = DecodeCost(call_s=mixed.call_s.scaled(y=ratio), key_s=mixed.key_s.scaled(y=ratio))
+    note = (
+        f"Mixed steps are the {donor.origin.gpu}'s, times the ratio of prefill attention times, {ratio:.2f}."
+    )
+    return _borrowing(profile, note, mixed={"bf16": scaled})
+
+
+def with_experts(profile: Profile, donor: Profile) -> Profile:
+    """From the same chip with other memory."""
+    ratio = profile.kernels.matmul["bf16"].weight_s(1) / donor.kernels.matmul["bf16"].weight_s(1)
+    experts = {dtype: cost.converted(ratio, 1.0) for dtype, cost in donor.kernels.experts.items()}
+    note = f"Experts are the {donor.origin.gpu}'s, with memory-bound time multiplied by {ratio:.2f}."
+    return _borrowing(profile, note, experts=experts)
+
+
+def _borrowing(profile: Profile, note: str, **costs: object) -> Profile:
+    kernels = profile.kernels.model_copy(update=costs)
+    return profile.model_copy(update={"kernels": kernels, "notes": (*profile.notes, note)})
+
+
+def with_slower_memory(profile: Profile, name: str) -> Profile:
+    """The same chip: whatever waits for memory takes longer, and the rest is unchanged."""
+    assert profile.origin.gpu is not None
+    gpu, kernels = GPUS[name], profile.kernels
+    ratio = GPUS[profile.origin.gpu].bandwidth_gb_per_s / gpu.bandwidth_gb_per_s
+    changes = {
+        "matmul": {dtype: cost.converted(ratio, 1.0) for dtype, cost in kernels.matmul.items()},
+        "decode": {
+            dtype: DecodeCost(call_s=cost.call_s, key_s=cost.key_s.scaled(y=ratio))
+            for dtype, cost in kernels.decode.items()
+        },
+        "elementwise": {
+            operation: curve.scaled(x=1 / ratio) for operation, curve in kernels.elementwise.items()
+        },
+        "sampler": kernels.sampler.scaled(x=1 / ratio),
+    }
+    note = (
+        f"Not measured: the {profile.origin.gpu}'s profile, with memory-bound time multiplied by {ratio:.2f}."
+    )
+    origin = {"device": "NVIDIA A100-SXM4-40GB", "gpu": name, "memory_bytes": gpu.memory_bytes}
+    return profile.model_copy(
+        update={
+            "origin": profile.origin.model_copy(update=origin),
+            "kernels": kernels.model_copy(update=changes),
+            "notes": (note, *profile.notes),
+            "errors": {},
+        }
+    )
