@@ -36,7 +36,7 @@ def explain(
         own = results.runs[label]
         findings = find(own, results.experiment) if request is None else tell(own, request)
         kind = own.summary["kind"]
-        sections.append((label if label == kind else f"{label} ({kind})", findings))
+        sections.append((label if own.summary["policy"] == kind else f"{label} ({kind})", findings))
     notes = [f"Showing {note} Choose another with --run."] if note else []
     if results.repeats > 1:
         notes.append(f"Single runs are explained from the first of {results.repeats} repeats.")

@@ -30,7 +30,7 @@ def compare(results: "Results") -> Iterator[Finding]:
     if len(summary) < 2:
         return
     overloaded, meets_slo = is_true(summary, "overloaded"), is_true(summary, "meets_slo")
-    has_slo = summary["meets_slo"].notna().any()
+    has_slo = bool(summary["meets_slo"].notna().any())
     if overloaded.any():
         yield Finding("Overloaded", f"{_names(summary, overloaded)} The latencies below leave them out.")
     if has_slo:

@@ -85,7 +85,8 @@ def _split(seconds: "pd.Series[float]", words: Mapping[str, str], most: int = 4)
     """The main parts of a time, as in "60% on this and 30% on that"."""
     shares = (seconds / seconds.sum()).nlargest(most)
     named = shares[shares >= NOTABLE].items()
-    return listing([spent_on(percent(share), words.get(str(name), str(name))) for name, share in named])
+    parts = [spent_on(percent(share), words.get(str(name), str(name))) for name, share in named]
+    return listing(parts) or "no time at all"
 
 
 def _warnings(run: Run) -> Iterator[Finding]:

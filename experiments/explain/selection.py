@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
+from simkit.core.errors import InputError
+
 if TYPE_CHECKING:
     from simkit.experiments.results import Results
 
@@ -21,7 +23,9 @@ class Selection(NamedTuple):
 def select_runs(results: "Results") -> Selection:
     summary = results.summary
     if summary.empty:
-        return Selection([], "")
+        raise InputError(
+            "every run failed, so there is nothing to show. Run the experiment again to see why."
+        )
     groups = [rows for _, rows in summary.groupby("policy", sort=False)]
     shown = groups[:MAX_POLICIES]
     rules = [f"the first {MAX_POLICIES} policies"] if len(groups) > MAX_POLICIES else []

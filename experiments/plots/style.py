@@ -60,7 +60,7 @@ CAUSE_FILLS = {
     "queue_kv": Fill("#333333", "xxx"),
     "preempted": Fill(BROWN),
     "slow_client": Fill(OLIVE, "\\\\\\\\"),
-    "tool_call": Fill(TEAL),
+    "tool_call": Fill(TEAL, "||||"),
     "memory_stall": Fill("#882255", "...."),
     "thermal_throttle": Fill("#EE8866"),
     "slow_rank": Fill("#EE8866", "xxx"),
@@ -176,7 +176,7 @@ def log_axis(axis: Axis, low: float, high: float, ticks: int = 6, seconds: bool 
             break
     if len(places) < 2:
         places = [place for place in MaxNLocator(3).tick_values(low, high) if low <= place <= high]
-    axis.axes.set(**{f"{axis.axis_name}scale": "log", f"{axis.axis_name}lim": (low, high)})  # type: ignore[attr-defined]
+    axis.axes.set(**{f"{axis.axis_name}lim": (low, high), f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     axis.set_major_locator(FixedLocator(places[:: math.ceil(len(places) / ticks)]))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(

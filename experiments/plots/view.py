@@ -54,8 +54,8 @@ class Shown:
 class View:
     def __init__(self, results: "Results") -> None:
         self.results = results
-        self.summary = results.summary.assign(overloaded=is_true(results.summary, "overloaded"))
         self.labels, selection = select_runs(results)
+        self.summary = results.summary.assign(overloaded=is_true(results.summary, "overloaded"))
         self.note = f"Showing {selection}" if selection else ""
         self.looks = _looks(self.summary)
 
@@ -77,12 +77,14 @@ class View:
 
     @property
     def note_on_served(self) -> str:
+        """Which runs a plot of their tables shows."""
         left_out = [shown.name(24) for shown in self.shown if shown.measured.empty]
-        return (
-            f"{self.note} No request completed under {', '.join(left_out)}.".strip()
-            if left_out
-            else self.note
-        )
+        notes = [
+            self.note,
+            f"The first of {self.results.repeats} repeats." if self.results.repeats > 1 else "",
+            f"No request completed under {', '.join(left_out)}." if left_out else "",
+        ]
+        return " ".join(filter(None, notes))
 
 
 def _looks(summary: pd.DataFrame) -> dict[str, Look]:
@@ -105,7 +107,7 @@ def line_legend(runs: Sequence[Shown]) -> Legend:
 def panel_per_run(runs: Sequence[Shown], row_height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
     """Panels titled with the runs' names, beside their colours."""
     columns = 1 if len(runs) <= 4 else 2
-    figure, grid = panels(len(runs), columns, row_height, **sharing)
+    figure, grid = panels(len(runs), columns, max(row_height, 2.2 / len(runs)), **sharing)
     for axes, shown in zip(grid, runs, strict=True):
         axes.set_title(f"     {shown.name(84 if columns == 1 else 38)}", weight="bold")
         axes.annotate("■", (0, 1), (0, 5), "axes fraction", "offset points", color=shown.look.color, size=10)

@@ -68,4 +68,5 @@ def _says_something(name: str, rows: list[dict[str, Any]]) -> bool:
 
 def _cell(row: Mapping[str, Any], name: str, column: Column) -> Cell:
     value, half = row.get(name), row.get(f"{name}_ci95")
-    return Cell("\N{EN DASH}" if value is None else column.text(value), column.text(half) if half else "")
+    interval = "" if not half else f"{half:.1%}" if column.text is percent else column.text(half)
+    return Cell("\N{EN DASH}" if value is None else column.text(value), interval)

@@ -20,10 +20,10 @@ _FIGURES = {
 
 
 def draw(view: View) -> Chart | None:
-    runs = view.served
+    runs = view.shown
     rows = view.summary.set_index("run").loc[[shown.label for shown in runs]]
     names = [name for name in _FIGURES if rows[name].notna().any()]
-    if not names:
+    if not names or not view.served:
         return None
     figure, grid = panels(len(names), len(names), rows_height(runs) + 0.2, sharex=True)
     for axes, name in zip(grid, names, strict=True):
@@ -48,6 +48,6 @@ def draw(view: View) -> Chart | None:
     notes = [
         "An efficiency is the share that held real tokens.",
         "Whiskers are 95% confidence intervals." if view.results.repeats > 1 else "",
-        view.note_on_served,
+        view.note,
     ]
     return Chart(figure, "Efficiency by policy", notes)

@@ -37,7 +37,7 @@ def draw(view: View) -> Chart | None:
     _against_size(by_size, points)
     legend: Legend = [(key(linewidth=1), "sum(L) / (B \N{MULTIPLICATION SIGN} max L)")]
     for policy, own in points.groupby("policy", sort=False):
-        color, marker = view.looks[policy]
+        color, marker = view.looks[str(policy)]
         for axes, x in ((by_spread, "spread"), (by_size, "batch_size")):
             faces = np.where(own["overloaded"], "white", color)
             axes.scatter(own[x], own["efficiency"], 34, faces, marker=marker, edgecolors=color, clip_on=False)

@@ -40,7 +40,9 @@ def draw(view: View) -> Chart | None:
         return None
     ids, why = choose_window(view.served)
     bars = {shown.label: _bars(shown.run, ids) for shown in view.served}
-    runs = [shown for shown in view.served if len(bars[shown.label])]
+    runs = [
+        shown for shown in view.served if (bars[shown.label]["end_s"] > bars[shown.label]["start_s"]).any()
+    ]
     if not runs:
         return None
     spans = [(bars[shown.label]["start_s"].min(), bars[shown.label]["end_s"].max()) for shown in runs]

@@ -20,7 +20,7 @@ def draw(view: View) -> Chart | None:
     tables = [_steps(shown.run) for shown in runs]
     figure, grid = panel_per_run(runs, 1.55, sharex=True, sharey=True)
     for axes, shown, steps in zip(grid, runs, tables, strict=True):
-        for has_prompt, rows in steps.groupby(steps["prefill_tokens"] > 0):
+        for has_prompt, rows in reversed(list(steps.groupby(steps["prefill_tokens"] > 0))):
             _scatter(axes, rows, shown.look.color if has_prompt else GREY, 2 if len(steps) > 300 else 3.5)
     low_s, high_s = (
         min(steps["step_s"].min() for steps in tables),

@@ -16,6 +16,7 @@ from simkit.experiments.plots.view import Shown, View, panel_per_run
 
 _MAX_REQUESTS = 4000
 _WORST = 500
+_AREA = 7
 _MAX_SHARED = 30
 """A point grows no further once this many requests share it."""
 _MARKERS = {
@@ -41,7 +42,7 @@ def draw(view: View) -> Chart | None:
     figure, grid = panel_per_run(runs, 1.55, sharex=True, sharey=True)
     everything = pd.concat(tables)
     for axes, shown, gaps in zip(grid, runs, tables, strict=True):
-        _scatter(axes, gaps, area=4 if len(everything) > 300 * len(runs) else 14)
+        _scatter(axes, gaps)
         axes.axhline(median_gap_s(shown.run), **GUIDE)
     low_s = min(everything["gap_s"].min(), *(median_gap_s(shown.run) for shown in runs))
     marks = [_marks(shown.run, gaps) for shown, gaps in zip(runs, tables, strict=True)]
@@ -55,7 +56,8 @@ def draw(view: View) -> Chart | None:
     ]
     is_sampled = any(len(shown.measured) > _MAX_REQUESTS for shown in runs)
     notes = [
-        "Each request's longest wait between two tokens, and what filled it. Larger points hit more.",
+        "Each request's longest wait between two tokens, and what filled it.",
+        "A larger point is shared by more requests.",
         f"Drawn for the worst {_WORST} and {_MAX_REQUESTS:,} evenly spaced requests." if is_sampled else "",
         "Runs that stream no tokens have no gaps." if len(runs) < len(view.served) else "",
         view.note_on_served,
@@ -70,10 +72,10 @@ def _sample(shown: Shown) -> pd.DataFrame:
     return shown.measured.loc[spaced.union(gaps_ms.nlargest(_WORST).index)]
 
 
-def _scatter(axes: Axes, gaps: pd.DataFrame, area: float) -> None:
+def _scatter(axes: Axes, gaps: pd.DataFrame) -> None:
     for cause, rows in gaps.groupby("cause"):
         points = rows.groupby("start_s")["gap_s"].agg(["max", "size"])
-        areas = area * points["size"].clip(upper=_MAX_SHARED) ** 0.7
+        areas = _AREA * points["size"].clip(upper=_MAX_SHARED) ** 0.7
         color, marker = CAUSE_FILLS[str(cause)].color, _MARKERS[str(cause)]
         axes.scatter(points.index, points["max"], areas, color, marker=marker, alpha=0.65, linewidths=0)
 

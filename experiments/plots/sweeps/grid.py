@@ -139,7 +139,7 @@ def lines_along(sweep: Sweep, along: SweptKey) -> tuple[list[Line], Legend, str]
     lines = []
     legend: Legend = []
     for policy, own in rows.groupby("policy", sort=False):
-        look = sweep.view.looks[policy]
+        look = sweep.view.looks[str(policy)]
         own = own.assign(place=along.places(own)).sort_values("place")
         parts = own.groupby(second.name, dropna=False) if second else [(None, own)]
         lines += [Line(part, look, dashes.get(str(value), "-")) for value, part in parts]
