@@ -36,7 +36,8 @@ def decode_evicting(step: Step, victim: Victim = latest_admitted, swap: bool = F
     """Give every decoding request its token, in order of admission, evicting where memory is short."""
     if not step.decode_all():
         for request in step.decoding:
-            grant_evicting(step, request, 1, victim, swap)
+            if not step.granted(request):  # as one that has just been swapped in is
+                grant_evicting(step, request, 1, victim, swap)
 
 
 def continue_prompts(

@@ -1,13 +1,12 @@
 """Public traces by name: fetched once from their publishers, checked, and kept in a cache."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from simkit.core.errors import InputError
+from simkit.core.files import CACHE_VARIABLE, cache_folder
 
-CACHE_VARIABLE = "SIMKIT_CACHE"
 _TIMEOUT_S = 20
 
 
@@ -67,7 +66,7 @@ def fetch(name: str) -> Path:
     import pooch
 
     trace = TRACES[name]
-    cache = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("simkit")).expanduser() / "traces"
+    cache = cache_folder() / "traces"
     by_hand = f"Or download it elsewhere, and save it as {cache / trace.file_name}."
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_S)
     try:

@@ -6,12 +6,21 @@ from pathlib import Path
 
 from simkit.core.errors import InputError
 
+CACHE_VARIABLE = "SIMKIT_CACHE"
+
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+
+def cache_folder() -> Path:
+    """Where downloads are kept."""
+    import pooch
+
+    return Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("simkit")).expanduser()
 
 
 def detect_encoding(head: bytes) -> str:

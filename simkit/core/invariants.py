@@ -115,7 +115,10 @@ def _ledgers(scenario: Scenario, run: Run) -> _Checks:
         return
     totals, pools = run.ledgers.groupby("ledger").amount.sum(), scenario.replica_pools
     span_s = (run.steps.start_s + run.steps.duration_s).max() - run.requests.arrival_s.min()
-    yield "GPU time sums to the run", abs(totals["gpu_time"] / len(pools) - span_s) < _MICROSECOND
+    beyond_s = totals["gpu_time"] / len(pools) - span_s
+    if (run.requests.status == "cancelled").any():  # a run can then end in a pause or a swap
+        beyond_s = min(beyond_s, 0)
+    yield "GPU time sums to the run", abs(beyond_s) < _MICROSECOND
     idle_s = run.ledgers.amount[run.ledgers["item"].isin(["idle", "swapping", "faults"])].sum()
     yield (
         "the time booked to steps is the steps'",

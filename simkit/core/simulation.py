@@ -13,7 +13,7 @@ from simkit.core.scenario import Scenario
 
 def simulate(scenario: Scenario, progress: Callable[[int], None] | None = None) -> Run:
     """Simulate, and derive every figure and table. `progress` is told how many requests have ended."""
-    from simkit.core.analysis import tables  # pandas is slow to import
+    from simkit.core.analysis.tables import tabulate  # pandas is slow to import
 
     start = perf_counter()
     analysis = _run(scenario, progress)
@@ -22,14 +22,7 @@ def simulate(scenario: Scenario, progress: Callable[[int], None] | None = None) 
     analysis.attribute()
     end = perf_counter()
     return Run(
-        summary={**summary, "wall_s": end - start, "causes_s": end - measured},
-        notes=run_notes,
-        steps=tables.steps_table(analysis),
-        phases=tables.phases_table(analysis),
-        ledgers=tables.ledgers_table(analysis),
-        replicas=tables.replicas_table(analysis),
-        classes=tables.classes_table(analysis),
-        requests=tables.requests_table(analysis),
+        {**summary, "wall_s": end - start, "causes_s": end - measured}, run_notes, **tabulate(analysis)
     )
 
 

@@ -88,3 +88,8 @@ def test_range_queries_match_brute_force(ranges):
     assert range_max(values, starts, ends).tolist() == [
         values[a:b].max(initial=-1) for a, b in zip(starts, ends, strict=True)
     ]
+
+
+def test_missed_deadlines_are_counted_among_the_requests_that_have_one():
+    requests = [(0, 1, 2, {"deadline_ms": 2000}), (0, 1, 3, {"deadline_ms": 2000}), (0, 1, 9)]
+    assert run({"kind": "continuous"}, requests).summary["deadline_miss_share"] == 0.5

@@ -51,7 +51,7 @@ class Analysis:
     @cached_property
     def summary(self) -> dict[str, Any]:
         line, pools = self.line, self.scenario.pools
-        figures = self.latencies.figures()
+        figures = self.latencies.figures
         gpus, output_throughput = sum(pool.num_gpus for pool in pools), figures["output_throughput"]
         steps = line.num_steps.astype(np.int64) * (line.kind == log.STEP)
         slots = steps @ line.decode_seqs + np.count_nonzero(line.phase == log.LAST_CHUNK)

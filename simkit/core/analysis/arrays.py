@@ -8,6 +8,13 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_BLOCK = 1 << 15
+
+
+def blocks(start: int, stop: int) -> Iterator[slice]:
+    """A long range in pieces, so that sums over it need no full-size temporaries."""
+    return (slice(first, min(first + _BLOCK, stop)) for first in range(start, stop, _BLOCK))
+
 
 def running_sum(values: Array) -> Array:
     """`sums[b] - sums[a]` is the sum over rows a to b, b excluded."""

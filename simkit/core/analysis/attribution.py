@@ -6,7 +6,7 @@ running sums, less what its own steps would have cost alone.
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, running_sum, series_sum, sum_by
+from simkit.core.analysis.arrays import Array, blocks, running_sum, series_sum, sum_by
 from simkit.core.analysis.step_times import StepTimes
 from simkit.core.engine import record as log
 from simkit.core.engine.roster import Roster
@@ -46,13 +46,18 @@ class Attribution:
         prompts_alone = self._prompts_alone()
         self.row_times = self._split_rows(prompts_alone)
         self._book_running()
-        self._book_own_chunks(prompts_alone)
+        for block in blocks(0, len(self._line.chunks)):
+            self._book_own_chunks(block, prompts_alone)
+        del prompts_alone
         self._book_own_decodes()
+        del self._times  # large, and no longer needed
         self._book_waiting()
 
     def _book(self, cause: str, ids: Array, times: Array) -> None:
-        if len(ids):
-            self.causes[cause] = self.causes.get(cause, 0) + sum_by(ids, times, self._line.num_requests)
+        if times.any():
+            if cause not in self.causes:
+                self.causes[cause] = np.zeros(self._line.num_requests, np.int64)
+            np.add.at(self.causes[cause], ids, times)
 
     def _stays(self) -> tuple[Array, Array, Array]:
         line = self._line
@@ -111,11 +116,12 @@ class Attribution:
             self._book("preempted", ids, swapping * was_evicted)
             self._book("others_decode", ids, swapping * ~was_evicted)
 
-    def _book_own_chunks(self, prompts_alone: Array) -> None:
+    def _book_own_chunks(self, block: slice, prompts_alone: Array) -> None:
         """In a row with its own chunk, a request sees the prompts first, and the decodes added to them."""
         times, line, tariff = self._times, self._line, self._tariff
-        rows, ids, context = line.chunk_rows, line.id[line.chunks], line.chunk_context
-        tokens, prompts = line.chunk_tokens - times.chunk_padding, prompts_alone[rows]
+        marks, rows, redone = line.chunks[block], line.chunk_rows[block], times.redone_tokens[block]
+        ids, context = line.id[marks], (line.context[marks] - line.chunk_tokens[block]).astype(np.int64)
+        tokens, prompts = line.chunk_tokens[block] - times.chunk_padding[block], prompts_alone[rows]
         gpu = tariff.term("tokens", tokens, rows) + tariff.term("mixed_sequences", 1, rows)
         alone = self._with_host(gpu + tariff.chunk_attention(tokens, context, rows), 1, rows)
         alone = np.where(line.num_chunks[rows] == 1, prompts, np.minimum(alone, prompts))
@@ -124,12 +130,12 @@ class Attribution:
         self._book("others_decode", ids, -moved)
 
         own = alone
-        if times.redone_tokens.any():
-            own = np.rint(alone * (1 - times.redone_tokens / tokens)).astype(np.int64)
+        if redone.any():
+            own = np.rint(alone * (1 - redone / tokens)).astype(np.int64)
             # Recomputing ends with a new token, in place of the decode that it would have taken.
             again = np.flatnonzero(context + tokens > np.asarray(self._roster.prompt_tokens)[ids])
             decode = self._decodes_alone(rows[again], (context + tokens)[again], np.ones_like(again))
-            is_last = line.phase[line.chunks[again]] == log.LAST_CHUNK
+            is_last = line.phase[marks[again]] == log.LAST_CHUNK
             own[again] = np.minimum(self._with_host(decode, 1, rows[again]), alone[again]) * is_last
             self._book("preempted", ids, alone - own)
         self._book("own", ids, own)

@@ -20,6 +20,7 @@ FIGURES = (
     "p99_max_itl_ms",
     "mean_normalized_latency_ms",
     "median_queue_ms",
+    "deadline_miss_share",
     "preemptions",
     "cached_tokens",
     "output_throughput_per_gpu",

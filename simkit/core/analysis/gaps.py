@@ -52,41 +52,64 @@ class Pool:
         return low, num_up_to
 
 
-def token_gaps(line: Timeline, is_pooled: Array) -> tuple[Array, Pool]:
-    """Each request's worst gap (-1 if it has none), and the gaps of the requests in `is_pooled`."""
-    # Among the rows that decode: the gap before a row's first token, and the series within it.
-    rows = np.flatnonzero(line.decode_seqs)
-    first, growth, steps = line.rows["first"][rows], line.rows["growth"][rows], line.num_steps[rows]
-    opens, closes = line.start[rows] + first, line.start[rows] + line.duration[rows]
-    across = opens - np.roll(closes, 1)
-    within = np.where(steps > 1, first + growth * (steps - 1), -1)
+class Gaps:
+    """A request's tokens come from marks: the last chunk of a prompt, or a span of decodes. One gap lies between
+    two such marks, whatever happened in it. Within a span, it has the gaps of the rows that decode.
+    """
 
-    # The marks that yield tokens. Between two of a request's lies one gap, whatever happened in it.
-    marks = line.marks_in(log.LAST_CHUNK, log.DECODE)
-    marks = marks[(line.phase[marks] == log.LAST_CHUNK) | (line.over(line.clock, marks) > 0)]
-    ids, is_span = line.id[marks], line.phase[marks] == log.DECODE
-    before = running_sum(line.decode_seqs > 0)
-    starts, ends = before[line.row[marks[is_span]]], before[line.end_row[marks[is_span]]]
-    first_token = line.start[line.row[marks] + 1]
-    last_token = first_token.copy()
-    first_token[is_span], last_token[is_span] = opens[starts], closes[ends - 1]
-    follows = np.flatnonzero(ids[1:] == ids[:-1]) + 1
-    between = first_token[follows] - last_token[follows - 1]
+    def __init__(self, line: Timeline) -> None:
+        self._line = line
+        self._rows = np.flatnonzero(line.decode_seqs)
+        marks = line.marks_in(log.LAST_CHUNK, log.DECODE)
+        marks = marks[(line.phase[marks] == log.LAST_CHUNK) | (line.over(line.clock, marks) > 0)]
+        ids, is_span = line.id[marks], line.phase[marks] == log.DECODE
+        self._span_ids = ids[is_span]
+        self._starts = self._rows.searchsorted(line.row[marks[is_span]])
+        self._ends = self._rows.searchsorted(line.end_row[marks[is_span]])
 
-    worst = np.full(line.num_requests, -1, np.int64)
-    np.maximum.at(worst, ids[follows], between)
-    in_span = np.maximum(within[starts], range_max(np.maximum(across, within), starts + 1, ends))
-    np.maximum.at(worst, ids[is_span], in_span)
+        first_rows, last_rows = line.row[marks], line.row[marks]
+        first_rows[is_span], last_rows[is_span] = self._rows[self._starts], self._rows[self._ends - 1]
+        follows = np.flatnonzero(ids[1:] == ids[:-1]) + 1
+        self._between_ids, self._between = (
+            ids[follows],
+            self._across(last_rows[follows - 1], first_rows[follows]),
+        )
 
-    pooled = is_pooled[ids[is_span]]
-    starts, ends = starts[pooled], ends[pooled]
-    num_within = coverage(starts, ends, len(rows)) * (steps > 1)
-    num_across = coverage(starts + 1, ends, len(rows))
-    between = between[is_pooled[ids[follows]]]
-    flat, rising = (num_within > 0) & (growth == 0), (num_within > 0) & (growth > 0)
-    values = np.concatenate([between, across[num_across > 0], first[flat]])
-    weights = np.concatenate(
-        [np.ones_like(between), num_across[num_across > 0], (num_within * (steps - 1))[flat]]
-    )
-    series = (first + growth)[rising], growth[rising], steps[rising].astype(np.int64) - 1, num_within[rising]
-    return worst, Pool(values, weights, series)
+    def worst(self) -> Array:
+        """Each request's worst gap; -1 if it has none."""
+        line, rows = self._line, self._rows
+        worst = np.full(line.num_requests, -1, np.int64)
+        np.maximum.at(worst, self._between_ids, self._between)
+        later_steps = line.num_steps[rows].astype(np.int64) - 1
+        gaps = np.where(
+            later_steps > 0, line.rows["first"][rows] + line.rows["growth"][rows] * later_steps, -1
+        )
+        np.maximum.at(worst, self._span_ids, gaps[self._starts])
+        np.maximum(gaps, self._across(np.roll(rows, 1), rows), out=gaps)
+        np.maximum.at(worst, self._span_ids, range_max(gaps, self._starts + 1, self._ends))
+        return worst
+
+    def pool(self, is_pooled: Array) -> Pool:
+        """All the gaps of these requests."""
+        line, rows = self._line, self._rows
+        starts, ends = (edges[is_pooled[self._span_ids]] for edges in (self._starts, self._ends))
+        weights = coverage(starts, ends, len(rows))
+        long = np.flatnonzero((weights > 0) & (line.num_steps[rows] > 1))
+        first, growth, steps = (
+            line.rows[name][rows[long]].astype(np.int64) for name in ("first", "growth", "num_steps")
+        )
+        weight, is_flat = weights[long], growth == 0
+        series = (first + growth)[~is_flat], growth[~is_flat], steps[~is_flat] - 1, weight[~is_flat]
+
+        weights = coverage(starts + 1, ends, len(rows))
+        crossed = np.flatnonzero(weights)
+        between = self._between[is_pooled[self._between_ids]]
+        weights = np.concatenate([np.ones_like(between), weights[crossed], (weight * (steps - 1))[is_flat]])
+        values = np.concatenate([between, self._across(rows[crossed - 1], rows[crossed]), first[is_flat]])
+        return Pool(values, weights, series)
+
+    def _across(self, earlier: Array, later: Array) -> Array:
+        """From the last token of some rows to the first of others."""
+        gaps: Array = self._line.start[later] + self._line.rows["first"][later]
+        gaps -= self._line.start[earlier + 1]
+        return gaps

@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.core.analysis.arrays import Array
 from simkit.core.analysis.columns import PERCENTILES
-from simkit.core.analysis.gaps import Pool, token_gaps
+from simkit.core.analysis.gaps import Gaps, Pool
 from simkit.core.analysis.overload import is_overloaded
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.clock import PS_PER_MS, PS_PER_S, to_ps
@@ -19,7 +19,7 @@ class Latencies:
     """Times are picoseconds, and the `_ms` columns are NaN where they do not apply."""
 
     def __init__(self, line: Timeline, roster: Roster, scenario: Scenario) -> None:
-        self._line, self._roster, self._scenario = line, roster, scenario
+        self._roster, self._scenario = roster, scenario
         self.arrival, self.finish = np.asarray(roster.arrival), np.asarray(roster.finish)
         self.status, self.generated = np.asarray(roster.status), np.asarray(roster.generated)
         self.is_completed = self.status == COMPLETED
@@ -32,13 +32,19 @@ class Latencies:
         self.admission = self.finish.copy()
         queued = line.marks_in(log.QUEUED)
         self.admission[line.id[queued]] = line.start[line.end_row[queued]]
-        worst_gap, self._gaps = token_gaps(line, self._has_gaps & self.is_counted)
+        gaps = Gaps(line)
 
         self.ttft_ms = _ms(self.first_token - self.arrival, self.is_completed)
         self.e2el_ms = _ms(self.finish - self.arrival, self.is_completed)
         self.queue_ms = _ms(self.admission - self.arrival, self.is_completed)
         self.tpot_ms = _ms(self.finish - self.first_token, self._has_gaps) / np.maximum(self.generated - 1, 1)
-        self.max_itl_ms = _ms(worst_gap, self._has_gaps)
+        self.max_itl_ms = _ms(gaps.worst(), self._has_gaps)
+
+        self.figures = self._figures(gaps, self.is_counted)
+        self.class_figures = {
+            name: self._figures(gaps, self.is_counted & (scenario.workload.class_index == index))
+            for index, name in enumerate(scenario.workload.class_names)
+        }
 
     def is_overloaded(self) -> bool | None:
         if self._scenario.workload.concurrency is not None:
@@ -46,10 +52,9 @@ class Latencies:
         served = self.status != REJECTED
         return is_overloaded(self.arrival[served], self.admission[served], self.finish[served])
 
-    def figures(self, among: Array | None = None) -> dict[str, Any]:
-        """Of the requests past the warm-up, or those `among` a group. Rates are over the whole run."""
+    def _figures(self, gaps: Gaps, group: Array) -> dict[str, Any]:
+        """Rates are over the whole run, also for a class."""
         roster, workload = self._roster, self._scenario.workload
-        group = self.is_counted if among is None else self.is_counted & among
         done, ended = group & self.is_completed, self.is_counted & self.is_completed
         duration_s = (
             (self.finish[ended].max() - self.arrival[self.is_counted].min()) / PS_PER_S
@@ -65,7 +70,6 @@ class Latencies:
         def rate(amount: float) -> float | None:
             return float(amount / duration_s) if duration_s else None
 
-        gaps = self._gaps if among is None else token_gaps(self._line, self._has_gaps & group)[1]
         return {
             "completed": int(done.sum()),
             "rejected": int((group & (self.status == REJECTED)).sum()),
@@ -81,16 +85,23 @@ class Latencies:
             "request_goodput": None if good is None else rate((done & good).sum()),
             **_spread("ttft", self.ttft_ms[done]),
             **_spread("tpot", self.tpot_ms[group & self._has_gaps]),
-            **_spread("itl", gaps),
+            **_spread("itl", gaps.pool(group & self._has_gaps)),
             **_spread("e2el", self.e2el_ms[done]),
             "p99_max_itl_ms": _percentile(self.max_itl_ms[group & self._has_gaps], 99),
             "mean_normalized_latency_ms": float(np.mean(self.e2el_ms[done] / self.generated[done]))
             if outputs
             else None,
             "median_queue_ms": _percentile(self.queue_ms[done], 50),
+            "deadline_miss_share": self._deadline_miss_share(group),
             "preemptions": int(np.asarray(roster.preemptions)[group].sum(dtype=np.int64)),
             "cached_tokens": int(np.asarray(roster.cached_tokens)[group].sum(dtype=np.int64)),
         }
+
+    def _deadline_miss_share(self, group: Array) -> float | None:
+        budgets_ms = self._scenario.workload.deadline_ms
+        if budgets_ms is None or not (bound := group & ~np.isnan(budgets_ms)).any():
+            return None
+        return float(np.mean(~(self.e2el_ms[bound] <= budgets_ms[bound])))
 
     def _is_good(self) -> Array | None:
         bounds = self._scenario.goodput.model_dump(exclude_none=True)

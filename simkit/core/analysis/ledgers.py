@@ -1,10 +1,11 @@
 """Where GPU time and KV memory went. Each ledger sums to its whole."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, running_sum, sum_by
+from simkit.core.analysis.arrays import Array, blocks, running_sum, sum_by
 from simkit.core.analysis.step_times import StepTimes
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.engine import record as log
@@ -12,39 +13,62 @@ from simkit.core.kv.contiguous import ContiguousCache
 from simkit.core.kv.layout import Layout
 from simkit.core.kv.paged import UNLIMITED, PagedCache
 
+GPU_ITEMS = (
+    "useful_prefill", "useful_decode", "padding", "finished_slots", "recomputation", "swapping", "overhead",
+    "faults", "idle",
+)  # fmt: skip
 KV_ITEMS = ("live", "reserved_unused", "held_by_finished", "fragmented", "cached", "free")
 
 
 def gpu_ledger(times: StepTimes, whole: float) -> dict[str, float]:
     """Picoseconds. A step's shared work is split by tokens; prompts and decodes each bear their attention."""
     line = times.timeline
-    kernels = times.work - times.overhead
-    attention = times.prefill_attention + times.decode_attention
-    shared = np.maximum(kernels - attention, 0)
-    per_token = (shared + 1e-9) / np.maximum(times.num_tokens, 1)
-    prefill = (
-        kernels * (times.prefill_attention + per_token * line.prefill_tokens) / (attention + shared + 1e-9)
-    )
-    decode = np.maximum(kernels - prefill, 0)
-
-    per_prompt_token = prefill / np.maximum(line.prefill_tokens, 1)
-    padding = float(per_prompt_token @ times.padding_tokens)
-    recomputation = float(per_prompt_token[line.chunk_rows] @ times.redone_tokens)
-    finished_share = line.rows["finished_seqs"] / np.maximum(line.decode_seqs, 1) * (line.decode_seqs > 0)
-    finished = float(decode @ finished_share)
-    decode_padding = float(np.minimum(times.decode_padding, decode) @ (1 - finished_share))
-    by_kind = sum_by(line.kind, line.duration.astype(float), log.TOOL_PAUSE + 1)
-    ledger = {
-        "useful_prefill": max(prefill.sum() - padding - recomputation, 0.0),
-        "useful_decode": max(decode.sum() - finished - decode_padding, 0.0),
-        "padding": padding + decode_padding,
-        "finished_slots": finished,
-        "recomputation": recomputation,
-        "swapping": by_kind[log.SWAP],
-        "overhead": times.overhead.sum(dtype=float),
-        "faults": by_kind[log.STALL] + sum(extra.sum(dtype=float) for extra in times.faults.values()),
+    redone = np.flatnonzero(times.redone_tokens)
+    redone_tokens = sum_by(line.chunk_rows[redone], times.redone_tokens[redone], line.size)
+    ledger = _total(_step_items(times, rows, redone_tokens[rows]) for rows in blocks(0, line.size))
+    swapping, stalls = (line.duration[line.kind == kind].sum(dtype=float) for kind in (log.SWAP, log.STALL))
+    ledger |= {
+        "swapping": swapping,
+        "faults": stalls + sum(extra.sum(dtype=float) for extra in times.faults.values()),
     }
-    return {**ledger, "idle": max(whole - sum(ledger.values()), 0.0)}
+    ledger["idle"] = max(whole - sum(ledger.values()), 0.0)
+    return {item: ledger[item] for item in GPU_ITEMS}
+
+
+def _step_items(times: StepTimes, rows: slice, redone_tokens: Array) -> dict[str, float]:
+    line, overhead = times.timeline, times.overhead(rows)
+    kernels, prefill_tokens, decode_seqs = (
+        times.work[rows] - overhead,
+        line.prefill_tokens[rows],
+        line.decode_seqs[rows],
+    )
+    attention = times.prefill_attention[rows] + times.decode_attention[rows]
+    shared = np.maximum(kernels - attention, 1e-9)
+    in_prompts = times.prefill_attention[rows] + shared * prefill_tokens / np.maximum(
+        times.num_tokens[rows], 1
+    )
+    prefill = kernels * in_prompts / (attention + shared)
+    decode = np.maximum(kernels - prefill, 0) * (decode_seqs > 0)
+
+    per_prompt_token, padding_tokens = prefill / np.maximum(prefill_tokens, 1), times.padding_tokens[rows]
+    finished_share = line.rows["finished_seqs"][rows] / np.maximum(decode_seqs, 1)
+    decode_padding = np.minimum(times.decode_padding[rows], decode)
+    return {
+        "useful_prefill": per_prompt_token @ (prefill_tokens - padding_tokens - redone_tokens),
+        "useful_decode": (decode - decode_padding) @ (1 - finished_share),
+        "padding": per_prompt_token @ padding_tokens + decode_padding @ (1 - finished_share),
+        "finished_slots": decode @ finished_share,
+        "recomputation": per_prompt_token @ redone_tokens,
+        "overhead": overhead.sum(dtype=float),
+    }
+
+
+def _total(parts: Iterable[dict[str, float]]) -> dict[str, float]:
+    total: dict[str, float] = defaultdict(float)
+    for part in parts:
+        for item, amount in part.items():
+            total[item] += float(amount)
+    return total
 
 
 def kv_ledger(
@@ -56,7 +80,8 @@ def kv_ledger(
     for cache, replicas in pools:
         rows = slice(line.bounds[replicas.start], line.bounds[replicas.stop])
         marks = np.flatnonzero((line.context > 0) & (line.row >= rows.start) & (line.row < rows.stop))
-        items = _holdings(line, marks, cache.layout, padding, growth)
+        parts = (marks[block] for block in blocks(0, len(marks)))
+        items = _total(_holdings(line, part, cache.layout, padding, growth) for part in parts)
         block_time = line.duration[rows] * cache.layout.tokens_per_block
         items["live"] = max(items["live"] - float(line.rows["kv_shared"][rows] @ block_time), 0.0)
         spare = float(

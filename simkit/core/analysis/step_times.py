@@ -32,20 +32,20 @@ class StepTimes:
         """Rows with a chunk. Each is one step."""
         pure = np.flatnonzero(line.num_chunks == 0)
         self.decode_attention = np.zeros(line.size, np.int64)
-        self.gpu = tariff.term("tokens", self.num_tokens, rows)
+        gpu = tariff.term("tokens", self.num_tokens, rows)
         for which, prefix in ((self.mixed, "mixed_"), (pure, "")):
             self.decode_attention[which] = self.decoding(f"{prefix}decode", which)
-            self.gpu[which] += tariff.term(
+            gpu[which] += tariff.term(
                 f"{prefix}sequences", (line.decode_seqs + line.num_chunks)[which], which
             )
-        self.gpu *= line.num_steps
-        self.gpu += self.prefill_attention + self.decode_attention
+        gpu *= line.num_steps
+        gpu += self.prefill_attention + self.decode_attention
 
         self.work = np.where(line.kind == log.STEP, line.duration, 0)
         self.faults: dict[str, Array] = {}
         if any(len(replica) > 1 for replica in conditions):
-            self._separate_faults(conditions, rows)
-        self.host = np.maximum(self.work - self.gpu, 0)
+            self._separate_faults(conditions, rows, gpu)
+        self.host = np.maximum(self.work - gpu, 0)
 
     def decoding(self, table: str, rows: Array) -> Array:
         line = self.timeline
@@ -54,14 +54,15 @@ class StepTimes:
             line.decode_seqs[rows],
             rows,
             line.num_steps[rows],
-            line.kv_tokens[rows],
-            line.window_tokens[rows],
+            line.kv_tokens(rows),
+            line.window_tokens(rows),
         )
 
-    @cached_property
-    def overhead(self) -> Array:
-        launches = self.tariff.term("overhead", self.num_tokens, np.arange(self.timeline.size))
-        return np.asarray(np.minimum(launches * self.timeline.num_steps + self.host, self.work))
+    def overhead(self, rows: slice) -> Array:
+        launches = self.tariff.term("overhead", self.num_tokens[rows], np.arange(rows.start, rows.stop))
+        return np.asarray(
+            np.minimum(launches * self.timeline.num_steps[rows] + self.host[rows], self.work[rows])
+        )
 
     @cached_property
     def chunk_padding(self) -> Array:
@@ -69,7 +70,8 @@ class StepTimes:
 
     @cached_property
     def padding_tokens(self) -> Array:
-        return sum_by(self.timeline.chunk_rows, self.chunk_padding, self.timeline.size)
+        padded = np.flatnonzero(self.chunk_padding)
+        return sum_by(self.timeline.chunk_rows[padded], self.chunk_padding[padded], self.timeline.size)
 
     @cached_property
     def decode_padding(self) -> Array:
@@ -96,16 +98,14 @@ class StepTimes:
         before = np.maximum.accumulate(base + reach)[line.chunks - 1] - base[line.chunks]
         return np.asarray(np.clip(before - line.chunk_context, 0, line.chunk_tokens))
 
-    def _separate_faults(self, conditions: Sequence[Sequence[Condition]], rows: Array) -> None:
+    def _separate_faults(self, conditions: Sequence[Sequence[Condition]], rows: Array, gpu: Array) -> None:
         line = self.timeline
         offsets = np.cumsum([0, *map(len, conditions)])
         every = np.array([condition for replica in conditions for condition in replica])
         thermal, rank, link = every[offsets[line.replica_of(rows)] + line.rows["condition"]].T
         all_reduce = self.tariff.term("all_reduce", self.num_tokens, rows) * line.num_steps
-        kernels = self.gpu - all_reduce - self.tariff.term("overhead", self.num_tokens, rows) * line.num_steps
+        kernels = gpu - all_reduce - self.tariff.term("overhead", self.num_tokens, rows) * line.num_steps
         extras = (kernels * (thermal - 1), kernels * thermal * (rank - 1), all_reduce * (link - 1))
         for name, extra in zip(SLOWDOWNS, extras, strict=True):
-            self.faults[name] = np.clip(
-                np.rint(extra).astype(np.int64), 0, np.maximum(self.work - self.gpu, 0)
-            )
+            self.faults[name] = np.clip(np.rint(extra).astype(np.int64), 0, np.maximum(self.work - gpu, 0))
             self.work -= self.faults[name]

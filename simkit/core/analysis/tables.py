@@ -16,7 +16,19 @@ PHASES = (
 )  # fmt: skip
 
 
-def requests_table(analysis: Analysis) -> pd.DataFrame:
+def tabulate(analysis: Analysis) -> dict[str, pd.DataFrame]:
+    """The tables of a `Run`. Uses the analysis up, so that a million requests are not held twice."""
+    tables = {"phases": _phases(analysis), "replicas": _replicas(analysis), "steps": _steps(analysis)}
+    del analysis.line, analysis.step_culprits
+    return {
+        **tables,
+        "requests": _requests(analysis),
+        "ledgers": _ledgers(analysis),
+        "classes": _classes(analysis),
+    }
+
+
+def _requests(analysis: Analysis) -> pd.DataFrame:
     roster, workload, latencies = analysis.roster, analysis.scenario.workload, analysis.latencies
     count, is_completed = len(workload), latencies.is_completed
     reasons = np.full(count, None, object)
@@ -58,14 +70,14 @@ def requests_table(analysis: Analysis) -> pd.DataFrame:
     )
 
 
-def steps_table(analysis: Analysis) -> pd.DataFrame:
+def _steps(analysis: Analysis) -> pd.DataFrame:
     line = analysis.line
     rows = np.flatnonzero(line.kind == log.STEP)
     replicas = line.replica_of(rows).astype(np.int32)
     tokens_per_block = np.array(
         [replica.books.kv.layout.tokens_per_block for replica in analysis.fleet.replicas]
     )
-    padding = sum_by(line.chunk_rows, analysis.padding[line.id[line.chunks]], line.size)
+    padding = sum_by(line.chunk_rows, analysis.padding[line.id[line.chunks]], line.size)[rows]
     return pd.DataFrame(
         {
             "replica": replicas,
@@ -74,7 +86,7 @@ def steps_table(analysis: Analysis) -> pd.DataFrame:
             "num_steps": line.num_steps[rows].astype(np.int64),
             "prefill_tokens": line.prefill_tokens[rows],
             "decode_seqs": line.decode_seqs[rows],
-            "padding_tokens": padding[rows],
+            "padding_tokens": padding,
             "finished_seqs": line.rows["finished_seqs"][rows] * (line.decode_seqs[rows] > 0),
             "waiting": line.rows["waiting"][rows],
             "running": line.rows["running"][rows],
@@ -88,7 +100,7 @@ def steps_table(analysis: Analysis) -> pd.DataFrame:
     )
 
 
-def phases_table(analysis: Analysis) -> pd.DataFrame:
+def _phases(analysis: Analysis) -> pd.DataFrame:
     line = analysis.line
     phase = line.phase - (line.phase >= log.LAST_CHUNK)
     tokens = np.zeros(len(phase), np.int32)
@@ -119,7 +131,7 @@ def phases_table(analysis: Analysis) -> pd.DataFrame:
     )
 
 
-def ledgers_table(analysis: Analysis) -> pd.DataFrame:
+def _ledgers(analysis: Analysis) -> pd.DataFrame:
     rows = []
     for name, ledger, unit in (
         ("gpu_time", analysis.gpu_time, PS_PER_S),
@@ -130,7 +142,7 @@ def ledgers_table(analysis: Analysis) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["ledger", "item", "amount", "share"])
 
 
-def replicas_table(analysis: Analysis) -> pd.DataFrame:
+def _replicas(analysis: Analysis) -> pd.DataFrame:
     line, roster, pools = analysis.line, analysis.roster, analysis.scenario.pools
     count = len(analysis.fleet.replicas)
     roles = ("both",) if len(pools) == 1 else ("prefill", "decode")
@@ -162,12 +174,8 @@ def replicas_table(analysis: Analysis) -> pd.DataFrame:
     )
 
 
-def classes_table(analysis: Analysis) -> pd.DataFrame:
-    workload = analysis.scenario.workload
-    rows = [
-        {"class": name, **analysis.latencies.figures(np.asarray(workload.class_index == index))}
-        for index, name in enumerate(workload.class_names)
-    ]
+def _classes(analysis: Analysis) -> pd.DataFrame:
+    rows = [{"class": name, **figures} for name, figures in analysis.latencies.class_figures.items()]
     table = pd.DataFrame(rows, columns=None if rows else ["class"])
     return table.astype({name: float for name in table.columns[1:] if table[name].dtype == object})
 

@@ -17,13 +17,13 @@ class Tariff:
         self._pricers, self._second_pool = pricers, second_pool
         self.window = pricers[0].window
 
-    def term(self, name: str, counts: Array | int, rows: Array) -> Array:
-        """One of a `Pricer`'s tables at each count. A count of 0 costs nothing."""
-        counts = np.broadcast_to(counts, rows.shape)
-        values = _look_up(self._pricers[0], name, counts)
+    def term(self, name: str, counts: Array | int, rows: Array, part: int | None = None) -> Array:
+        """One of a `Pricer`'s tables at each count, or one `part` of its rates. A count of 0 costs nothing."""
+        values = _look_up(self._pricers[0], name, counts, part)
         if len(self._pricers) > 1:
-            later = rows >= self._second_pool
-            values[..., later] = _look_up(self._pricers[1], name, counts[later])
+            values = np.where(
+                rows < self._second_pool, values, _look_up(self._pricers[1], name, counts, part)
+            )
         return values
 
     def attention(
@@ -35,23 +35,30 @@ class Tariff:
         tokens: Array,
         window_tokens: Array,
     ) -> Array:
-        fixed, per_token, per_window_token = self.term(name, counts, rows)
-        return np.asarray(fixed * steps + per_token * tokens + per_window_token * window_tokens)
+        total = np.zeros(len(rows), np.int64)
+        for part, amount in enumerate((steps, tokens, window_tokens)):
+            total += self.term(name, counts, rows, part) * amount
+        return total
 
     def chunk_attention(self, tokens: Array, context: Array, rows: Array) -> Array:
         return self.attention("prefill", tokens, rows, 1, context, np.minimum(context, self.window))
 
 
-def _look_up(pricer: Pricer, name: str, counts: Array) -> Array:
+def _look_up(pricer: Pricer, name: str, counts: Array | int, part: int | None) -> Array:
     table = getattr(pricer, name)
-    largest = int(counts.max(initial=0))
-    if largest < _DENSE_UP_TO:
-        distinct = np.flatnonzero(np.bincount(counts))
-        slots, size = distinct, largest + 1
-    else:
-        distinct, counts = np.unique(counts, return_inverse=True)
-        slots, size = np.arange(len(distinct)), len(distinct)
-    values = np.zeros((size, *np.shape(table[1])), np.int64)
-    if largest:
-        values[slots[distinct > 0]] = [table[count] for count in distinct.tolist() if count]
-    return np.ascontiguousarray(values.T).take(counts, axis=-1)
+
+    def values(distinct: Array) -> Array:
+        found = [table[count] if count else None for count in distinct.tolist()]
+        return np.array(
+            [0 if value is None else value if part is None else value[part] for value in found], np.int64
+        )
+
+    if isinstance(counts, int):
+        return values(np.array([counts]))
+    if counts.max(initial=0) >= _DENSE_UP_TO:
+        distinct, which = np.unique(counts, return_inverse=True)
+        return values(distinct).take(which)
+    by_count = np.bincount(counts)
+    distinct = np.flatnonzero(by_count)
+    by_count[distinct] = values(distinct)
+    return by_count.take(counts)

@@ -9,6 +9,10 @@ from simkit.core.analysis.arrays import Array, running_sum, series_sum, sum_by
 from simkit.core.engine import record as log
 from simkit.core.engine.record import Record
 
+_NARROWED = ("growth", "kv_tokens", "window_tokens", "kv_shared", "kv_spare")
+_TWINS = {"window_tokens": "kv_tokens", "short_seqs": "decode_seqs"}
+"""Columns that are the same without a sliding window."""
+
 
 class Timeline:
     """Each replica's rows end in an empty one, so that every mark points at a row with a start.
@@ -24,25 +28,20 @@ class Timeline:
         self.bounds = running_sum(np.array([record.num_rows for record in records]))
         """Replica r has rows `bounds[r]` to `bounds[r + 1]`."""
         marks = self._take_marks(records)
-        self.rows: Array = np.frombuffer(_take(records, "rows"), log.ROW)
-        self.id, self.phase, self.row = (
-            marks["id"].copy(),
-            marks["phase"].astype(np.int8),
-            marks["row"].copy(),
-        )
-        self.context, self.reserved = marks["context"].copy(), marks["reserved"].copy()
+        self.id, self.phase, self.row = marks["id"], marks["phase"].astype(np.int8), marks["row"]
+        self.context, self.reserved = marks["context"], marks["reserved"]
         self.chunks = self.marks_in(log.CHUNK, log.LAST_CHUNK)
         self.chunk_tokens = marks["tokens"][self.chunks]
         self.prompted = np.flatnonzero(marks["since"] != log.NO_TIME)
         """Marks that follow from an outside event, which happened at `since`."""
         self.since = marks["since"][self.prompted]
         del marks
+        self.rows = _take(records, "rows", log.ROW)
         self._merge_like_rows()
 
         rows = self.rows
-        self.size = len(rows)
-        self.num_steps, self.decode_seqs = rows["num_steps"].copy(), rows["decode_seqs"].copy()
-        self.kind, self.stop = rows["kind"].copy(), rows["stop"].copy()
+        self.num_steps, self.decode_seqs = rows["num_steps"], rows["decode_seqs"]
+        self.kind, self.stop, self.size = rows["kind"], rows["stop"], len(rows["kind"])
         self.duration = series_sum(rows["first"], rows["growth"], self.num_steps)
         elapsed = running_sum(self.duration)
         self.start = elapsed[:-1] - np.repeat(elapsed[self.bounds[:-1]], np.diff(self.bounds))
@@ -70,59 +69,71 @@ class Timeline:
     def decodes(self) -> Array:
         return self.marks_in(log.DECODE)
 
-    @cached_property
+    @property
     def chunk_context(self) -> Array:
         """Tokens before each chunk."""
         return np.asarray(self.context[self.chunks] - self.chunk_tokens, np.int64)
 
-    @cached_property
-    def kv_tokens(self) -> Array:
-        """Context read by each row's decodes, over all its steps."""
-        return series_sum(self.rows["kv_tokens"], self.decode_seqs, self.num_steps) * (self.decode_seqs > 0)
+    def kv_tokens(self, rows: Array | slice) -> Array:
+        """Context read by these rows' decodes, over all their steps."""
+        decode_seqs = self.decode_seqs[rows]
+        return series_sum(self.rows["kv_tokens"][rows], decode_seqs, self.num_steps[rows]) * (decode_seqs > 0)
 
-    @cached_property
-    def window_tokens(self) -> Array:
-        rows = self.rows
-        return series_sum(rows["window_tokens"], rows["short_seqs"], self.num_steps) * (self.decode_seqs > 0)
+    def window_tokens(self, rows: Array | slice) -> Array:
+        first, growth = self.rows["window_tokens"][rows], self.rows["short_seqs"][rows]
+        return series_sum(first, growth, self.num_steps[rows]) * (self.decode_seqs[rows] > 0)
 
-    def _take_marks(self, records: Sequence[Record]) -> Array:
+    def _take_marks(self, records: Sequence[Record]) -> dict[str, Array]:
         counts = [len(record.marks) // log.MARK.itemsize for record in records]
-        marks = np.frombuffer(_take(records, "marks"), log.MARK)
-        if len(records) > 1:
-            marks["row"] += np.repeat(self.bounds[:-1], counts).astype(np.int32)
+        marks = _take(records, "marks", log.MARK)
+        marks["row"] = marks["row"] + np.repeat(self.bounds[:-1].astype(np.int32), counts)
         # Prefill replicas come first, so a stable sort keeps each request's marks in order of time.
-        return marks.take(np.argsort(marks["id"], kind="stable"))
+        order = np.argsort(marks["id"], kind="stable")
+        for name, column in marks.items():
+            marks[name] = column[order] if column.any() else column
+        return marks
 
     def _merge_like_rows(self) -> None:
         rows = self.rows
-        is_continued = np.ones(len(rows), np.bool_)
-        is_continued[self.row] = is_continued[self.row[self.chunks] + 1] = is_continued[self.bounds[:-1]] = (
-            False
-        )
+        is_continued = np.ones(len(rows["kind"]), np.bool_)
+        for starts in (self.row, self.row[self.chunks] + 1, self.bounds[:-1]):
+            is_continued[starts] = False
         later = np.flatnonzero(is_continued)
-        row, before = rows[later], rows[later - 1]
-        is_like = (row["kind"] == log.STEP) & (
-            row["first"] == before["first"] + before["growth"] * before["num_steps"]
-        )
+        next_time = rows["first"][later - 1] + rows["growth"][later - 1] * rows["num_steps"][
+            later - 1
+        ].astype(np.int64)
+        is_like = (rows["kind"][later] == log.STEP) & (rows["first"][later] == next_time)
         for name in ("kind", "growth", "decode_seqs", "waiting", "running", "stop", "condition"):
-            is_like &= row[name] == before[name]
+            is_like &= rows[name][later] == rows[name][later - 1]
         if not is_like.any():
             return
         is_continued[later] = is_like
         firsts = np.flatnonzero(~is_continued)
-        self.rows = rows.take(firsts)
-        self.rows["num_steps"] = np.add.reduceat(rows["num_steps"], firsts)
-        for name in ("kv_used", "kv_spare"):
-            self.rows[name] = rows[name][np.append(firsts[1:], len(rows)) - 1]
+        lasts = np.append(firsts[1:], len(is_continued)) - 1
+        num_steps = np.add.reduceat(rows["num_steps"], firsts)
+        for name, column in rows.items():
+            rows[name] = column[lasts if name in ("kv_used", "kv_spare") else firsts]
+        rows["num_steps"] = num_steps
         merged = running_sum(~is_continued)
         self.row, self.bounds = merged[self.row].astype(np.int32), merged[self.bounds]
 
 
-def _take(records: Sequence[Record], name: str) -> bytearray:
-    """Move the records' bytes out, so that a large run holds them once."""
+def _take(records: Sequence[Record], name: str, dtype: np.dtype[np.void]) -> dict[str, Array]:
+    """Move the records' bytes into columns. A large run must hold them only once, and no wider than need be."""
     whole: bytearray = getattr(records[0], name)
     for record in records[1:]:
         whole += getattr(record, name)
         getattr(record, name).clear()
     setattr(records[0], name, bytearray())
-    return whole
+    table = np.frombuffer(whole, dtype)
+    columns: dict[str, Array] = {}
+    for field in dtype.names or ():
+        column = table[field].copy()
+        largest = column.max(initial=0)
+        if not largest and field != "since":
+            column = np.zeros(len(column), column.dtype)  # takes no memory until it is written
+        elif field in _NARROWED and largest < 2**31:
+            column = column.astype(np.int32)
+        twin = columns.get(_TWINS.get(field, ""))
+        columns[field] = twin if twin is not None and np.array_equal(twin, column) else column
+    return columns

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simkit.core.analysis.arrays import sum_by
+from simkit.core.analysis.arrays import Array, blocks, sum_by
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.cost import Reach
 from simkit.core.deployment import Deployment
@@ -15,31 +15,34 @@ def seconds_at_peak(line: Timeline, rows: slice, deployment: Deployment) -> tupl
     model, gpu = deployment.model, deployment.gpu
     if model is None or gpu is None:
         return None
-    tokens, context = line.chunk_tokens.astype(float), line.chunk_context.astype(float)
-    steps = line.num_steps * (line.kind == log.STEP)
+    full = _chunk_attention(line, 2**31)
+    windowed = full if model.sliding_window is None else _chunk_attention(line, model.sliding_window)
+    flops = traffic = 0.0
+    for block in blocks(rows.start, rows.stop):
+        steps, decode_seqs = line.num_steps[block], line.decode_seqs[block]
+        decoded = line.kv_tokens(block) / steps
+        in_window = decoded if windowed is full else line.window_tokens(block) / steps
+        step_flops, step_bytes = step_work(
+            deployment,
+            num_tokens=line.prefill_tokens[block] + decode_seqs,
+            num_seqs=line.num_chunks[block] + decode_seqs,
+            pairs=full[0][block] + decoded,
+            window_pairs=windowed[0][block] + in_window,
+            kv_tokens=full[1][block] + decoded,
+            window_tokens=windowed[1][block] + in_window,
+        )
+        steps = steps * (line.kind[block] == log.STEP)
+        flops, traffic = flops + step_flops @ steps, traffic + step_bytes @ steps
+    return flops / gpu.peak_flops(model.dtype), traffic / gpu.bandwidth_bytes_per_s
 
-    def attention(window: float, decoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        growing = np.clip(window - context, 0, tokens)
-        pairs = growing * (context + (growing + 1) / 2) + (tokens - growing) * window
-        decoded = decoded / line.num_steps
-        read = sum_by(line.chunk_rows, np.minimum(context, window) + tokens, line.size) + decoded
-        return (sum_by(line.chunk_rows, pairs, line.size) + decoded)[rows], read[rows]
 
-    full = windowed = attention(2**31, line.kv_tokens)
-    if model.sliding_window is not None:
-        windowed = attention(model.sliding_window, line.window_tokens)
-    flops, traffic = step_work(
-        deployment,
-        num_tokens=(line.prefill_tokens + line.decode_seqs)[rows],
-        num_seqs=(line.num_chunks + line.decode_seqs)[rows],
-        pairs=full[0],
-        window_pairs=windowed[0],
-        kv_tokens=full[1],
-        window_tokens=windowed[1],
-    )
-    return flops @ steps[rows] / gpu.peak_flops(model.dtype), traffic @ steps[
-        rows
-    ] / gpu.bandwidth_bytes_per_s
+def _chunk_attention(line: Timeline, window: int) -> tuple[Array, Array]:
+    """Per row, its chunks' query-key pairs and the context that they read, in a layer with this window."""
+    tokens, context = line.chunk_tokens.astype(float), line.chunk_context
+    growing = np.clip(window - context, 0, tokens)
+    pairs = growing * (context + (growing + 1) / 2) + (tokens - growing) * window
+    read = np.minimum(context, window) + tokens
+    return sum_by(line.chunk_rows, pairs, line.size), sum_by(line.chunk_rows, read, line.size)
 
 
 def reach(line: Timeline, rows: slice) -> Reach:

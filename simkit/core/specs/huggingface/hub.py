@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from simkit.core.errors import InputError
-from simkit.core.files import read_text, write_text
+from simkit.core.files import cache_folder, read_text, write_text
 from simkit.core.specs.huggingface.fields import parse_json
 
 _ID = re.compile(r"(?P<repo>\w[\w.-]{0,95}/\w[\w.-]{0,95})(?:@(?P<revision>\w[\w.-]{0,95}))?", re.ASCII)
@@ -25,7 +25,7 @@ def fetch_config(hub_id: str) -> tuple[str, str]:
     """The config's text, and where it is from. It is downloaded at most once."""
     repo, _, revision = hub_id.partition("@")
     revision = revision or "main"
-    own_copy = _own_cache() / "models" / repo / revision / "config.json"
+    own_copy = cache_folder() / "models" / repo / revision / "config.json"
     for path in (_in_hub_cache(repo, revision), own_copy):
         if path.is_file():
             return read_text(path), str(path)
@@ -45,12 +45,6 @@ def fetch_config(hub_id: str) -> tuple[str, str]:
 
 def _folder(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser()
-
-
-def _own_cache() -> Path:
-    import pooch
-
-    return _folder("SIMKIT_CACHE", pooch.os_cache("simkit"))
 
 
 def _hub_home() -> Path:
