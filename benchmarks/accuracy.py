@@ -23,7 +23,7 @@ from simkit.experiments.validation.errors import Comparison
 from simkit.experiments.validation.errors_table import comparison_lines
 from simkit.experiments.validation.measured import compare, plan_trials
 
-PER_REQUEST_RUNS = {
+PER_REQUEST_RUNS: dict[str, dict[str, Any]] = {
     # The recorded 2588 blocks include vLLM's null block.
     "rtx-4090": {"max_num_seqs": 256, "kv_cache": {"num_blocks": 2587}},
     "rtx-pro-6000": {"max_num_seqs": 128},
@@ -111,7 +111,7 @@ def _step_error(
         if not by_active:
             return None
         active = max(matrix.experts_touched(float(chunk + decodes)) for matrix in model.matrices())
-        layer_s += float(np.interp(active, *zip(*sorted(by_active), strict=True)))
+        layer_s += float(np.interp(active, *np.array(sorted(by_active)).T))
     priced_s = costs.tokens_s(chunk + decodes)
     if chunk:
         priced_s += costs.prefill(chunk).fixed_s + costs.sequences_s(1, True) - costs.sequences_s(1, False)

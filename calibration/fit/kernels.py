@@ -33,6 +33,8 @@ Timed = list[tuple[K, float]]
 _SPARSE = 1.9
 """A knot at most for each doubling."""
 _MANY_ROWS = 10**6
+_SAME_KERNEL = 1.25
+"""Decodes that a chunk slows by less than this are taken to run their usual kernel."""
 
 
 def grouped(timed: Iterable[tuple[K, float]], key: Callable[[K], Key]) -> dict[Key, Timed[K]]:
@@ -105,14 +107,19 @@ def fit_decode(timed: Timed[Decode]) -> DecodeCost:
     return DecodeCost(call_s=call, key_s=key)
 
 
-def fit_mixed(timed: Timed[Mixed], prefill: PrefillCost) -> DecodeCost:
-    decodes = [kernel.decode for kernel, _ in timed]
+def fit_mixed(timed: Timed[Mixed], prefill: PrefillCost, alone: DecodeCost | None) -> DecodeCost:
+    """`alone` is the cost of decodes without a chunk, if they might run the same kernel beside one."""
+    decodes, seconds = [kernel.decode for kernel, _ in timed], [seconds for _, seconds in timed]
     lanes, elements = np.array(
         [(k.batch * k.heads.num_heads, k.kv_tokens * k.heads.num_heads * k.heads.head_dim) for k in decodes]
     ).T
-    terms = [Term(1, lanes, _SPARSE), Term(elements, lanes, _SPARSE, is_main=True)]
-    known_s = [_prefill_s(kernel.prefill, prefill) for kernel, _ in timed]
-    call, key = fit_curves([seconds for _, seconds in timed], terms, known_s)
+    known_s = np.array([_prefill_s(kernel.prefill, prefill) for kernel, _ in timed])
+    per_call = Term(1, lanes, _SPARSE)
+    call, key = fit_curves(seconds, [per_call, Term(elements, lanes, _SPARSE, is_main=True)], known_s)
+    reading_s = np.array([_reading_s(kernel, alone) for kernel in decodes])
+    # Then the cost goes by KV heads after all, which matters for models with other groups.
+    if np.dot(list(map(key, lanes)), elements) < _SAME_KERNEL * reading_s.sum():
+        (call,), key = fit_curves(seconds, [per_call], known_s + reading_s), Curve.level(0.0)
     return DecodeCost(call_s=call, key_s=key)
 
 
@@ -125,11 +132,14 @@ def predict(profile: Profile, kernel: Kernel) -> float:
             return table[kernel.dtype].time_s(*product_shape(kernel))
         case Prefill():
             return _prefill_s(kernel, costs.prefill[kernel.heads.kv_dtype])
-        case Decode():
-            return _decode_s(kernel, costs.decode[kernel.heads.kv_dtype], kernel.heads.num_kv_heads)
+        case Decode(heads, batch):
+            cost = costs.decode[heads.kv_dtype]
+            return cost.call_s(batch * heads.num_kv_heads) + _reading_s(kernel, cost)
         case Mixed(prefill, decode):
-            added_s = _decode_s(decode, costs.mixed[decode.heads.kv_dtype], decode.heads.num_heads)
-            return predict(profile, prefill) + added_s
+            heads, batch, kv_tokens = decode.heads, decode.batch, decode.kv_tokens
+            call_s, key_s = costs.mixed[heads.kv_dtype].batch_line(batch, heads.num_heads, heads.head_dim)
+            reading_s = key_s * kv_tokens or _reading_s(decode, costs.decode.get(heads.kv_dtype))
+            return predict(profile, prefill) + call_s + reading_s
         case Elementwise():
             return costs.elementwise[kernel.operation](curve_count(kernel))
         case Sampler():
@@ -149,6 +159,10 @@ def _prefill_s(kernel: Prefill, cost: PrefillCost) -> float:
     return cost.call_s + kernel.batch * (chunk_s + keys_s)
 
 
-def _decode_s(kernel: Decode, cost: DecodeCost, num_heads: int) -> float:
-    call_s, key_s = cost.batch_line(kernel.batch, num_heads, kernel.heads.head_dim)
-    return call_s + key_s * kernel.kv_tokens
+def _reading_s(kernel: Decode, cost: DecodeCost | None) -> float:
+    heads = kernel.heads
+    return (
+        cost.batch_line(kernel.batch, heads.num_kv_heads, heads.head_dim)[1] * kernel.kv_tokens
+        if cost
+        else 0.0
+    )

@@ -89,6 +89,7 @@ def _fit_kernels(samples: Samples) -> Kernels:
     prefills = grouped(samples.timed(Prefill), lambda k: k.heads.kv_dtype)
     prefill = {dtype: fit_prefill(timed, is_gpu) for dtype, timed in prefills.items()}
     decodes = grouped(samples.timed(Decode), lambda k: k.heads.kv_dtype)
+    decode = {dtype: fit_decode(timed) for dtype, timed in decodes.items()}
     mixed = grouped(samples.timed(Mixed), lambda k: k.decode.heads.kv_dtype)
     if lacking := mixed.keys() - prefill.keys():
         raise InputError(f"mixed samples with a {min(lacking)} cache need prefill samples of the same type.")
@@ -97,8 +98,11 @@ def _fit_kernels(samples: Samples) -> Kernels:
     return Kernels(
         matmul=matmul,
         prefill=prefill,
-        decode={dtype: fit_decode(timed) for dtype, timed in decodes.items()},
-        mixed={dtype: fit_mixed(timed, prefill[dtype]) for dtype, timed in mixed.items()},
+        decode=decode,
+        mixed={
+            dtype: fit_mixed(timed, prefill[dtype], decode.get(dtype) if is_gpu else None)
+            for dtype, timed in mixed.items()
+        },
         head={k: fit_product(v) for k, v in grouped(samples.timed(Head), lambda k: k.dtype).items()},
         experts={k: fit_product(v) for k, v in grouped(samples.timed(Experts), lambda k: k.dtype).items()},
         elementwise={

@@ -2,7 +2,7 @@
 
     python -m simkit.calibration.importers.shipped ../shared/data/gpu-kernels [--out FOLDER] [--plots FOLDER]
 
-The folder holds `aiconfigurator/` (that project's `systems/`) and `llmservingsim/` (its `profiler/perf/`).
+The folder holds `aiconfigurator/data/GPU/` and `llmservingsim/GPU/`, each laid out as in its project.
 """
 
 import argparse
@@ -65,9 +65,8 @@ def _tables(gemm: str, prefill: str, decode: str, all_reduce: str) -> tuple[tupl
     return tuple(zip(names, (gemm, prefill, decode, all_reduce), strict=True))
 
 
-# On Hopper, 0.19.0's prefill attention implies rates near or over the peak; 0.14.0's FP8 products are
-# no faster than bf16, which no served model shows. Before 0.24.0, FP8 prefill attention on the L40S and
-# RTX PRO 6000 is over the peak too.
+# Some versions' prefill attention implies rates over the chip's peak: 0.19.0 on the H200, whose chip the H100
+# shares, and with an FP8 cache those before 0.24.0 on the L40S and RTX PRO 6000.
 _HOPPER = _tables("0.19.0", "0.14.0", "0.19.0", "0.19.0")
 SOURCES = {
     "rtx-4090": Source("NVIDIA GeForce RTX 4090", "FlashAttention 2", llmservingsim="RTX4090"),

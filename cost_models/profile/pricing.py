@@ -90,7 +90,7 @@ class Pricing:
         if self.tp in self.kernels.all_reduce:
             return self.kernels.all_reduce[self.tp]
         self.stand_ins.add(f"all-reduce over {self.tp} GPUs is from the link's data sheet")
-        # The share of a link's peak that the measured NVLink all-reduces reach is 0.55 to 0.75.
+        # Large all-reduces between two GPUs reach about this share of NVLink's peak.
         byte_s = 2 * (self.tp - 1) / self.tp / (0.6 * self.gpu.link_bytes_per_s)
         return Curve.through(lambda size: self.gpu.link_latency_s + size * byte_s, (1, 2**30))
 

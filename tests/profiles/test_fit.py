@@ -54,6 +54,21 @@ def test_prompts_without_context_still_give_the_cost_of_context(toy):
     assert predict(profile, chunk) == pytest.approx(seconds(chunk), rel=0.01)
 
 
+def test_decodes_that_a_chunk_does_not_slow_cost_by_kv_heads(toy):
+    def apart(kernel):
+        return toy.seconds(kernel.prefill) + toy.seconds(kernel.decode)
+
+    samples = toy.samples()
+    timings = [
+        Sample(s.kernel, apart(s.kernel)) if isinstance(s.kernel, Mixed) else s for s in samples.samples
+    ]
+    heads = Heads(64, 4, 128, "bf16", "bf16")
+    step = Mixed(Prefill(heads, 64, 0), Decode(heads, 32, 200_000, 9000))
+    assert predict(fit_profile(Samples(samples.header, timings)), step) == pytest.approx(
+        apart(step), rel=0.05
+    )
+
+
 def test_noise_shows_in_the_held_out_error_and_averages_out(toy):
     profile = fit_profile(noisy(toy.samples(), 0.05))
     error = profile.errors["matmul bf16"]
