@@ -188,8 +188,11 @@ def _latest_arrived(step: Step) -> Request:
 
 def _pause_overtakers(step: Step) -> None:
     """Requests that started ahead of the queue's head give way when it is short of memory."""
-    while (head := step.waiting.head) and step.running and by_arrival(step.running[-1]) > by_arrival(head):
+    while (head := step.waiting.head) is not None:
         if step.fits(head):
-            step.allow_repeat(1)  # their growth may soon change that
+            # It may wait for the budget now, and for memory once the others have grown.
+            step.allow_repeat(keep_free=step.blocks_for(head.length))
+            return
+        if not step.running or by_arrival(step.running[-1]) < by_arrival(head):
             return
         step.preempt(_latest_arrived(step))

@@ -1,4 +1,5 @@
 from tests.engines.schedules import reasons, steps
+from tests.helpers import run
 
 TRT = {"kind": "trtllm"}
 GREEDY = TRT | {"capacity_scheduler_policy": "MAX_UTILIZATION"}
@@ -89,3 +90,10 @@ def test_a_prompt_above_the_budget_is_rejected_unless_it_can_be_chunked():
     assert second is None
     assert reasons(TRT | {"enable_chunked_prefill": True}, requests) == [None, None]
     assert reasons(TRT | CHUNKS | {"max_num_tokens": 3}, [(0, 4, 1)]) != [None]
+
+
+def test_a_wait_turns_from_the_budget_to_memory_as_the_others_grow():
+    # Request 1 takes the whole budget, and 10 of 20 blocks. Request 0 holds 11 from the step at 9 s on.
+    policy, pool = GREEDY | {"max_num_tokens": 10}, {"block_size": 1, "num_blocks": 20}
+    waiter = run(policy, [(0, 2, 15), (1, 10, 1)], kv_cache=pool).requests.iloc[1]
+    assert (waiter.why_queue_budget_s, waiter.why_queue_kv_s) == (8, 6)
