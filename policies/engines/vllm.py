@@ -86,6 +86,16 @@ class VLLM(Policy):
             max_num_batched_tokens=self.max_num_batched_tokens or deployment.max_num_batched_tokens,
         )
 
+    def caveats(self, deployment: Deployment, kv_capacity_tokens: int | None) -> list[str]:
+        model, context = deployment.model, deployment.max_model_len
+        has_window = model is not None and model.num_window_layers > 0
+        if has_window or kv_capacity_tokens is None or context is None or context <= kv_capacity_tokens:
+            return []
+        return [
+            f"vLLM would not start: its KV pool of {kv_capacity_tokens:,} tokens cannot hold one sequence of "
+            f"max_model_len ({context:,}). Lower max_model_len when you deploy."
+        ]
+
     def limits(self) -> Limits:
         return Limits(self.max_num_seqs, self.max_num_batched_tokens)
 

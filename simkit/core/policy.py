@@ -54,6 +54,10 @@ class Policy(Options):
         """The deployment, with the largest step that this engine sets memory aside for."""
         return deployment
 
+    def caveats(self, deployment: Deployment, kv_capacity_tokens: int | None) -> list[str]:
+        """Warnings about a set-up that can be simulated, but that the real engine would treat otherwise."""
+        return []
+
     def limits(self) -> Limits:
         return Limits()
 

@@ -161,3 +161,9 @@ def test_vllms_defaults_depend_on_the_gpu(gpu, budget, seats):
 def test_what_vllm_refuses_is_refused(options):
     with pytest.raises(simkit.InputError, match=next(iter(options))):
         run({"kind": "vllm", **options}, [(0, 1, 1)], max_model_len=1024)
+
+
+@pytest.mark.parametrize(("max_model_len", "is_warned"), [(640, False), (641, True)])
+def test_a_pool_that_vllm_would_not_start_with_is_noted(max_model_len, is_warned):
+    notes = run({"kind": "vllm"}, [(0, 1, 1)], kv_cache={"num_blocks": 10}, max_model_len=max_model_len).notes
+    assert any("would not start" in note for note in notes) == is_warned

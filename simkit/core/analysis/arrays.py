@@ -16,6 +16,11 @@ def blocks(start: int, stop: int) -> Iterator[slice]:
     return (slice(first, min(first + _BLOCK, stop)) for first in range(start, stop, _BLOCK))
 
 
+def dot(values: Array, weights: Array) -> float:
+    """Not `@`, whose last digits depend on how many threads BLAS has, and so on the kind of worker."""
+    return float(np.multiply(values, weights, dtype=np.float64).sum())
+
+
 def running_sum(values: Array) -> Array:
     """`sums[b] - sums[a]` is the sum over rows a to b, b excluded."""
     sums = np.zeros(len(values) + 1, np.float64 if values.dtype.kind == "f" else np.int64)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, coverage, range_max, running_sum, series_sum
+from simkit.core.analysis.arrays import Array, coverage, dot, range_max, running_sum, series_sum
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.engine import record as log
 
@@ -16,9 +16,7 @@ class Pool:
         first, growth, count, weight = series
         self._series = np.stack([first, np.maximum(growth, 1), first + growth * (count - 1), weight])
         self.count = int(self._below[-1] + count @ weight)
-        self.total = float(
-            values @ weights.astype(float) + series_sum(first, growth, count) @ weight.astype(float)
-        )
+        self.total = dot(values, weights) + dot(series_sum(first, growth, count), weight)
         self.largest = int(max(values.max(initial=0), self._series[2].max(initial=0)))
 
     def percentile(self, percent: float) -> float:
@@ -53,8 +51,8 @@ class Pool:
 
 
 class Gaps:
-    """A request's tokens come from marks: the last chunk of a prompt, or a span of decodes. One gap lies between
-    two such marks, whatever happened in it. Within a span, it has the gaps of the rows that decode.
+    """A request's tokens come from marks: the last chunk of a prompt, or a span of decodes. One gap lies
+    between two such marks, whatever happened in it. Within a span, it has the gaps of the rows.
     """
 
     def __init__(self, line: Timeline) -> None:

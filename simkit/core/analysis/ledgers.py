@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, blocks, running_sum, sum_by
+from simkit.core.analysis.arrays import Array, blocks, dot, running_sum, sum_by
 from simkit.core.analysis.step_times import StepTimes
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.engine import record as log
@@ -54,11 +54,11 @@ def _step_items(times: StepTimes, rows: slice, redone_tokens: Array) -> dict[str
     finished_share = line.rows["finished_seqs"][rows] / np.maximum(decode_seqs, 1)
     decode_padding = np.minimum(times.decode_padding[rows], decode)
     return {
-        "useful_prefill": per_prompt_token @ (prefill_tokens - padding_tokens - redone_tokens),
-        "useful_decode": (decode - decode_padding) @ (1 - finished_share),
-        "padding": per_prompt_token @ padding_tokens + decode_padding @ (1 - finished_share),
-        "finished_slots": decode @ finished_share,
-        "recomputation": per_prompt_token @ redone_tokens,
+        "useful_prefill": dot(per_prompt_token, prefill_tokens - padding_tokens - redone_tokens),
+        "useful_decode": dot(decode - decode_padding, 1 - finished_share),
+        "padding": dot(per_prompt_token, padding_tokens) + dot(decode_padding, 1 - finished_share),
+        "finished_slots": dot(decode, finished_share),
+        "recomputation": dot(per_prompt_token, redone_tokens),
         "overhead": overhead.sum(dtype=float),
     }
 
@@ -83,10 +83,9 @@ def kv_ledger(
         parts = (marks[block] for block in blocks(0, len(marks)))
         items = _total(_holdings(line, part, cache.layout, padding, growth) for part in parts)
         block_time = line.duration[rows] * cache.layout.tokens_per_block
-        items["live"] = max(items["live"] - float(line.rows["kv_shared"][rows] @ block_time), 0.0)
-        spare = float(
-            np.minimum(line.rows["kv_spare"][rows], cache.num_blocks - line.rows["kv_used"][rows])
-            @ block_time
+        items["live"] = max(items["live"] - dot(line.rows["kv_shared"][rows], block_time), 0.0)
+        spare = dot(
+            np.minimum(line.rows["kv_spare"][rows], cache.num_blocks - line.rows["kv_used"][rows]), block_time
         )
 
         whole = cache.num_blocks * cache.layout.tokens_per_block * span * len(replicas)
@@ -132,10 +131,10 @@ def _holdings(
     live = _of_all_layers(tokens - padding[line.id[marks]] * time, time, layout)
     is_finished = phase == log.HELD
     return {
-        "live": float(live @ ~is_finished),
-        "reserved_unused": max(float((held - live) @ (is_reserved & ~is_finished)), 0.0),
-        "held_by_finished": float(held @ is_finished),
-        "fragmented": max(float((held - live) @ ~(is_reserved | is_finished)), 0.0),
+        "live": dot(live, ~is_finished),
+        "reserved_unused": max(dot(held - live, is_reserved & ~is_finished), 0.0),
+        "held_by_finished": dot(held, is_finished),
+        "fragmented": max(dot(held - live, ~(is_reserved | is_finished)), 0.0),
     }
 
 

@@ -18,7 +18,7 @@ class Tariff:
         self.window = pricers[0].window
 
     def term(self, name: str, counts: Array | int, rows: Array, part: int | None = None) -> Array:
-        """One of a `Pricer`'s tables at each count, or one `part` of its rates. A count of 0 costs nothing."""
+        """One of a `Pricer`'s tables at each count, or one `part` of its rates. A count of 0 is free."""
         values = _look_up(self._pricers[0], name, counts, part)
         if len(self._pricers) > 1:
             values = np.where(

@@ -119,7 +119,7 @@ class Timeline:
 
 
 def _take(records: Sequence[Record], name: str, dtype: np.dtype[np.void]) -> dict[str, Array]:
-    """Move the records' bytes into columns. A large run must hold them only once, and no wider than need be."""
+    """Move the records' bytes into columns. A large run must hold them once, no wider than need be."""
     whole: bytearray = getattr(records[0], name)
     for record in records[1:]:
         whole += getattr(record, name)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, blocks, sum_by
+from simkit.core.analysis.arrays import Array, blocks, dot, sum_by
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.cost import Reach
 from simkit.core.deployment import Deployment
@@ -32,7 +32,7 @@ def seconds_at_peak(line: Timeline, rows: slice, deployment: Deployment) -> tupl
             window_tokens=windowed[1][block] + in_window,
         )
         steps = steps * (line.kind[block] == log.STEP)
-        flops, traffic = flops + step_flops @ steps, traffic + step_bytes @ steps
+        flops, traffic = flops + dot(step_flops, steps), traffic + dot(step_bytes, steps)
     return flops / gpu.peak_flops(model.dtype), traffic / gpu.bandwidth_bytes_per_s
 
 
