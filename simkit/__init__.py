@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from simkit.core.run import Run
     from simkit.experiments.api import RunError, run
     from simkit.experiments.results import Results, load
+    from simkit.experiments.search.api import capacity, tune
 
 __all__ = [
     "Attention",
@@ -34,8 +35,10 @@ __all__ = [
     "RunError",
     "Step",
     "__version__",
+    "capacity",
     "load",
     "run",
+    "tune",
 ]
 
 _MODULES = {
@@ -48,6 +51,7 @@ _MODULES = {
     "core.run": ("Run",),
     "experiments.api": ("RunError", "run"),
     "experiments.results": ("Results", "load"),
+    "experiments.search.api": ("capacity", "tune"),
 }
 
 if not TYPE_CHECKING:  # Type checkers would otherwise accept any name.
