@@ -10,13 +10,14 @@ from simkit.core.deployment import Deployment
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
-from simkit.core.policy import Limits, Policy
+from simkit.core.policy import Limits
+from simkit.policies.engines.preset import MAX_BLOCK_SIZE, Preset
 from simkit.policies.parts import UNLIMITED, Victim, admit, continue_prompts, grant_evicting, latest_admitted
 
 _GIB = 2**30
 
 
-class VLLM(Policy):
+class VLLM(Preset):
     """vLLM V1: running requests in order of admission, then the queue, all under one token budget."""
 
     kv_defaults: ClassVar[Mapping[str, object]] = {
@@ -24,6 +25,7 @@ class VLLM(Policy):
         "gpu_memory_utilization": 0.92,
         "enable_prefix_caching": True,
     }
+    kv_names: ClassVar[Mapping[str, str]] = {key: key for key in kv_defaults}
 
     max_num_seqs: int | None = Field(
         None, ge=1, description="Seats. Default: 1024 from the H100 up, else 256."
@@ -50,6 +52,11 @@ class VLLM(Policy):
     performance_mode: Literal["balanced", "throughput"] = Field(
         "balanced", description="throughput doubles the default seats and budget."
     )
+    block_size: int | None = Field(None, ge=1, le=MAX_BLOCK_SIZE, description="Sets kv_cache.block_size.")
+    gpu_memory_utilization: float | None = Field(
+        None, gt=0, le=1, description="Sets kv_cache.gpu_memory_utilization."
+    )
+    enable_prefix_caching: bool | None = Field(None, description="Sets kv_cache.enable_prefix_caching.")
 
     def resolve(self, deployment: Deployment) -> Self:
         context = deployment.max_model_len

@@ -131,3 +131,12 @@ def test_mooncake_reaches_its_reuse_bound(shared_data):
         "policies": {"p": {**CONTINUOUS, "max_num_seqs": 1}},
     }
     assert simkit.run(experiment).summary.cached_tokens[0] == in_blocks
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_flattered"), [("static", True), ("orca", True), ("sarathi", False), ("vllm", False)]
+)
+def test_the_default_output_limit_is_noted_only_where_it_flatters(kind, is_flattered):
+    options = {"chunk_size": 4} if kind == "sarathi" else {}
+    notes = run({"kind": kind, **options}, [(0, 6, 12)] * 2, kv_cache=pool(6, 4)).notes
+    assert any("flatters" in note for note in notes) == is_flattered

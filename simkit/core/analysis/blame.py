@@ -26,17 +26,17 @@ class _Spells:
 
     def __init__(self, culprits: Array, weights: Array) -> None:
         counts = (culprits >= 0) & (weights > 0)
-        self._before = running_sum(counts)
+        self._before = running_sum(counts).astype(np.int32)
         culprits = culprits[counts]
         self._sums = running_sum(weights[counts].astype(np.float64))
         is_first = np.diff(culprits, prepend=-1) != 0
-        self._spell_of = np.cumsum(is_first) - 1
+        self._spell_of = np.cumsum(is_first, dtype=np.int32) - 1
         self._edges = np.append(np.flatnonzero(is_first), len(culprits))
         self._culprits = culprits[is_first]
         self._order = np.argsort(np.diff(self._sums[self._edges]), kind="stable")
         self._ranks = np.empty(len(self._order), np.int32)
         self._ranks[self._order] = np.arange(len(self._order))
-        self._rows = np.flatnonzero(counts)
+        self._rows = np.flatnonzero(counts).astype(np.int32)
 
     def charges(self, ranges: _Ranges, own: list[_Ranges]) -> Iterator[_Charge]:
         """Each range's heaviest spell and its two ends. A victim's own spells are put in `own` instead."""
@@ -95,25 +95,25 @@ class Blame:
             yield from self._weigh(culprits.context, stays, np.diff(line.clock), line.clock[:-1])
         elif cause == "padding":
             yield from self._search(
-                culprits.longest_prompt().first, self._attribution.row_times[cause], stays
+                culprits.longest_prompt().ids(), self._attribution.row_times[cause], stays
             )
         elif cause in ("slow_client", "tool_call") and self._is_lockstep:
             paused = line.marks_in(log.SLOW_CLIENT if cause == "slow_client" else log.TOOL_CALL)
-            yield from self._search(culprits.among(paused, np.zeros_like(paused)).first, line.duration, stays)
+            yield from self._search(culprits.among(paused, np.zeros_like(paused)).ids(), line.duration, stays)
         elif cause == "straggler":
-            yield from self._search(culprits.longest_stay(stays).first, line.duration, self._during(log.HELD))
+            yield from self._search(culprits.longest_stay(stays).ids(), line.duration, self._during(log.HELD))
         elif cause in ("preempted", "queue_decode"):
             phase = log.EVICTED if cause == "preempted" else log.QUEUED_DECODE
-            yield from self._search(culprits.memory().first, line.duration, self._during(phase))
+            yield from self._search(culprits.memory().ids(), line.duration, self._during(phase))
         elif cause in QUEUE_CAUSES.values() and cause != "queue_window":
             yield from self._queue_charges(cause)
 
     def _queue_charges(self, cause: str) -> Iterator[_Charge]:
         line, culprits = self._line, self._culprits
         if cause == "queue_kv":
-            leaders = culprits.memory().first
+            leaders = culprits.memory().ids()
         elif cause == "queue_seats" or self._is_lockstep:
-            leaders = culprits.longest_stay(self._attribution.stays).first
+            leaders = culprits.longest_stay(self._attribution.stays).ids()
         else:
             leaders = culprits.in_step()
         stop = next(stop for stop, name in QUEUE_CAUSES.items() if name == cause)
@@ -140,10 +140,10 @@ class Blame:
     def _weigh(self, leaders: Leaders, ranges: _Ranges, unit: Array, base: Array | int) -> Iterator[_Charge]:
         """Weigh leaders by their size. Where the victim itself leads, charge the one after it."""
         own: list[_Ranges] = []
-        yield from self._search(leaders.first, unit * (leaders.first_size + base), ranges, own)
+        yield from self._search(leaders.ids(), unit * (leaders.sizes(0) + base), ranges, own)
         if own:
             ids, starts, ends = map(np.concatenate, zip(*own, strict=True))
-            yield from self._search(leaders.second, unit * (leaders.second_size + base), (ids, starts, ends))
+            yield from self._search(leaders.ids(1), unit * (leaders.sizes(1) + base), (ids, starts, ends))
 
 
 def _convict(charge: _Charge, blockers: Array) -> None:

@@ -1,7 +1,6 @@
 """Who is behind each row, for each kind of delay."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +9,18 @@ from simkit.core.analysis.timeline import Timeline
 from simkit.core.engine import record as log
 
 
-class Leaders(NamedTuple):
-    """Per row, the request that leads and the one after it; -1 for none. Each has a size, to weigh it by."""
+class Leaders:
+    """Per row, the request that leads (place 0) and the one after it (place 1), each with a size."""
 
-    first: Array
-    second: Array
-    first_size: Array
-    second_size: Array
+    def __init__(self, places: tuple[Array, Array], ids: Array, sizes: Array) -> None:
+        self._places, self._ids, self._sizes = places, np.append(ids, np.int32(-1)), np.append(sizes, 0)
+
+    def ids(self, place: int = 0) -> Array:
+        """-1 where there is none."""
+        return self._ids.take(self._places[place])
+
+    def sizes(self, place: int) -> Array:
+        return self._sizes.take(self._places[place])
 
 
 class Culprits:
@@ -42,7 +46,8 @@ class Culprits:
 
     def in_step(self) -> Array:
         """The owner of a row's largest chunk, or else its longest context."""
-        return np.where(self.prompt.first >= 0, self.prompt.first, self.context.first)
+        prompts = self.prompt.ids()
+        return np.where(prompts >= 0, prompts, self.context.ids())
 
     def memory(self) -> Leaders:
         """The holder of the most KV."""
@@ -65,6 +70,4 @@ class Culprits:
         return self._lead(line.id[marks], line.row[marks], line.end_row[marks], sizes, sizes)
 
     def _lead(self, ids: Array, starts: Array, ends: Array, keys: Array, sizes: Array) -> Leaders:
-        first, second = top_two(starts, ends, keys, self._line.size)
-        ids, sizes = np.append(ids, np.int32(-1)), np.append(sizes, 0)
-        return Leaders(ids[first], ids[second], sizes[first], sizes[second])
+        return Leaders(top_two(starts, ends, keys, self._line.size), ids, sizes)

@@ -41,14 +41,16 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
 
 
 def _reserves_output(analysis: Analysis) -> bool:
-    line = analysis.line
+    line, roster = analysis.line, analysis.roster
     if all(pool.num_blocks is None for pool in analysis.scenario.pools):
         return False
     if any(pool.policy.reserves_output() for pool in analysis.scenario.pools):
         return True
-    return bool(
-        (line.reserved > np.maximum(line.context, analysis.scenario.workload.prompt_tokens[line.id])).any()
+    marks = np.flatnonzero(line.reserved)
+    prompts, limits = (
+        np.asarray(column)[line.id[marks]] for column in (roster.prompt_tokens, roster.max_tokens)
     )
+    return bool(np.any(line.reserved[marks] - prompts >= np.maximum(limits - 1, 1)))
 
 
 def _about_pools(analysis: Analysis) -> Iterator[str]:
