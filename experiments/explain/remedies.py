@@ -14,8 +14,13 @@ _BUDGETS = (
     "chunked_prefill_size",
     "max_batch_prefill_tokens",
 )
-_CHUNKING = dict.fromkeys(("enable_chunked_prefill", "enable_mixed_chunk"), "turn on")
-_SHORTER_STEPS = {**_CHUNKING, **dict.fromkeys((*_BUDGETS, "step_budget_ms"), "lower")}
+_CHUNKING = ("enable_chunked_prefill", "prefill_chunking")
+_OFF_IF_UNSET = ("step_budget_ms", "interval_ms", "max_padded_tokens", "max_batch_size")
+"""Any other option without a value has one that the engine works out."""
+_SHORTER_STEPS = {
+    **dict.fromkeys((*_CHUNKING, "enable_mixed_chunk"), "turn on"),
+    **dict.fromkeys((*_BUDGETS, "step_budget_ms"), "lower"),
+}
 _FEWER_SEATS = dict.fromkeys(_SEATS, "lower")
 _WINDOWS = (
     "timeout_ms",
@@ -37,13 +42,14 @@ _OPTIONS: Mapping[str, Mapping[str, str]] = {
     "padding": {"bucket_by_length": "turn on", "max_padded_tokens": "cap", "batch_size": "lower"},
     "straggler": {"stream": "turn on", **_FEWER_SEATS},
     "queue_window": {**dict.fromkeys(_WINDOWS, "lower"), "timeout_ms": "cap"},
-    "queue_busy": {**_SHORTER_STEPS, "batch_size": "sweep", "max_batch_size": "sweep"},
+    "queue_busy": _SHORTER_STEPS,
     "queue_seats": dict.fromkeys(_SEATS, "raise"),
     "queue_budget": {
         **dict.fromkeys((*_BUDGETS, "step_budget_ms", "max_padded_tokens"), "raise"),
         "long_prefill_token_threshold": "cap",
     },
     "queue_kv": {
+        "n_slots": "raise",
         "watermark": "lower",
         "capacity_scheduler_policy": "change",
         "schedule_conservativeness": "lower",
@@ -91,7 +97,7 @@ def advise(causes: Sequence[str], options: Mapping[str, Any], is_lockstep: bool)
         for remedy, words in causes_by_remedy.items()
     ]
     for name in options:
-        if all(any(f"{verb} {name} " in text for text in sentences) for verb in ("lower", "raise")):
+        if all(any(f"{verb} {name}" in text for text in sentences) for verb in ("lower", "raise")):
             sentences.append(f"These pull {name} both ways: sweep it.")
     if is_lockstep and set(causes) & (_OF_LOCKSTEP | _SHARED_IN_LOCKSTEP):
         sentences.append("Under kind continuous or chunked_prefill, no request waits for a whole batch.")
@@ -99,14 +105,23 @@ def advise(causes: Sequence[str], options: Mapping[str, Any], is_lockstep: bool)
 
 
 def _remedy(cause: str, options: Mapping[str, Any], is_lockstep: bool) -> str:
+    if cause in ("others_prefill", "queue_busy") and any(options.get(name) is False for name in _CHUNKING):
+        # A budget cannot be below the longest prompt until prompts are chunked.
+        options = {name: value for name, value in options.items() if name not in _BUDGETS}
     moves = [
         _move(verb, name, options[name]) for name, verb in _OPTIONS.get(cause, {}).items() if name in options
     ]
+    if cause == "queue_busy" and is_lockstep:  # a smaller batch ends sooner, and serves fewer
+        moves += [_move("sweep", name, options[name]) for name in _SEATS if name in options]
     if cause == "queue_kv" and (is_lockstep or (options["kv_cache"] or {}).get("kind") == "contiguous"):
         moves.append(
             "lower workload.max_tokens, which is reserved" if is_lockstep else "set kv_cache.kind to paged"
         )
-    if not is_lockstep and cause in ("others_prefill", "queue_busy") and not set(_BUDGETS) & set(options):
+    if (
+        not is_lockstep
+        and cause in ("others_prefill", "queue_busy")
+        and not {*_BUDGETS, *_CHUNKING} & set(options)
+    ):
         moves.append(_UNCHUNKED)
     elif not (is_lockstep and cause == "others_prefill"):
         moves.append(_ELSEWHERE.get(cause, ""))
@@ -116,9 +131,11 @@ def _remedy(cause: str, options: Mapping[str, Any], is_lockstep: bool) -> str:
 def _move(verb: str, name: str, value: object) -> str:
     """Empty if the option cannot move that way."""
     if verb.startswith("turn"):
-        return f"{verb} {name}" if value is (verb == "turn off") else ""
+        return f"{verb} {name}" if bool(value) == (verb == "turn off") else ""
     if verb == "cap" and not value:
         return f"set {name}"
-    if value is None or (verb == "lower" and not value):
+    if value is None:
+        return "" if name in _OFF_IF_UNSET else f"{verb} {name}"
+    if verb == "lower" and not value:
         return ""
     return f"{'lower' if verb == 'cap' else verb} {name} (now {printable(value).removesuffix('.0')})"

@@ -9,6 +9,7 @@ from simkit.experiments.commands.explain import explain
 from simkit.experiments.explain.comparison import compare
 from simkit.experiments.explain.findings import find
 from simkit.experiments.explain.gaps import worst_gaps
+from simkit.experiments.explain.remedies import advise
 from simkit.experiments.explain.selection import select_runs
 from simkit.experiments.explain.story import tell
 from simkit.experiments.explain.wording import duration, number, percent
@@ -41,6 +42,25 @@ def test_advice_names_the_kinds_own_option_at_its_swept_value(simulate, long_pro
     advice = said(results, "What to try", "p,max_num_batched_tokens=4096")
     assert "lower max_num_batched_tokens (now 4096)" in advice
     assert "batch_size" not in advice
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (
+            {"enable_chunked_prefill": False, "max_num_tokens": 8192},
+            "turn on enable_chunked_prefill, or move",
+        ),
+        (
+            {"enable_chunked_prefill": True, "max_num_tokens": 8192},
+            "lower max_num_tokens (now 8192), or move",
+        ),
+        ({"chunked_prefill_size": None, "step_budget_ms": None}, "lower chunked_prefill_size, or move"),
+    ],
+)
+def test_advice_moves_only_options_that_can_move(options, advice):
+    [sentence] = advise(["others_prefill"], options, is_lockstep=False)
+    assert sentence.startswith(f"Against other requests' prompts: {advice}")
 
 
 def test_a_static_batch_blames_its_straggler(simulate, straggler):

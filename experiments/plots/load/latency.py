@@ -21,7 +21,7 @@ _BOUND: dict[str, Any] = {
     "linestyle": "",
     "markersize": 10,
     "color": INK,
-    "mfc": "white",
+    "mfc": "none",
     "mew": 0.8,
 }
 _TICKS = {1.0: "min", 0.5: "p50", 0.1: "p90", 0.01: "p99", 0.001: "p99.9", 0.0001: "p99.99"}
