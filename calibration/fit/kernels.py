@@ -82,16 +82,20 @@ def fit_prefill(timed: Timed[Prefill], is_batched: bool) -> PrefillCost:
         [(k.batch, k.chunk, k.context, k.heads.num_heads, k.heads.head_dim, s) for k, s in timed]
     ).T
     rows, elements = size * heads, batch * (context + (size + 1) / 2) * dim
-    per_chunk, span_s = Term(batch, rows, _SPARSE), 0.0
+    # Only calls of several chunks can tell the cost of a call from that of a chunk.
+    has_batches = bool((batch > 1).any())
+    fixed, span_s = [Term(float(has_batches)), Term(batch, rows, _SPARSE)], 0.0
     if context.any():
-        chunk, key = fit_curves(seconds, [per_chunk, Term(elements, rows, 1.4, is_main=True)])
+        call, chunk, key = fit_curves(seconds, [*fixed, Term(elements, rows, 1.4, is_main=True)])
     else:
         # Without contexts, a rate for each size would charge them for the causal mask's idle tiles.
-        terms = [per_chunk, Term(elements * rows, is_main=True), Term(batch * size * dim)]
-        chunk, rate, span = fit_curves(seconds, terms)
+        terms = [*fixed, Term(elements * rows, is_main=True), Term(batch * size * dim)]
+        call, chunk, rate, span = fit_curves(seconds, terms)
         key, span_s = Curve(x=(1, _MANY_ROWS), y=(rate(1), rate(1) * _MANY_ROWS)), span(1)
-    call_s = chunk.y[0] if is_batched else 0.0
-    chunk = Curve(x=chunk.x, y=tuple(float(f"{y - call_s:.4g}") for y in chunk.y))
+    call_s = call(1)
+    if is_batched and not has_batches:
+        call_s = chunk.y[0]
+        chunk = Curve(x=chunk.x, y=tuple(float(f"{y - call_s:.4g}") for y in chunk.y))
     return PrefillCost(call_s=call_s, chunk_s=chunk, key_s=key, span_s=span_s)
 
 

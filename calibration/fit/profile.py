@@ -37,7 +37,7 @@ from simkit.cost_models.profile.format import FitError, Kernels, MeasuredRange, 
 from simkit.cost_models.profile.kernels import PASSES, MatmulCost
 
 _HELD_OUT = 5
-"""One sample in this many is held out of the trial fit."""
+"""One shape in this many is held out of the trial fit."""
 
 # For kernels without samples. Both are as measured under vLLM on the RTX 4090 and RTX PRO 6000.
 _SMALL_KERNEL_S = 2.5e-6
@@ -143,10 +143,12 @@ def _held_out_errors(samples: Samples) -> dict[str, FitError]:
     seen: list[Sample] = []
     held_out = {}
     for name, members in families.items():
-        shuffled = [members[index] for index in np.random.default_rng(0).permutation(len(members))]
-        count = len(members) // _HELD_OUT
-        held_out[name] = shuffled[:count]
-        seen += shuffled[count:]
+        # By shape, so that a repeat of a held-out sample is not seen either.
+        kernels = list(dict.fromkeys(sample.kernel for sample in members))
+        order = np.random.default_rng(0).permutation(len(kernels))
+        hidden = {kernels[index] for index in order[: len(kernels) // _HELD_OUT]}
+        held_out[name] = [sample for sample in members if sample.kernel in hidden]
+        seen += [sample for sample in members if sample.kernel not in hidden]
     trial = _fit(Samples(samples.header, seen))
     errors = {}
     for name, members in held_out.items():

@@ -100,6 +100,24 @@ def test_a_cpu_pays_for_each_chunk(toy, toy_profile):
     assert predict(toy_profile, ten) < 1.1 * toy.seconds(one)
 
 
+def test_calls_of_several_chunks_tell_a_calls_cost_from_a_chunks(toy):
+    samples = toy.samples("cpu")
+    batches = [
+        Sample(Prefill(kernel.heads, kernel.chunk, kernel.context, 4), 6e-6 + 4 * (seconds - 6e-6))
+        for kernel, seconds in samples.timed(Prefill)
+    ]
+    cost = fit_profile(Samples(samples.header, samples.samples + batches)).kernels.prefill["bf16"]
+    assert (cost.call_s, cost.chunk_s(1)) == pytest.approx((6e-6, 2e-6), rel=0.01)
+
+
+def test_repeats_of_a_held_out_shape_are_held_out_too(toy):
+    samples = noisy(toy.samples(), 0.2)
+    once = fit_profile(samples).errors["sampler"]
+    thrice = fit_profile(Samples(samples.header, samples.samples * 3)).errors["sampler"]
+    assert thrice.mean_absolute == pytest.approx(once.mean_absolute, abs=0.002)
+    assert once.mean_absolute > 0.02
+
+
 def test_three_samples_are_enough_and_the_rest_is_said_to_be_derived(toy):
     samples = toy.samples()
     few = [Sample(*samples.timed(kind)[0]) for kind in (Matmul, Prefill, Decode)]
