@@ -25,6 +25,9 @@ from simkit.calibration.sweep.presets import recognise
 from simkit.calibration.sweep.probes import Probes
 from simkit.calibration.sweep.timing import Timer, summarise
 
+NOISY_SPREAD = 0.25
+"""The typical sample's interquartile range over its median, above which the user is warned."""
+
 
 class Sweep:
     """Resumes the samples at `path` if they are of this device and these settings. Others are moved aside."""
@@ -70,6 +73,10 @@ class Sweep:
             notes.append("These are torch's kernels. An engine fuses more, and can be faster.")
             if self._header.gpu is None:
                 notes.append("No preset has this GPU's name, so its links are guessed. Name one with --gpu.")
+        spreads = [sample.spread_s / sample.median_s for sample in self.samples.samples if sample.median_s]
+        if spreads and median(spreads) > NOISY_SPREAD:
+            mend = "Calibrate again with --fresh when it is idle; a CPU suffers less with --threads 1."
+            notes.append(f"Timings spread by {median(spreads):.0%}, so the machine was probably busy. {mend}")
         if self._eager_kinds:
             kinds = ", ".join(sorted(self._eager_kinds))
             notes.append(f"Timed without CUDA graphs, since they wait for the GPU: {kinds}.")

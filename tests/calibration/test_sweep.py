@@ -81,6 +81,7 @@ def test_several_passes_give_each_point_its_median_visit_across_an_interruption(
     assert sweep.num_done == len(sweep.points) + 5
     assert len(list(sweep.run())) == 2 * len(sweep.points) - 5
     assert {(sample.median_s, sample.spread_s) for sample in sweep.samples.samples} == {(2.0, 5.5 - 1.5)}
+    assert "spread by 200%" in sweep.notes[0]
 
 
 @pytest.mark.parametrize(
