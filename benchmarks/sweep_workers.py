@@ -7,6 +7,7 @@ It needs two idle cores. The target is that two workers are at least 1.6 times a
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -32,11 +33,17 @@ def sweep(trace: str) -> dict[str, object]:
     }
 
 
-def time_command(experiment: Path, out: Path, jobs: int) -> float:
+def time_command(experiment: Path, out: Path, jobs: int) -> tuple[float, float]:
+    """Seconds on the clock, and of CPU in all its processes."""
     command = [sys.executable, "-m", "simkit", "run", str(experiment), "--out", str(out), "--no-plots"]
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), _children_cpu_s()
     subprocess.run([*command, "--jobs", str(jobs)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    return time.perf_counter() - start, _children_cpu_s() - cpu
+
+
+def _children_cpu_s() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def are_same(first: Path, second: Path) -> bool:
@@ -56,9 +63,14 @@ def main() -> None:
         experiment.write_text(
             json.dumps(sweep(str(trace.absolute()) if trace.exists() else "azure-2023-conv"))
         )
-        one, two = (time_command(experiment, folder / str(jobs), jobs) for jobs in (1, 2))
+        (one, one_cpu), (two, two_cpu) = (
+            time_command(experiment, folder / str(jobs), jobs) for jobs in (1, 2)
+        )
         is_same = are_same(folder / "1", folder / "2")
     print(f"one worker {one:.1f} s, two workers {two:.1f} s: {one / two:.2f} times as fast (target {TARGET})")
+    print(f"CPU time: {one_cpu:.1f} s and {two_cpu:.1f} s")
+    if one_cpu < 0.9 * one:
+        print("The cores were not idle, so the ratio says little.")
     print(f"tables identical but for wall_s: {is_same}")
     sys.exit(0 if is_same and one / two >= TARGET else 1)
 
