@@ -1,6 +1,7 @@
 # The token budget: a small one keeps tokens flowing, and a large one gets to the first token sooner.
 #
-# Only the budgets in the middle meet both bounds. See plots/sweep-1.png; `simkit tune` finds the best.
+# Only the budgets in the middle meet both bounds. See plots/sweep-1.png.
+# For the highest rate that each budget carries, run it with `simkit capacity`.
 model: llama-3.1-8b
 hardware: h100-sxm
 

@@ -1,7 +1,8 @@
-# Routers for four replicas: looking at load shortens the tail of TTFT, and looking at the cache cuts all of it.
+# Routers for four replicas: an even spread beats chance, and looking at the cache halves the mean TTFT.
 #
 # Each turn of a conversation repeats all that was said, which only the replica that served the last
-# turn has cached. See plots/replicas.png, and cached_tokens in summary.csv.
+# turn has cached. Looking at load alone gains little here over taking turns.
+# See plots/replicas.png, and cached_tokens in summary.csv.
 model: llama-3.1-8b
 hardware: h100-sxm
 kv_cache: {enable_prefix_caching: true}

@@ -6,7 +6,7 @@ from typing import Self
 
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.execution.jobs import Progress
-from simkit.experiments.explain.wording import listing, percent
+from simkit.experiments.explain.wording import listing
 from simkit.experiments.search.load.curve import OVERLOADED, Curve, Probe
 from simkit.experiments.search.load.scan import lightest_load, scan
 from simkit.experiments.search.load.tally import Tally
@@ -81,7 +81,7 @@ class Capacity:
             return
         if self.best.crowding > 0.1:
             yield (
-                f"At this load a request lasts {percent(self.best.crowding)} of the workload, so the engine "
+                "At this load a request lasts over a tenth of the workload, so the engine "
                 f"barely settles and the load may be too high to sustain. {_LENGTHEN}"
             )
         if lower := [probe for probe in self.probes if probe.load < self.best.load and not probe.passes]:

@@ -79,7 +79,7 @@ class Curve:
 
     def raised(self, load: float, factor: float) -> float:
         """A load higher by about this factor; in a closed loop, by at least one client."""
-        return max(self.rounded(load * factor), load + self.is_closed)
+        return max(self.rounded(load * factor), math.floor(load) + 1 if self.is_closed else 0)
 
     def at(self, load: float) -> Probe:
         if load not in self._probes:

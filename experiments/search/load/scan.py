@@ -80,7 +80,7 @@ def _descent(curve: Curve, load: float) -> Iterator[float]:
         yield load
         if load <= floor:
             return
-        load = max(curve.rounded(load / step), floor)
+        load = curve.rounded(load / step) if load / step >= 1.5 * floor else floor
 
 
 def _explore_dip(curve: Curve, dip: Probe) -> None:

@@ -22,7 +22,6 @@ from simkit.experiments.plots.style import (
 )
 from simkit.experiments.search.load.capacity import Capacity
 from simkit.experiments.search.load.curve import Probe
-from simkit.experiments.search.output.text import show_settings
 from simkit.experiments.search.tuning.contest import Contest
 
 Look = dict[str, Any]
@@ -31,7 +30,7 @@ _MAX_RUNS = 12
 _MAX_CONTESTS = 4
 _HEADROOM = 100
 """How far above its bound a figure is followed: overload would otherwise flatten all that matters."""
-_HOLLOW = {"markerfacecolor": "white"}
+_HOLLOW: Look = {"markerfacecolor": "white"}
 _STAR: Look = {"marker": "*", "markersize": 12, "markeredgecolor": INK, "markeredgewidth": 0.6, "zorder": 4}
 
 
@@ -80,7 +79,7 @@ def tuning_chart(runs: Sequence[PlannedRun], contests: Sequence[Contest]) -> Cha
 
 
 def _looks(runs: Sequence[PlannedRun]) -> dict[str, Look]:
-    """A policy keeps the colour that it has in a report. Its runs differ in marker and dashes."""
+    """A colour for each policy, whose runs differ in marker and dashes; or for each run of a lone policy."""
     policies = list(dict.fromkeys(run.policy for run in runs))
     looks: dict[str, Look] = {}
     for number, policy in enumerate(policies):
@@ -129,12 +128,12 @@ def _draw_gains(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
             bar = axes.barh(row + offset, capacity.load or 0, 0.34, color=color)
             text = "unknown" if capacity.is_too_short else f"{capacity.load:.3g}" if capacity.load else "none"
             axes.bar_label(bar, [text], padding=3, size=7.5)
-    axes.set_yticks(range(len(runs)), [fit(run.label, 24, 2) for run in runs])
+    axes.set_yticks(range(len(runs)), [fit(run.label, 30, 2) for run in runs])
     axes.set_xlim(0, max(axes.get_xlim()[1] * 1.12, 1e-9))
     axes.grid(False, axis="y")
     axes.invert_yaxis()
     unit = "Concurrency" if contest.pick.capacity.is_closed else "Requests per second"
-    axes.set(title=fit(contest.title or "Highest load", 56), xlabel=unit)
+    axes.set(title=fit(contest.title or "Highest load", 48), xlabel=unit)
 
 
 def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None:
@@ -158,4 +157,4 @@ def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
             draw_line(bound, **GUIDE)
         _scale(axis, [point.trial.probe.figures[name] for point in points], own)
         axis.set_label_text(name)
-    axes.set_title(fit(f"Winner: {show_settings(contest.pick.settings) or contest.runs[0].label}", 60, 2))
+    axes.set_title(f"At {contest.pick.capacity.show(contest.pick.capacity.load or 0)}")

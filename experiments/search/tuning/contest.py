@@ -127,7 +127,7 @@ def contests(experiment: Experiment, tuned: Mapping[str, Tuned]) -> list[Contest
 
 
 def _mark_front(trials: list[tuple[str, Trial]], axes: list[str]) -> list[Point]:
-    """On the front are those that no other betters without loss. Of equals, the first is kept."""
+    """The front holds those that no other betters without loss; of equals to three digits, the first."""
     has_figure = [axis for axis in axes if any(trial.probe.figures[axis] is not None for _, trial in trials)]
     whole = [
         (label, trial)
@@ -135,7 +135,7 @@ def _mark_front(trials: list[tuple[str, Trial]], axes: list[str]) -> list[Point]
         if all(trial.probe.figures[axis] is not None for axis in has_figure)
         and all(miss.column in has_figure for miss in trial.probe.misses)
     ]
-    places = [tuple(trial.probe.figures[axis] for axis in has_figure) for _, trial in whole]
+    places = [tuple(float(f"{trial.probe.figures[axis]:.3g}") for axis in has_figure) for _, trial in whole]
 
     def is_bettered(index: int) -> bool:
         own = places[index]

@@ -36,10 +36,11 @@ def engine_flags(run: PlannedRun) -> Iterator[Flags]:
 
 
 def _settings(run: PlannedRun, pool: Pool) -> dict[str, Any]:
-    """Those that were chosen. The rest are the engine's own defaults."""
+    """The kind's main options, and whatever else was chosen. The rest is left to the engine."""
+    named = {*kind_of(pool.policy).ranges, *pool.policy.model_fields_set}
     given = {
         **(run.settings.get("kv_cache") or {}),
-        **pool.policy.model_dump(exclude_unset=True),
+        **pool.policy.model_dump(include=named),
         "max_model_len": run.settings.get("max_model_len"),
         "kv_cache_dtype": get(run.settings, ("model", "kv_cache_dtype")),
     }

@@ -24,7 +24,7 @@ def size(run: PlannedRun, pick: Pick, settings: TuneSettings) -> Sizing:
     if (probe := pick.capacity.best) is None:
         return Sizing()
     target = settings.target_load or _own_load(run)
-    gpus = target and math.ceil(target / probe.load - 1e-9) * probe.figures["gpus"]
+    gpus = math.ceil(target / probe.load - 1e-9) * probe.figures["gpus"] if target else None
     if settings.gpu_hour_price is None:
         return Sizing(target, gpus)
     rates = (probe.figures[name] for name in ("output_throughput", "total_token_throughput"))

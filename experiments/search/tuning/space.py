@@ -47,6 +47,16 @@ class Space:
         positions = knob.near(choice[index]) if is_fine else knob.coarse
         return [_moved(choice, index, position) for position in positions if position != choice[index]]
 
+    def mends(self, choice: Choice, kept: int) -> list[Choice]:
+        """The coarse changes to every knob but one, smallest first."""
+        moves = [
+            (abs(position - choice[index]) / len(knob.positions), _moved(choice, index, position))
+            for index, knob in enumerate(self.knobs)
+            for position in knob.coarse
+            if index != kept
+        ]
+        return [moved for _, moved in sorted(moves)]
+
     def grid(self) -> Iterator[Choice]:
         return product(*(knob.coarse for knob in self.knobs))
 

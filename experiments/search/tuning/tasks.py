@@ -133,9 +133,9 @@ def _notes(problem: Problem, tuner: Tuner) -> list[str]:
     notes = []
     if not problem.space.knobs:
         notes.append("Nothing was tuned. Name the options to search under tune.ranges.")
-    if tuner.refusals:
-        first = next(iter(tuner.refusals.values()))
+    if tuner.left_out:
+        first = next(iter(tuner.left_out.values()))
         notes.append(
-            f"Left out {count(len(tuner.refusals), 'combination')} that cannot run. The first: {first}"
+            f"Left out {count(len(tuner.left_out), 'combination')} that cannot run. The first: {first}"
         )
     return notes

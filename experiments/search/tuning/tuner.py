@@ -1,7 +1,7 @@
 """Coordinate search for the settings that carry the most load per GPU.
 
-A challenger is first simulated at the load that the leader already carries. Most fail there, and so cost one
-simulation; only one that also passes a little higher gets a search of its own.
+A challenger is first simulated just above the load that the leader already carries. Most fail there, and so
+cost one simulation; only one that passes gets a search of its own.
 """
 
 import math
@@ -52,6 +52,8 @@ class Tuner:
         self._problem, self._run, self._on_simulation, self._adjust = problem, run, on_simulation, adjust
         self.candidates: dict[Choice, Candidate] = {}
         self.refusals: dict[Choice, InputError] = {}
+        self.left_out: dict[Choice, InputError] = {}
+        """The refusals that no other knob could mend."""
 
     def candidate(self, choice: Choice) -> Candidate | None:
         """None if these settings cannot go together."""
@@ -88,7 +90,9 @@ class Tuner:
         space = self._problem.space
         num_knobs, settled = len(space.knobs), 0
         for turn in range(_MAX_PASSES * num_knobs):
-            winner = self._challenge(leader, space.line(leader.choice, turn % num_knobs, is_fine))
+            index = turn % num_knobs
+            line = [self._mended(choice, index) for choice in space.line(leader.choice, index, is_fine)]
+            winner = self._challenge(leader, line)
             # A coarse line is the same from any of its points, so the knob just turned needs no second look.
             settled = settled + 1 if winner is leader else int(not is_fine)
             leader = winner
@@ -96,15 +100,22 @@ class Tuner:
                 break
         return leader
 
+    def _mended(self, choice: Choice, kept: int) -> Choice:
+        """A refused choice may work with one other knob moved, as a small budget does with fewer seats."""
+        for mended in (choice, *self._problem.space.mends(choice, kept)):
+            if self.candidate(mended):
+                return mended
+        self.left_out.setdefault(choice, self.refusals[choice])
+        return choice
+
     def _challenge(self, leader: Candidate, choices: Iterable[Choice]) -> Candidate:
         rivals = [rival for choice in choices if (rival := self.candidate(choice)) and rival is not leader]
         if leader.curve.best is None and rivals:
             leader = self._nearer(leader, rivals)
         if Capacity.of(leader.curve).best is None:
             return leader
-        level = {rival.choice: _at_level(rival, leader) for rival in rivals}
-        for rival in sorted(rivals, key=lambda rival: level[rival.choice].excess):
-            if rival is not leader and _beats(rival, leader, level[rival.choice]):
+        for rival in sorted(rivals, key=lambda rival: _test(rival, leader).excess):
+            if rival is not leader and _beats(rival, leader):
                 settle(rival.curve)
                 leader = rival
                 if Capacity.of(leader.curve).is_too_short:
@@ -122,27 +133,16 @@ class Tuner:
         return leader
 
 
-def _matching_load(rival: Candidate, leader: Candidate) -> float:
-    """What the rival must carry to be worth as much."""
-    load = (leader.curve.best or leader.curve.closest).load
-    return load if rival.cost == leader.cost else rival.curve.rounded(load * rival.cost / leader.cost)
+def _test(rival: Candidate, leader: Candidate) -> Probe:
+    """The rival at the least load that would make it worth more than the leader."""
+    load = (leader.curve.best or leader.curve.closest).load * rival.cost / leader.cost
+    return rival.curve.at(rival.curve.raised(load, PRECISION))
 
 
-def _at_level(rival: Candidate, leader: Candidate) -> Probe:
-    return rival.curve.at(_matching_load(rival, leader))
-
-
-def _beats(rival: Candidate, leader: Candidate, level: Probe) -> bool:
-    curve, best = rival.curve, leader.curve.best
-    if best is not None and _is_alike(level, best):
-        return False  # The knob does not bind.
-    load = curve.raised(_matching_load(rival, leader), PRECISION)
-    if level.passes:
-        return curve.at(load).passes
+def _beats(rival: Candidate, leader: Candidate) -> bool:
+    probe = _test(rival, leader)
     # A lockstep batch may have missed only for want of traffic. Its wait to fill goes as 1 / load.
-    may_fill = rival.is_lockstep and level.excess < 100 and level.figures["mean_batch_size"] > 1.5
-    return may_fill and curve.at(max(load, curve.raised(level.load, level.excess * 1.1))).passes
-
-
-def _is_alike(one: Probe, other: Probe) -> bool:
-    return all(one.figures[name] == other.figures[name] for name in ("mean_e2el_ms", "mean_ttft_ms", "gpus"))
+    may_fill = rival.is_lockstep and probe.excess < 100 and (probe.figures["mean_batch_size"] or 0) > 1.5
+    return probe.passes or (
+        may_fill and rival.curve.at(rival.curve.raised(probe.load, probe.excess * 1.1)).passes
+    )
