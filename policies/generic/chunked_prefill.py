@@ -77,6 +77,8 @@ class ChunkedPrefill(IterationLevel):
             step.stop("kv")
         elif step.waiting.head is not None and not is_new_first:
             admit(step, seats, budget, cap, trim)
+        if seats != self.max_num_seqs and len(step.running) >= seats and not step.preempted:
+            step.stop("budget")
         step.allow_repeat(chunk=trim is None and not is_new_first)
 
     def _trim_to_time(self, step: Step, request: Request, num_tokens: int) -> int:

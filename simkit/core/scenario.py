@@ -79,3 +79,8 @@ class Scenario:
         if isinstance(fault, SlowRank | SlowLink) and not is_parallel:
             message = f"{fault.kind} needs a tensor_parallel_size above 1. On one GPU, use thermal_throttle."
             raise InputError(message, ("disturbances", index, "kind"))
+        if isinstance(fault, SlowLink) and not any(
+            pools[replica].cost_model.all_reduce_s(1) for replica in struck
+        ):
+            message = "this cost model has no all-reduce time to slow. Use roofline or profile."
+            raise InputError(message, ("disturbances", index, "kind"))

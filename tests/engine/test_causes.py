@@ -156,3 +156,15 @@ def test_a_slow_rank_or_link_adds_exactly_its_cause(kind):
     assert slowed.finish_s > 1.02 * healthy_s
     with pytest.raises(simkit.InputError, match="tensor_parallel_size"):
         run(CONTINUOUS, [(0, 500, 50)], **settings, hardware="h100-sxm")
+
+
+def test_a_long_prompt_is_named_even_when_short_ones_keep_interrupting_it():
+    costs = {"kind": "linear", "step_ms": 20, "prefill_token_ms": 0.05}
+    policy = {"kind": "chunked_prefill", "max_num_batched_tokens": 512, "prefill_order": "new_first"}
+    requests = [(0, 1, 200), (0.1, 6000, 1), *((0.14 + 0.09 * i, 500, 1) for i in range(12)), (2, 1500, 1)]
+    assert run(policy, requests, cost_model=costs).requests.blocker_id[0] == 1
+
+
+def test_seats_that_the_budget_cannot_fill_are_a_wait_for_budget():
+    policy = {"kind": "chunked_prefill", "max_num_batched_tokens": 4, "max_num_seqs": 8}
+    assert causes(run(policy, [(0, 1, 5)] * 5), 4) == {"own": 5, "queue_budget": 5}

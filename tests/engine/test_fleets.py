@@ -128,6 +128,13 @@ def test_transfers_take_the_link_in_turn_and_show_as_the_first_gap():
     assert requests.first_token_s.tolist() == [1, 1]
     assert requests.why_transfer_s.tolist() == pytest.approx([4, 9])
     assert requests.max_itl_ms.tolist() == pytest.approx([5000, 10_000])
+    assert requests.blocker_id.fillna(-1).tolist() == [-1, 0]
+
+
+def test_a_decode_replica_short_of_memory_still_computes_no_prompt():
+    result = run(CONTINUOUS, [(0, 16, 40)] * 3, kv_cache={"num_blocks": 6}, fleet=SPLIT)
+    assert result.summary["preemptions"] > 0
+    assert result.replicas.prefill_tokens.tolist() == [48, 0]
 
 
 def test_a_prefill_replica_holds_kv_until_the_decode_replica_has_room():

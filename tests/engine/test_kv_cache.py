@@ -140,3 +140,9 @@ def test_the_default_output_limit_is_noted_only_where_it_flatters(kind, is_flatt
     options = {"chunk_size": 4} if kind == "sarathi" else {}
     notes = run({"kind": kind, **options}, [(0, 6, 12)] * 2, kv_cache=pool(6, 4)).notes
     assert any("flatters" in note for note in notes) == is_flattered
+
+
+def test_without_a_context_limit_whatever_fits_is_the_pool():
+    result = run({"kind": "orca"}, [(0, 2000, 5), (0, 10, 5)], {"max_tokens": "context"}, kv_cache=pool(1024))
+    assert result.requests.status.tolist() == ["rejected", "completed"]
+    assert (result.summary["rejected_too_long"], result.steps.kv_used_tokens.max()) == (0, 1024)

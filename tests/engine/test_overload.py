@@ -1,3 +1,6 @@
+import pytest
+
+import simkit
 from tests.helpers import run
 
 ONE_SEAT = {"kind": "continuous", "max_num_seqs": 1}
@@ -25,3 +28,18 @@ def test_it_is_empty_for_a_single_burst_and_for_closed_loops():
     assert run(ONE_SEAT, [(0, 1, 1)] * 50).summary["overloaded"] is None
     closed = {"arrivals": {"kind": "closed_loop", "concurrency": 5}}
     assert run(ONE_SEAT, [(0, 1, 1)] * 50, closed).summary["overloaded"] is None
+
+
+def test_an_engine_that_is_still_filling_up_is_not_overloaded():
+    assert run({"kind": "continuous"}, [(i / 2, 1, 100) for i in range(150)]).summary["overloaded"] is False
+
+
+@pytest.mark.parametrize(("load", "expected"), [(1.2, True), (0.5, False)])
+def test_overload_shows_with_many_seats_and_long_replies(load, expected):
+    def summary(arrivals):
+        workload = {"num_requests": 2000, "prompt_tokens": 200, "output_tokens": 500, "arrivals": arrivals}
+        experiment = {"model": "llama-3.1-8b", "hardware": "h100-sxm", "workload": workload}
+        return simkit.run({**experiment, "policies": {"p": {"kind": "vllm"}}}).runs["p"].summary
+
+    capacity = summary({"kind": "all_at_once"})["request_throughput"]
+    assert summary({"kind": "poisson", "rate": load * capacity})["overloaded"] is expected

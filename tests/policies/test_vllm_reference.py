@@ -124,7 +124,6 @@ def test_random_cases_match_the_reference(first_seed):
         check(random_case(seed))
 
 
-@pytest.mark.xfail(strict=True, reason="the block that an end of sequence completes is wrongly labelled")
 def test_the_block_that_a_wasted_decode_completes_is_not_cached():
     # Request 1's block is freed unlabelled, so request 2 takes it, and both of request 0's blocks survive.
     requests = [

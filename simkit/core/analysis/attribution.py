@@ -7,6 +7,7 @@ running sums, less what its own steps would have cost alone.
 import numpy as np
 
 from simkit.core.analysis.arrays import Array, blocks, running_sum, series_sum, sum_by
+from simkit.core.analysis.spells import Ranges
 from simkit.core.analysis.step_times import StepTimes
 from simkit.core.engine import record as log
 from simkit.core.engine.roster import Roster
@@ -59,11 +60,13 @@ class Attribution:
                 self.causes[cause] = np.zeros(self._line.num_requests, np.int64)
             np.add.at(self.causes[cause], ids, times)
 
-    def _stays(self) -> tuple[Array, Array, Array]:
+    def _stays(self) -> Ranges:
         line = self._line
         marks = line.marks_in(*RUNNING)
         is_first = np.diff(marks, prepend=-2) > 1
-        return line.id[marks[is_first]], line.row[marks[is_first]], line.end_row[marks[np.roll(is_first, -1)]]
+        return Ranges(
+            line.id[marks[is_first]], line.row[marks[is_first]], line.end_row[marks[np.roll(is_first, -1)]]
+        )
 
     def _with_host(self, gpu: Array, num_seqs: Array | int, rows: Array) -> Array:
         return np.asarray(gpu + np.minimum(self._times.host[rows], self._tariff.term("host", num_seqs, rows)))

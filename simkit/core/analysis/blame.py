@@ -1,66 +1,15 @@
 """Names the request behind each request's largest delay."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, range_max, running_sum
+from simkit.core.analysis.arrays import Array
 from simkit.core.analysis.attribution import QUEUE_CAUSES, Attribution
 from simkit.core.analysis.culprits import Culprits, Leaders
+from simkit.core.analysis.spells import Charge, Ranges, Spells, convict
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.engine import record as log
-
-_Ranges = tuple[Array, Array, Array]
-"""Requests, each with a first row and an end."""
-
-
-class _Charge(NamedTuple):
-    victims: Array
-    culprits: Array
-    weights: Array
-
-
-class _Spells:
-    """Rows with a culprit and a weight. A spell is a run of them with one culprit, weightless rows apart."""
-
-    def __init__(self, culprits: Array, weights: Array) -> None:
-        counts = (culprits >= 0) & (weights > 0)
-        self._before = running_sum(counts).astype(np.int32)
-        culprits = culprits[counts]
-        self._sums = running_sum(weights[counts].astype(np.float64))
-        is_first = np.diff(culprits, prepend=-1) != 0
-        self._spell_of = np.cumsum(is_first, dtype=np.int32) - 1
-        self._edges = np.append(np.flatnonzero(is_first), len(culprits))
-        self._culprits = culprits[is_first]
-        self._order = np.argsort(np.diff(self._sums[self._edges]), kind="stable")
-        self._ranks = np.empty(len(self._order), np.int32)
-        self._ranks[self._order] = np.arange(len(self._order))
-        self._rows = np.flatnonzero(counts).astype(np.int32)
-
-    def charges(self, ranges: _Ranges, own: list[_Ranges]) -> Iterator[_Charge]:
-        """Each range's heaviest spell and its two ends. A victim's own spells are put in `own` instead."""
-        victims, starts, ends = ranges[0], self._before[ranges[1]], self._before[ranges[2]]
-        while (is_open := starts < ends).any():
-            victims, starts, ends = victims[is_open], starts[is_open], ends[is_open]
-            first, last = self._spell_of[starts], self._spell_of[ends - 1]
-            rank = range_max(self._ranks, first + 1, last)
-            heaviest = self._order[rank]
-            for spell, exists in ((first, first >= 0), (last, last > first), (heaviest, rank >= 0)):
-                low, high = np.maximum(self._edges[spell], starts), np.minimum(self._edges[spell + 1], ends)
-                is_own = exists & (self._culprits[spell] == victims)
-                other = exists & ~is_own
-                yield _Charge(
-                    victims[other],
-                    self._culprits[spell[other]],
-                    self._sums[high[other]] - self._sums[low[other]],
-                )
-                own.append((victims[is_own], self._rows[low[is_own]], self._rows[high[is_own] - 1] + 1))
-            # Where the heaviest was the victim's own, look again on both sides of it.
-            first, last, heaviest = first[is_own], last[is_own], heaviest[is_own]
-            victims = np.tile(victims[is_own], 2)
-            starts = self._edges[np.concatenate([first, heaviest]) + 1]
-            ends = self._edges[np.concatenate([heaviest, last])]
 
 
 class Blame:
@@ -81,11 +30,11 @@ class Blame:
         for cause, times in causes.items():
             self._victims = times == largest
             if self._victims.any() and (charges := list(self._charges(cause))):
-                _convict(_Charge(*map(np.concatenate, zip(*charges, strict=True))), blockers)
+                convict(Charge(*map(np.concatenate, zip(*charges, strict=True))), blockers)
             largest[self._victims] = -1
         return blockers
 
-    def _charges(self, cause: str) -> Iterator[_Charge]:
+    def _charges(self, cause: str) -> Iterator[Charge]:
         line, culprits, stays = self._line, self._culprits, self._attribution.stays
         if cause == "others_prefill":
             per_token = self._attribution.row_times[cause] / np.maximum(line.prefill_tokens, 1)
@@ -105,10 +54,14 @@ class Blame:
         elif cause in ("preempted", "queue_decode"):
             phase = log.EVICTED if cause == "preempted" else log.QUEUED_DECODE
             yield from self._search(culprits.memory().ids(), line.duration, self._during(phase))
+        elif cause == "transfer":
+            moving = line.marks_in(log.TRANSFER)
+            on_link = culprits.among(moving, -line.start[line.end_row[moving]])  # the next to be through
+            yield from self._search(on_link.ids(), line.duration, self._during(log.TRANSFER))
         elif cause in QUEUE_CAUSES.values() and cause != "queue_window":
             yield from self._queue_charges(cause)
 
-    def _queue_charges(self, cause: str) -> Iterator[_Charge]:
+    def _queue_charges(self, cause: str) -> Iterator[Charge]:
         line, culprits = self._line, self._culprits
         if cause == "queue_kv":
             leaders = culprits.memory().ids()
@@ -116,40 +69,29 @@ class Blame:
             leaders = culprits.longest_stay(self._attribution.stays).ids()
         else:
             leaders = culprits.in_step()
+            if not (leaders[line.kind == log.STEP] >= 0).all():  # a step of only wasted decodes
+                held = line.marks_in(log.HELD)
+                leaders = np.where(leaders >= 0, leaders, culprits.among(held, line.context[held]).ids())
         stop = next(stop for stop, name in QUEUE_CAUSES.items() if name == cause)
         yield from self._search(leaders, line.duration * (line.stop == stop), self._during(log.QUEUED))
         if stop == log.BUSY:  # the step that ran when it arrived, or when its pause ended
             marks, rows = line.prompted, line.row[line.prompted]
             lead, ids, running = line.start[rows] - line.since, line.id[marks], leaders[rows - 1]
             counts = self._victims[ids] & (lead > 0) & (running >= 0) & (running != ids)
-            yield _Charge(ids[counts], running[counts], lead[counts].astype(np.float64))
+            yield Charge(ids[counts], running[counts], lead[counts].astype(np.float64))
 
-    def _during(self, phase: int) -> _Ranges:
+    def _during(self, phase: int) -> Ranges:
         marks = self._line.marks_in(phase)
-        return self._line.id[marks], self._line.row[marks], self._line.end_row[marks]
+        return Ranges(self._line.id[marks], self._line.row[marks], self._line.end_row[marks])
 
-    def _search(
-        self, culprits: Array, weights: Array, ranges: _Ranges, own: list[_Ranges] | None = None
-    ) -> Iterator[_Charge]:
-        ids, starts, ends = ranges
-        wanted = self._victims[ids]
-        if wanted.any():
-            ranges = ids[wanted], starts[wanted], ends[wanted]
-            yield from _Spells(culprits, weights).charges(ranges, [] if own is None else own)
+    def _search(self, culprits: Array, weights: Array, ranges: Ranges) -> Iterator[Charge]:
+        return Spells(culprits, weights).charges(ranges.where(self._victims[ranges.victims]))
 
-    def _weigh(self, leaders: Leaders, ranges: _Ranges, unit: Array, base: Array | int) -> Iterator[_Charge]:
+    def _weigh(self, leaders: Leaders, ranges: Ranges, unit: Array, base: Array | int) -> Iterator[Charge]:
         """Weigh leaders by their size. Where the victim itself leads, charge the one after it."""
-        own: list[_Ranges] = []
-        yield from self._search(leaders.ids(), unit * (leaders.sizes(0) + base), ranges, own)
-        if own:
-            ids, starts, ends = map(np.concatenate, zip(*own, strict=True))
-            yield from self._search(leaders.ids(1), unit * (leaders.sizes(1) + base), (ids, starts, ends))
-
-
-def _convict(charge: _Charge, blockers: Array) -> None:
-    pairs, which = np.unique((charge.victims.astype(np.int64) << 32) + charge.culprits, return_inverse=True)
-    victims, totals = pairs >> 32, np.bincount(which, charge.weights)
-    heaviest = np.zeros(len(blockers))
-    np.maximum.at(heaviest, victims, totals)
-    guilty = pairs[totals == heaviest[victims]][::-1]  # of equals, the lowest id is written last
-    blockers[guilty >> 32] = guilty & 0xFFFFFFFF
+        spells = Spells(leaders.ids(0), unit * (leaders.sizes(0) + base))
+        own, rest = spells.own(ranges.where(self._victims[ranges.victims]))
+        yield from spells.charges(rest)
+        yield from spells.charges(own)
+        del spells
+        yield from self._search(leaders.ids(1), unit * (leaders.sizes(1) + base), own)

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from simkit.core.analysis.arrays import Array, top_two
+from simkit.core.analysis.spells import Ranges
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.engine import record as log
 
@@ -56,7 +57,7 @@ class Culprits:
         grown = line.context[marks] + line.over(line.clock, marks) * (line.phase[marks] == log.DECODE)
         return self.among(marks, np.maximum(grown, line.reserved[marks]))
 
-    def longest_stay(self, stays: tuple[Array, Array, Array]) -> Leaders:
+    def longest_stay(self, stays: Ranges) -> Leaders:
         ids, starts, ends = stays
         time = self._line.start[ends] - self._line.start[starts]
         return self._lead(ids, starts, ends, time, time)

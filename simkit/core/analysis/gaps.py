@@ -7,7 +7,7 @@ from simkit.core.analysis.timeline import Timeline
 from simkit.core.engine import record as log
 
 
-class Pool:
+class Distribution:
     """Weighted single values, and weighted arithmetic series of values."""
 
     def __init__(self, values: Array, weights: Array, series: tuple[Array, Array, Array, Array]) -> None:
@@ -87,7 +87,7 @@ class Gaps:
         np.maximum.at(worst, self._span_ids, range_max(gaps, self._starts + 1, self._ends))
         return worst
 
-    def pool(self, is_pooled: Array) -> Pool:
+    def pool(self, is_pooled: Array) -> Distribution:
         """All the gaps of these requests."""
         line, rows = self._line, self._rows
         starts, ends = (edges[is_pooled[self._span_ids]] for edges in (self._starts, self._ends))
@@ -104,7 +104,7 @@ class Gaps:
         between = self._between[is_pooled[self._between_ids]]
         weights = np.concatenate([np.ones_like(between), weights[crossed], (weight * (steps - 1))[is_flat]])
         values = np.concatenate([between, self._across(rows[crossed - 1], rows[crossed]), first[is_flat]])
-        return Pool(values, weights, series)
+        return Distribution(values, weights, series)
 
     def _across(self, earlier: Array, later: Array) -> Array:
         """From the last token of some rows to the first of others."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.core.analysis.arrays import Array
 from simkit.core.analysis.columns import PERCENTILES
-from simkit.core.analysis.gaps import Gaps, Pool
+from simkit.core.analysis.gaps import Distribution, Gaps
 from simkit.core.analysis.overload import is_overloaded
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.clock import PS_PER_MS, PS_PER_S, to_ps
@@ -122,11 +122,11 @@ def _percentile(values: Array, percent: float) -> float | None:
     return float(np.percentile(values, percent)) if len(values) else None
 
 
-def _spread(metric: str, values: Array | Pool) -> dict[str, float | None]:
+def _spread(metric: str, values: Array | Distribution) -> dict[str, float | None]:
     names = [f"{figure}_{metric}_ms" for figure in ("mean", *PERCENTILES, "max")]
-    if not (values.count if isinstance(values, Pool) else len(values)):
+    if not (values.count if isinstance(values, Distribution) else len(values)):
         return dict.fromkeys(names)
-    if isinstance(values, Pool):
+    if isinstance(values, Distribution):
         in_ps = [values.total / values.count, *map(values.percentile, PERCENTILES.values()), values.largest]
         figures = [figure / PS_PER_MS for figure in in_ps]
     else:

@@ -11,7 +11,7 @@ from simkit.core.analysis.timeline import Timeline
 from simkit.core.engine import record as log
 from simkit.core.kv.contiguous import ContiguousCache
 from simkit.core.kv.layout import Layout
-from simkit.core.kv.paged import UNLIMITED, PagedCache
+from simkit.core.kv.paged import BOUNDLESS_POOL, PagedCache
 
 GPU_ITEMS = (
     "useful_prefill", "useful_decode", "padding", "finished_slots", "recomputation", "swapping", "overhead",
@@ -94,7 +94,7 @@ def kv_ledger(
         in_use = sum(items.values())
         spare = min(spare, max(whole - in_use, 0.0))
         ledger["fragmented" if isinstance(cache, ContiguousCache) else "cached"] += spare
-        ledger["free"] += max(whole - in_use - spare, 0.0) if cache.num_blocks < UNLIMITED else 0.0
+        ledger["free"] += max(whole - in_use - spare, 0.0) if cache.num_blocks < BOUNDLESS_POOL else 0.0
         for item, amount in items.items():
             ledger[item] += amount
         allocated += in_use

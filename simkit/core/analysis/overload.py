@@ -30,11 +30,14 @@ def is_overloaded(arrival: Array, admission: Array, finish: Array) -> bool | Non
     )
 
     present, queued = arrived - finished, arrived - admitted
-    rates = np.diff(arrived, prepend=0)
-    level = present[middle].mean() * max(
-        1.0, rates[_SAMPLES * 4 // 5 :].mean() / max(rates[middle].mean(), 1e-9)
-    )
-    noise = max(3 * math.sqrt(level) + 3, len(arrival) / 200)
-    is_growing = present[late].min() > 1.15 * level + noise
+    per_sample = np.diff(arrived, prepend=0)
+    before, after = max(per_sample[middle].sum(), 1), per_sample[_SAMPLES * 4 // 5 :].sum()
+    level = present[middle].mean() * (after / before if after > before + 2 * math.sqrt(2 * before) else 1)
+    noise = max(2 * math.sqrt(level) + 4, len(arrival) / 200)
+    # While arrivals last only a few requests' lives, an engine with room to spare is still filling up.
+    life = np.median((finish - admission)[arrival <= times[early.stop]])
+    is_steady_rise = (np.diff(present.reshape(5, -1).mean(axis=1)) > 0).all()
+    margin = 1.0 if is_steady_rise else 1.1
+    is_growing = np.ptp(arrival) > 3 * life and present[late].min() > margin * level + noise
     is_standing = queued[late].min() > max(2 * queued[early].mean(), len(arrival) / 50, 12)
     return bool(is_growing or is_standing)

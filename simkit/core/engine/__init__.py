@@ -1,5 +1,5 @@
 """One replica: its books, the step that a policy fills, and the loop.
 
-Attributes of `Request` that start with an underscore are the books. They are shared by this package and
-the KV cache, and closed to policies.
+On `Request` and `Step`, a leading underscore means "hidden from policies". The engine and the KV cache share
+those attributes freely.
 """

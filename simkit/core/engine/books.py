@@ -35,9 +35,9 @@ class Surroundings(Protocol):
 
 class Books:
     __slots__ = (
-        "_front", "_num_arrivals", "_policy", "_ranks", "_reserves", "cohort", "kv", "num_requests",
-        "num_seats_given", "num_tokens", "on_release", "outside", "prefilling", "record", "roster", "running",
-        "waiting",
+        "_front", "_num_arrivals", "_policy", "_ranks", "_reserves", "always_swaps", "cohort", "kv",
+        "num_requests", "num_seats_given", "num_tokens", "on_release", "outside", "prefilling", "record",
+        "roster", "running", "waiting",
     )  # fmt: skip
 
     def __init__(self, policy: Policy, kv: PagedCache, roster: Roster, outside: Surroundings) -> None:
@@ -52,6 +52,7 @@ class Books:
         self.num_requests = 0
         self.num_tokens = 0  # the lengths of all its requests
         self.num_seats_given = 0
+        self.always_swaps = False  # a decode replica computes no prompts, not even to restore an evicted one
         self.on_release: Callable[[int], None] | None = None
         self._policy = policy
         self._ranks = type(policy).rank is not Policy.rank
@@ -96,20 +97,20 @@ class Books:
         computed = self._vacate(request, granted, known)
         if request._is_done:
             self.record.mark(request.id, log.HELD)
-        elif request._is_paused:
+            return 0
+        request._swapped = computed if swap or self.always_swaps else 0
+        if request._is_paused:
             self.record.mark(request.id, log.EVICTED)
         else:
-            request.backlog = request._length - computed if swap else request._length
             self._requeue(request, to_back, NO_TIME)
-            return computed if swap else 0
-        return 0
+        return request._swapped
 
     def pause(self, request: Request, pause: Pause, time: int) -> None:
         request._is_paused = True
         if pause.keeps_kv:
             self.hold(request, pause.phase)
         else:
-            request.backlog = 0
+            request.backlog = request._swapped = 0
             self._vacate(request, 0, 0)
             self.record.mark(request.id, pause.phase)
         self.outside.pause(request, time + pause.duration)
@@ -126,7 +127,6 @@ class Books:
         if request.is_running:
             self.decode(request, since)
         else:
-            request.backlog = request._length
             self._requeue(request, False, since)
 
     def dismiss(self, request: Request) -> None:
@@ -138,7 +138,8 @@ class Books:
             self.hold(request, log.HANDOFF)
             return
         if request.is_running:
-            self._vacate(request, 0, 0)
+            # The input of a wasted decode was not known when that was planned, so it has no label.
+            self._vacate(request, 0, -1 if request.length > request._final else 0)
         elif request._ticket is not None:
             self.waiting._remove(request)
         request.backlog, request._is_done, request._is_paused = 0, True, False
@@ -171,6 +172,7 @@ class Books:
         return computed
 
     def _requeue(self, request: Request, to_back: bool, since: int) -> None:
+        request.backlog = request._length - request._swapped
         self.reserve(request)
         rank = self._policy.rank(request)
         if to_back:

@@ -47,6 +47,9 @@ class Gate:
         tokens = reserved if is_reserved else request._final
         if kv.layout.blocks_for(tokens) <= kv.num_blocks:
             return None
-        what = "its reservation" if is_reserved else "its prompt and output"
         capacity = int(kv.num_blocks * kv.layout.tokens_per_block)
-        return f"{what} of {tokens} tokens can never fit the KV pool of {capacity}"
+        if is_reserved:
+            what = f"its reservation of {tokens} tokens, for a workload.max_tokens of {request.max_tokens},"
+        else:
+            what = f"its prompt and output of {tokens} tokens"
+        return f"{what} can never fit the KV pool of {capacity}"

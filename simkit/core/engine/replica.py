@@ -81,7 +81,7 @@ class Replica:
                 yield self._new_alarm().at(stretch.next_plan)
             now = stretch.next_plan
             settlement.apply(stretch, self.faults.condition)
-            if step._lockstep is not None and self.books.record.end > now:  # a member has paused the batch
+            if step._in_batch and self.books.record.end > now:  # a member has paused the batch
                 yield self._alarm.at(now := self.books.record.end)
 
     def _plan(self, now: int) -> None:
@@ -93,7 +93,7 @@ class Replica:
             for action in mail:
                 action()
         step._open(now, now < books.record.end)
-        if step._lockstep is not None:
+        if step._in_batch:
             step._continue_batch()
         elif books.running or books.waiting.size:
             self._decide(step)
@@ -165,8 +165,11 @@ class Replica:
     def feed(self, requests: Iterator[Request]) -> None:
         """Give the replica all its requests ahead of time, in order, so that no arrival need interrupt it."""
         self._feed = requests
-        self._upcoming = next(requests, None)
-        self._next_arrival = NEVER if self._upcoming is None else self._upcoming._arrival
+        self._expect(next(requests, None))
+
+    def _expect(self, request: Request | None) -> None:
+        self._upcoming = request
+        self._next_arrival = NEVER if request is None else request._arrival
 
     def submit(self, request: Request) -> None:
         """A request arrives now."""
@@ -195,7 +198,7 @@ class Replica:
         while self._feed is not None and self._upcoming is not None and self._next_arrival <= now:
             if self.gate.accepts(self._upcoming):
                 self.books.enqueue(self._upcoming)
-            self.feed(self._feed)
+            self._expect(next(self._feed, None))
 
     def _is_draining(self) -> bool:
         if self._feed is None:

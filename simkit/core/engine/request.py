@@ -18,8 +18,8 @@ class Request:
     __slots__ = (
         "_arrival", "_blocks", "_cohort", "_due", "_final", "_granted", "_growth", "_holding", "_is_done",
         "_is_handed_off", "_is_paused", "_is_remote", "_is_short", "_joined", "_length", "_padding",
-        "_pauses", "_reserved", "_roster", "_seat", "_serial", "_ticket", "backlog", "id", "is_running",
-        "max_tokens", "preemptions", "prompt_tokens",
+        "_pauses", "_reserved", "_roster", "_seat", "_serial", "_swapped", "_ticket", "backlog", "id",
+        "is_running", "max_tokens", "preemptions", "prompt_tokens",
     )  # fmt: skip
 
     id: int
@@ -38,6 +38,7 @@ class Request:
     _joined: int  # the cohort's clock when `_length` was last true
     _seat: int  # order of admission
     _serial: int  # order of arrival
+    _swapped: int  # tokens left on the host when it last lost its seat
 
     def __init__(
         self, roster: "Roster", id: int, arrival: int, prompt_tokens: int, max_tokens: int, output_tokens: int

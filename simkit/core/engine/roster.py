@@ -27,6 +27,7 @@ class Roster:
         self,
         workload: Workload,
         max_model_len: int,
+        kv_capacity: int | None,
         seed: int,
         pauses: PausePlan | None,
         progress: Callable[[int], None] | None,
@@ -40,6 +41,11 @@ class Roster:
         self._progress = progress
 
         limit = np.clip(np.minimum(workload.max_tokens, max_model_len - workload.prompt_tokens), 0, None)
+        if workload.max_tokens_rule == "context" and max_model_len == UNLIMITED_CONTEXT and kv_capacity:
+            # With no context limit, "whatever fits" is the pool. What cannot fit is rejected, not cut.
+            limit = np.minimum(
+                limit, np.maximum(kv_capacity - workload.prompt_tokens, workload.output_tokens)
+            )
         self.prompt_tokens = np.array(workload.prompt_tokens, np.int32).data
         self.max_tokens = limit.astype(np.int32).data
         self.output_tokens = np.minimum(workload.output_tokens, limit).astype(np.int32).data

@@ -75,7 +75,7 @@ class Settlement:
         while self._skipped:
             books.decode(self._skipped.pop())
 
-        if step._lockstep is not None:
+        if step._in_batch:
             self._settle_batch(end)
         elif ending:
             self._dismiss(ending)
@@ -92,7 +92,7 @@ class Settlement:
         if request._is_done:
             return
         books.roster.generated[request.id] = request.generated_tokens
-        if self._step._lockstep is None or not request.is_running:
+        if not self._step._in_batch or not request.is_running:
             books.dismiss(request)
             return
         books.cohort.leave(request)
@@ -155,9 +155,8 @@ class Settlement:
             return
         pauses, generated = request._pauses, request._length - request.prompt_tokens
         if pauses is not None and generated >= pauses.next_check and not request._is_done:
-            lockstep = self._step._lockstep
-            pause = pauses.due(generated, time, lockstep is not False)
-            if pause is not None and lockstep is None:
+            pause = pauses.due(generated, time, is_streamed=not self._step._is_buffered)
+            if pause is not None and not self._step._in_batch:
                 self._books.pause(request, pause, time)
                 return
             if pause is not None:
@@ -166,10 +165,10 @@ class Settlement:
         self._books.decode(request)
 
     def _finish(self, request: Request, time: int) -> None:
-        books, lockstep = self._books, self._step._lockstep
+        books, step = self._books, self._step
         request._is_done, request.backlog = True, 0
         generated = books.roster.generated[request.id] = request._length - request.prompt_tokens
-        if lockstep is not None:
+        if step._in_batch:
             books.decode(request)
         else:
             self.leaving.append(request)
@@ -177,7 +176,7 @@ class Settlement:
                 books.decode(request)  # an end of sequence cannot be foreseen, and wastes a decode
             elif self._is_async:
                 books.hold(request, log.HELD)
-        if lockstep is not False:
+        if not step._is_buffered:
             books.outside.finish(request, time)
 
     def _dismiss(self, requests: list[Request]) -> None:
@@ -198,11 +197,11 @@ class Settlement:
         if books.cohort.num_finished < len(books.running):
             return
         for request in list(books.running):
-            if not step._lockstep:
+            if step._is_buffered:
                 books.roster.is_buffered[request.id] = True
                 books.outside.finish(request, time)
             books.dismiss(request)
-        step._lockstep = None
+        step._in_batch = step._is_buffered = False
 
     def _pause_batch(self) -> None:
         """In lockstep, everyone waits for the longest pause."""

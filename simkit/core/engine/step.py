@@ -80,7 +80,7 @@ class Step(StepView):
 
         It keeps its output. On return it recomputes its KV, or with `swap` copies it back from the host.
         """
-        if not request.is_running or self._lockstep is not None:
+        if not request.is_running or self._in_batch:
             raise self._broke(f"preempted {request}, which is not running or is part of a lockstep batch.")
         granted = self.granted(request)
         known = self._known_tokens(request, granted)
@@ -118,7 +118,7 @@ class Step(StepView):
             self._books.seat(request)
             self._chunks.append((request, longest, 0))
         self.num_tokens = longest * len(requests)
-        self._lockstep, self._has_moves = stream, True
+        self._in_batch, self._is_buffered, self._has_moves = True, not stream, True
 
     def stop(self, reason: StopReason) -> None:
         """Say why the queue's head was not admitted. Its wait is booked to that cause."""

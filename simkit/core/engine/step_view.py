@@ -15,10 +15,10 @@ class StepView:
     """The state of a `Step`, and the questions about it that change nothing."""
 
     __slots__ = (
-        "_batch_stop", "_books", "_chunks", "_cohort", "_has_moves", "_is_draining", "_is_overlapped",
-        "_is_short_of_kv", "_keep_free", "_kv", "_lockstep", "_now", "_picked", "_policy", "_pricer",
-        "_repeats", "_repeats_chunk", "_stop", "_swapped", "_until", "_was_overlapped", "_with_all", "index",
-        "num_tokens", "preempted", "prefilling", "running", "waiting",
+        "_batch_stop", "_books", "_chunks", "_cohort", "_has_moves", "_in_batch", "_is_buffered",
+        "_is_draining", "_is_overlapped", "_is_short_of_kv", "_keep_free", "_kv", "_now", "_picked",
+        "_policy", "_pricer", "_repeats", "_repeats_chunk", "_stop", "_swapped", "_until", "_was_overlapped",
+        "_with_all", "index", "num_tokens", "preempted", "prefilling", "running", "waiting",
     )  # fmt: skip
 
     waiting: Queue
@@ -39,7 +39,8 @@ class StepView:
         self._policy, self._books, self._kv, self._cohort = policy, books, books.kv, books.cohort
         self._pricer = pricer
         self._is_draining = is_draining
-        self._lockstep: bool | None = None  # whether the running lockstep batch streams
+        self._in_batch = False  # a lockstep batch is running
+        self._is_buffered = False  # and keeps its results until it ends
         self._batch_stop = log.BUSY
         self._is_overlapped = False
         self._open(0, False)

@@ -30,7 +30,7 @@ class Fleet:
         self._env = env = simpy.Environment(0)
         pauses = PausePlan(scenario.disturbances, len(scenario.workload), scenario.seed)
         self.roster = Roster(
-            scenario.workload, _context_limit(scenario), scenario.seed, pauses or None, progress
+            scenario.workload, *_length_limits(scenario), scenario.seed, pauses or None, progress
         )
         self._clients = Clients(env, self.roster, self._send, self._give_up)
         self.replicas: list[Replica] = []
@@ -89,6 +89,8 @@ class Fleet:
         if len(stages) == 2:
             for replica in stages[0].replicas:
                 replica.gate.next_stage = stages[1].replicas[0].gate
+            for replica in stages[1].replicas:
+                replica.books.always_swaps = True
         return stages
 
     def _deal(self, front: Routing) -> None:
@@ -205,8 +207,8 @@ class Fleet:
                     replica.wake()
 
 
-def _context_limit(scenario: Scenario) -> int:
-    limits = [pool.deployment.max_model_len for pool in scenario.pools]
-    if not any(limits) and scenario.workload.max_tokens_rule == "context":
-        limits = [pool.kv_capacity_tokens for pool in scenario.pools]
-    return min(filter(None, [*limits, UNLIMITED_CONTEXT]))
+def _length_limits(scenario: Scenario) -> tuple[int, int | None]:
+    """`max_model_len`, and the smallest KV pool."""
+    contexts = [pool.deployment.max_model_len for pool in scenario.pools]
+    capacities = filter(None, (pool.kv_capacity_tokens for pool in scenario.pools))
+    return min(filter(None, [*contexts, UNLIMITED_CONTEXT])), min(capacities, default=None)

@@ -2,7 +2,7 @@
 
 from simkit.core.kv.contiguous import ContiguousCache
 from simkit.core.kv.layout import Layout
-from simkit.core.kv.paged import UNLIMITED, PagedCache
+from simkit.core.kv.paged import BOUNDLESS_POOL, PagedCache
 from simkit.core.kv.prefix import PrefixCache
 from simkit.core.kv.prefixes import Prefixes
 from simkit.core.pool import Pool
@@ -28,4 +28,4 @@ def build_cache(pool: Pool, prefixes: Prefixes) -> PagedCache:
 
 
 def _num_blocks(whole_blocks: int | None, layout: Layout) -> int:
-    return UNLIMITED if whole_blocks is None else whole_blocks * layout.short_growth
+    return BOUNDLESS_POOL if whole_blocks is None else whole_blocks * layout.short_growth

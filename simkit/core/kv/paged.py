@@ -3,7 +3,7 @@
 from simkit.core.engine.request import Request
 from simkit.core.kv.layout import Layout
 
-UNLIMITED = 2**60
+BOUNDLESS_POOL = 2**60
 
 
 class PagedCache:
@@ -27,7 +27,7 @@ class PagedCache:
 
     def demand(self, request: Request, num_tokens: int) -> int:
         """Free blocks that admitting the request with this context would take."""
-        return self.layout.blocks_for(num_tokens if num_tokens > request._reserved else request._reserved)
+        return self._held(request, num_tokens)
 
     def fits(self, request: Request, num_tokens: int, keep_free: int) -> bool:
         return self.demand(request, num_tokens) + keep_free <= self.free
@@ -59,3 +59,6 @@ class PagedCache:
         self.free += self.layout.blocks_for(
             num_tokens if num_tokens > request._reserved else request._reserved
         )
+
+    def _held(self, request: Request, num_tokens: int) -> int:
+        return self.layout.blocks_for(num_tokens if num_tokens > request._reserved else request._reserved)

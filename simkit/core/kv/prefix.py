@@ -13,12 +13,12 @@ from simkit.core.kv.paged import PagedCache
 from simkit.core.kv.prefixes import Prefixes
 
 
-class Run:
+class BlockRun:
     """Blocks `start` to `end` of one segment, with the same holders and the same release."""
 
     __slots__ = ("end", "holders", "released", "segment", "start", "tail")
 
-    tail: "Run"
+    tail: "BlockRun"
     """What a split cut off, so that holders of the whole still find it."""
 
     def __init__(self, segment: object, start: int, end: int, holders: int, released: int = 0) -> None:
@@ -38,10 +38,10 @@ class Holding:
 
     def __init__(self, path: list[tuple[object, int]]) -> None:
         self.path = path
-        self.runs: list[tuple[Run, int]] = []
+        self.runs: list[tuple[BlockRun, int]] = []
 
 
-_Hit = tuple[Run, int, int]
+_Hit = tuple[BlockRun, int, int]
 
 
 class PrefixCache(PagedCache):
@@ -54,8 +54,8 @@ class PrefixCache(PagedCache):
     def __init__(self, layout: Layout, num_blocks: int, prefixes: Prefixes) -> None:
         super().__init__(layout, num_blocks)
         self._prefixes = prefixes
-        self._runs: dict[object, list[Run]] = {}  # by segment, in order of labelling
-        self._evictable: list[tuple[int, int, int, Run]] = []
+        self._runs: dict[object, list[BlockRun]] = {}  # by segment, in order of labelling
+        self._evictable: list[tuple[int, int, int, BlockRun]] = []
         self._num_releases = self._num_pushes = 0
 
     def cached_tokens(self, request: Request, pending_blocks: int = 0) -> int:
@@ -63,7 +63,7 @@ class PrefixCache(PagedCache):
         return hits[-1][2] * self.layout.block_size if hits else 0
 
     def demand(self, request: Request, num_tokens: int) -> int:
-        blocks = self.layout.blocks_for(num_tokens if num_tokens > request._reserved else request._reserved)
+        blocks = self._held(request, num_tokens)
         for run, start, end in self._look_up(request):
             if run.holders:
                 blocks -= end - start
@@ -76,24 +76,24 @@ class PrefixCache(PagedCache):
             return True
         # Look up as before the allocation: the hits are taken first, so it cannot evict them.
         hits = self._look_up(request, -request._blocks)
-        request._blocks = self.layout.blocks_for(max(num_tokens, request._reserved))
+        request._blocks = self._held(request, num_tokens)
         request._holding.runs = [(self._take(*hit), hit[2]) for hit in hits]
-        self._label(request._holding, num_tokens, -1)
+        self._label(request._holding, num_tokens, with_own=False)
         return True
 
     def extend(self, request: Request, num_tokens: int) -> bool:
         if not PagedCache.extend(self, request, num_tokens):
             return False
         if request._holding is not None:
-            self._label(request._holding, num_tokens, -1)
+            self._label(request._holding, num_tokens, with_own=False)
         return True
 
     def release(self, request: Request, num_tokens: int, known_tokens: int) -> None:
         self._settle()
         holding = self._holding(request)
-        self._label(holding, known_tokens, None)
+        self._label(holding, known_tokens, with_own=True)
         labelled = holding.runs[-1][1] if holding.runs else 0
-        self.free += self.layout.blocks_for(max(num_tokens, request._reserved)) - labelled
+        self.free += self._held(request, num_tokens) - labelled
         self._num_releases += 1
         for run, end in holding.runs:
             self._drop(run)
@@ -134,7 +134,7 @@ class PrefixCache(PagedCache):
                 position = end
         return hits
 
-    def _take(self, run: Run, start: int, end: int) -> Run:
+    def _take(self, run: BlockRun, start: int, end: int) -> BlockRun:
         while run.end <= start:
             run = run.tail
         if run.start < start:
@@ -148,8 +148,8 @@ class PrefixCache(PagedCache):
         run.holders += 1
         return run
 
-    def _split(self, run: Run, position: int) -> Run:
-        tail = Run(run.segment, position, run.end, run.holders, run.released)
+    def _split(self, run: BlockRun, position: int) -> BlockRun:
+        tail = BlockRun(run.segment, position, run.end, run.holders, run.released)
         if hasattr(run, "tail"):
             tail.tail = run.tail
         run.tail, run.end = tail, position
@@ -159,12 +159,12 @@ class PrefixCache(PagedCache):
             self._queue(tail)
         return tail
 
-    def _label(self, holding: Holding, num_tokens: int, num_segments: int | None) -> None:
+    def _label(self, holding: Holding, num_tokens: int, with_own: bool) -> None:
         """Label the full blocks up to here. The request's own segment can wait until it is released."""
         held = holding.runs
         position = held[-1][1] if held else 0
         limit = num_tokens // self.layout.block_size
-        for segment, stop in holding.path[:num_segments]:
+        for segment, stop in holding.path if with_own else holding.path[:-1]:
             stop = min(stop, limit)
             if position >= stop:
                 continue
@@ -180,11 +180,11 @@ class PrefixCache(PagedCache):
                 last.end = stop
                 held[-1] = (last, stop)
             else:
-                peers.append(Run(segment, position, stop, 1))
+                peers.append(BlockRun(segment, position, stop, 1))
                 held.append((peers[-1], stop))
             position = stop
 
-    def _drop(self, run: Run) -> None:
+    def _drop(self, run: BlockRun) -> None:
         run.holders -= 1
         if run.holders:
             self.shared -= run.end - run.start
@@ -194,7 +194,7 @@ class PrefixCache(PagedCache):
             run.released = self._num_releases
             self._queue(run)
 
-    def _queue(self, run: Run) -> None:
+    def _queue(self, run: BlockRun) -> None:
         self._num_pushes += 1
         heappush(self._evictable, (run.released, -run.start, self._num_pushes, run))
 
