@@ -51,5 +51,7 @@ def decode_in_order(step: Step, running: Iterable[Request], swap: bool = False) 
     unvisited = list(running)[::-1]
     while unvisited:
         request = unvisited.pop()
+        if step.granted(request):
+            continue  # it has just been swapped in
         while request.is_decoding and not (step.free_blocks >= block and step.grant(request, 1)):
             step.preempt(unvisited.pop(0) if unvisited else request, swap=swap)

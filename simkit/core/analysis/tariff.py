@@ -35,7 +35,7 @@ class Tariff:
         tokens: Array,
         window_tokens: Array,
     ) -> Array:
-        total = np.zeros(len(rows), np.int64)
+        total: Array = np.zeros(len(rows), np.int64)
         for part, amount in enumerate((steps, tokens, window_tokens)):
             total += self.term(name, counts, rows, part) * amount
         return total
