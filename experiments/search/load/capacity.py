@@ -82,7 +82,8 @@ class Capacity:
         if self.best.crowding > 0.1:
             yield (
                 "At this load a request lasts over a tenth of the workload, so the engine "
-                f"barely settles and the load may be too high to sustain. {_LENGTHEN}"
+                "barely settles. The load may be too high to sustain, and close rankings may change. "
+                f"{_LENGTHEN}"
             )
         if lower := [probe for probe in self.probes if probe.load < self.best.load and not probe.passes]:
             yield f"A lower load can miss too: at {self.show(lower[-1].load)}, {lower[-1].misses[0].reason}."
