@@ -105,9 +105,11 @@ def _open_cuda(index: int, cuda_graphs: bool) -> Device:
 
 
 def _open_cpu(threads: int | None) -> Device:
-    if threads is not None:
-        torch.set_num_threads(threads)
-    threads = torch.get_num_threads()
+    if threads is None:
+        # A kernel waits for its slowest thread, so one that shares its core can make it several times slower.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = max(1, min(torch.get_num_threads(), cores - 1))
+    torch.set_num_threads(threads)
     _keep_freed_memory()
     return Device(torch.device("cpu"), _cpu_name(), _host_memory_bytes(), _cpu_cache_bytes(), threads=threads)
 

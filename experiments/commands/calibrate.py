@@ -48,7 +48,7 @@ def calibrate(
         typer.Option(help="The preset for this GPU's links and limits. Default: found from its name."),
     ] = None,
     threads: Annotated[
-        int | None, typer.Option(min=1, max=1024, help="CPU threads. Default: torch's.")
+        int | None, typer.Option(min=1, max=1024, help="CPU threads. Default: torch's, leaving a core free.")
     ] = None,
     cuda_graphs: Annotated[bool, typer.Option(help="Launch a GPU's kernels from CUDA graphs.")] = True,
     fresh: Annotated[bool, typer.Option("--fresh", help="Time every point again; do not resume.")] = False,

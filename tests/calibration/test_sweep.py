@@ -7,6 +7,7 @@ import torch
 
 from simkit.calibration.kernels import graphs
 from simkit.calibration.kernels.batch import Span
+from simkit.calibration.kernels.device import open_device
 from simkit.calibration.kernels.rank import open_rank
 from simkit.calibration.samples import KIND_NAMES, Decode, Head, Matmul, Mixed, Prefill, read_samples
 from simkit.calibration.sweep import probes
@@ -167,6 +168,13 @@ def test_an_unknown_gpu_takes_the_preset_that_it_is_given(tmp_path):
     rank = tiny_rank(pretend_gpu(name="NVIDIA A800"))
     assert "--gpu" in Sweep(rank, GRID, tmp_path / "s.jsonl").notes[-1]
     assert Sweep(rank, GRID, tmp_path / "s.jsonl", gpu="a100-80gb").samples.header.gpu == "a100-80gb"
+
+
+@pytest.mark.parametrize(("cores", "torch_threads", "threads"), [(1, 1, 1), (2, 2, 1), (8, 4, 4)])
+def test_a_cpu_leaves_a_core_free(monkeypatch, cores, torch_threads, threads):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(cores), raising=False)
+    torch.set_num_threads(torch_threads)
+    assert open_device("cpu").threads == torch.get_num_threads() == threads
 
 
 def test_gpus_are_recognised_by_their_whole_name():
