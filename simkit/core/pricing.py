@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from simkit.core.clock import HORIZON, MAX_DAYS, PS_PER_S
 from simkit.core.cost import Attention, CostModel
 from simkit.core.errors import InputError
-from simkit.core.kv.layout import Layout
+from simkit.core.kv.layout import NO_WINDOW, Layout
 
 T = TypeVar("T")
 Rates = tuple[int, int, int]
@@ -38,6 +38,8 @@ class Pricer:
 
         def rates(attention: Attention) -> Rates:
             fixed, context, window = attention
+            if self.window == NO_WINDOW:
+                context, window = context + window, 0.0
             return ps(fixed * slowdown), ps(context * slowdown), ps(window * slowdown)
 
         self.overhead = Table(lambda count: ps(launch_s + count * token_s))

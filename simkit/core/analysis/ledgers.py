@@ -84,9 +84,7 @@ def kv_ledger(
         items = _total(_holdings(line, part, cache.layout, padding, growth) for part in parts)
         block_time = line.duration[rows] * cache.layout.tokens_per_block
         items["live"] = max(items["live"] - dot(line.rows["kv_shared"][rows], block_time), 0.0)
-        spare = dot(
-            np.minimum(line.rows["kv_spare"][rows], cache.num_blocks - line.rows["kv_used"][rows]), block_time
-        )
+        spare = dot(np.minimum(line.rows["kv_spare"][rows], line.rows["kv_free"][rows]), block_time)
 
         whole = cache.num_blocks * cache.layout.tokens_per_block * span * len(replicas)
         # Block tails are averaged over steps, not over time, so a full pool can seem a hair overfull.

@@ -74,8 +74,10 @@ def _steps(analysis: Analysis) -> pd.DataFrame:
     line = analysis.line
     rows = np.flatnonzero(line.kind == log.STEP)
     replicas = line.replica_of(rows).astype(np.int32)
-    tokens_per_block = np.array(
-        [replica.books.kv.layout.tokens_per_block for replica in analysis.fleet.replicas]
+    caches = [replica.books.kv for replica in analysis.fleet.replicas]
+    used = np.array([cache.num_blocks for cache in caches])[replicas] - line.rows["kv_free"][rows]
+    used = np.rint(used * np.array([cache.layout.tokens_per_block for cache in caches])[replicas]).astype(
+        np.int64
     )
     padding = sum_by(line.chunk_rows, analysis.padding[line.id[line.chunks]], line.size)[rows]
     return pd.DataFrame(
@@ -90,9 +92,7 @@ def _steps(analysis: Analysis) -> pd.DataFrame:
             "finished_seqs": line.rows["finished_seqs"][rows] * (line.decode_seqs[rows] > 0),
             "waiting": line.rows["waiting"][rows],
             "running": line.rows["running"][rows],
-            "kv_used_tokens": np.rint(line.rows["kv_used"][rows] * tokens_per_block[replicas]).astype(
-                np.int64
-            ),
+            "kv_used_tokens": used,
             "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, pd.Index(log.STOP_REASONS[1:])),
             "culprit_id": _optional(analysis.step_culprits[rows]),
         },

@@ -10,8 +10,6 @@ from simkit.core.engine import record as log
 from simkit.core.engine.record import Record
 
 _NARROWED = ("growth", "kv_tokens", "window_tokens", "kv_shared", "kv_spare")
-_TWINS = {"window_tokens": "kv_tokens", "short_seqs": "decode_seqs"}
-"""Columns that are the same without a sliding window."""
 
 
 class Timeline:
@@ -24,7 +22,7 @@ class Timeline:
     def __init__(self, records: Sequence[Record], num_requests: int) -> None:
         self.num_requests = num_requests
         for record in records:
-            record.pause(log.IDLE, 0, log.NOT_STOPPED, 0, 0)
+            record.pause(log.IDLE, 0, log.NOT_STOPPED)
         self.bounds = running_sum(np.array([record.num_rows for record in records]))
         """Replica r has rows `bounds[r]` to `bounds[r + 1]`."""
         marks = self._take_marks(records)
@@ -37,6 +35,11 @@ class Timeline:
         self.since = marks["since"][self.prompted]
         del marks
         self.rows = _take(records, "rows", log.ROW)
+        # A step's reason to stop counts only if somebody waits, and by default they wait for the step.
+        stop, is_step = self.rows["stop"], self.rows["kind"] == log.STEP
+        self.rows["stop"] = np.where(
+            is_step, np.where(stop, stop, log.BUSY) * (self.rows["waiting"] > 0), stop
+        ).astype(np.int8)
         self._merge_like_rows()
 
         rows = self.rows
@@ -112,7 +115,7 @@ class Timeline:
         lasts = np.append(firsts[1:], len(is_continued)) - 1
         num_steps = np.add.reduceat(rows["num_steps"], firsts)
         for name, column in rows.items():
-            rows[name] = column[lasts if name in ("kv_used", "kv_spare") else firsts]
+            rows[name] = column[lasts if name in ("kv_free", "kv_spare") else firsts]
         rows["num_steps"] = num_steps
         merged = running_sum(~is_continued)
         self.row, self.bounds = merged[self.row].astype(np.int32), merged[self.bounds]
@@ -134,6 +137,5 @@ def _take(records: Sequence[Record], name: str, dtype: np.dtype[np.void]) -> dic
             column = np.zeros(len(column), column.dtype)  # takes no memory until it is written
         elif field in _NARROWED and largest < 2**31:
             column = column.astype(np.int32)
-        twin = columns.get(_TWINS.get(field, ""))
-        columns[field] = twin if twin is not None and np.array_equal(twin, column) else column
+        columns[field] = column
     return columns

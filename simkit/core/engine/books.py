@@ -35,9 +35,9 @@ class Surroundings(Protocol):
 
 class Books:
     __slots__ = (
-        "_front", "_num_arrivals", "_policy", "_ranks", "_reserves", "always_swaps", "cohort", "kv",
-        "num_requests", "num_seats_given", "num_tokens", "on_release", "outside", "prefilling", "record",
-        "roster", "running", "waiting",
+        "_front", "_num_arrivals", "_policy", "_ranks", "always_swaps", "balance", "cohort", "kv",
+        "num_requests", "num_seats_given", "num_yielded", "on_release", "outside", "prefilling", "record",
+        "reserves", "roster", "running", "waiting",
     )  # fmt: skip
 
     def __init__(self, policy: Policy, kv: PagedCache, roster: Roster, outside: Surroundings) -> None:
@@ -50,17 +50,23 @@ class Books:
         self.prefilling: list[Request] = []
         self.cohort = Cohort(kv.layout)
         self.num_requests = 0
-        self.num_tokens = 0  # the lengths of all its requests
+        self.num_yielded = 0  # tokens that came from a prompt's last chunk
+        self.balance = 0  # tokens that requests brought in, less those that they took away
         self.num_seats_given = 0
         self.always_swaps = False  # a decode replica computes no prompts, not even to restore an evicted one
         self.on_release: Callable[[int], None] | None = None
         self._policy = policy
         self._ranks = type(policy).rank is not Policy.rank
-        self._reserves = type(policy).reservation is not Policy.reservation or isinstance(kv, ContiguousCache)
+        self.reserves = type(policy).reservation is not Policy.reservation or isinstance(kv, ContiguousCache)
         self._num_arrivals = self._front = 0
 
+    @property
+    def num_tokens(self) -> int:
+        """The lengths of all its requests."""
+        return self.balance + self.num_yielded + self.cohort.num_decoded
+
     def reserve(self, request: Request) -> None:
-        if self._reserves:
+        if self.reserves:
             request._reserved = max(self.kv.reservation(request), self._policy.reservation(request))
 
     def enqueue(self, request: Request) -> None:
@@ -89,6 +95,10 @@ class Books:
         """The request keeps what it has, and computes nothing."""
         request.backlog = 0
         self.record.mark(request.id, phase, request._length + request._padding - 1, request._reserved)
+
+    def halt(self, kind: int, duration: int, stop: int) -> None:
+        """No step runs for this long."""
+        self.record.pause(kind, duration, stop, (self.kv.free, self.kv.shared, self.kv.spare))
 
     def evict(self, request: Request, granted: int, known: int, swap: bool, to_back: bool) -> int:
         """Take the request's seat and KV away. Returns the tokens to swap out."""
@@ -143,7 +153,7 @@ class Books:
         elif request._ticket is not None:
             self.waiting._remove(request)
         request.backlog, request._is_done, request._is_paused = 0, True, False
-        self.num_tokens -= request._length
+        self.balance -= request._length
         self.record.mark(request.id, log.GONE)
 
     def end_handoff(self, request: Request) -> None:
@@ -152,7 +162,7 @@ class Books:
         if request._is_paused:
             request._is_paused = False
             self.kv.release(request, request._length - 1, request._length - 1)
-            self.num_tokens -= request._length
+            self.balance -= request._length
             self.record.mark(request.id, log.GONE)
 
     def _vacate(self, request: Request, granted: int, known: int) -> int:

@@ -3,15 +3,15 @@
 from heapq import heappop, heappush
 
 from simkit.core.engine.request import Request
-from simkit.core.kv.layout import Layout
+from simkit.core.kv.layout import NO_WINDOW, Layout
 
 
 class Cohort:
     """A member's growth and side of the window hold until it is due. Then it leaves, and may rejoin."""
 
     __slots__ = (
-        "_layout", "_total_growth", "block_size", "clock", "due", "kv_tokens", "num_finished", "num_short",
-        "phases", "size", "window_tokens",
+        "_carried", "_has_window", "_layout", "_total_growth", "block_size", "clock", "due", "kv_tokens",
+        "num_finished", "num_short", "phases", "size", "window_tokens",
     )  # fmt: skip
 
     def __init__(self, layout: Layout) -> None:
@@ -19,13 +19,15 @@ class Cohort:
         self.size = 0
         self.num_finished = 0  # members that only fill a slot
         self.kv_tokens = 0  # context that the next step reads
-        self.window_tokens = 0
+        self.window_tokens = 0  # the same, capped at the window; 0 without one
         self.num_short = 0
         self.due: list[tuple[int, int, Request]] = []
         self._layout, self.block_size = layout, layout.block_size
         # Blocks needed by a step, by the clock modulo the block size.
         self.phases = [0] * layout.block_size
         self._total_growth = 0
+        self._carried = 0  # context that members left with, less what they joined with
+        self._has_window = layout.window != NO_WINDOW
 
     def join(self, request: Request) -> None:
         layout = self._layout
@@ -38,17 +40,13 @@ class Cohort:
             # A check is overdue if a prefill replica gave the token.
             steps = min(steps, max(request._pauses.next_check - request._length + request.prompt_tokens, 1))
 
-        if context <= layout.window:
-            request._is_short = True
-            self.num_short += 1
-            self.window_tokens += context
-            growth = layout.short_growth
-            if layout.window - context < steps:
-                steps = layout.window - context + 1
-        else:
-            request._is_short = False
-            self.window_tokens += layout.window
-            growth = layout.long_growth
+        growth = layout.long_growth
+        if self._has_window:
+            request._is_short = context <= layout.window
+            self.window_tokens += min(context, layout.window)
+            if request._is_short:
+                self.num_short += 1
+                growth, steps = layout.short_growth, min(steps, layout.window - context + 1)
         if context <= request._reserved:
             growth = 0
             steps = min(steps, request._reserved - context + 1)
@@ -58,6 +56,7 @@ class Cohort:
         heappush(self.due, entry)
         self.size += 1
         self.kv_tokens += context
+        self._carried -= context
         self.phases[(self.clock + 1 - context) % layout.block_size] += growth
         self._total_growth += growth
 
@@ -67,22 +66,22 @@ class Cohort:
         context = request._length + request._padding
         self.size -= 1
         self.kv_tokens -= context
-        self.num_finished -= request._is_done
-        if request._is_short:
-            self.num_short -= 1
-            self.window_tokens -= context
-        else:
-            self.window_tokens -= self._layout.window
+        self._carried += context
+        if request._is_done:
+            self.num_finished -= 1
+        if self._has_window:
+            self.num_short -= request._is_short
+            self.window_tokens -= context if request._is_short else self._layout.window
         self.phases[(self.clock + 1 - context) % self.block_size] -= request._growth
         self._total_growth -= request._growth
         due = self.due
         while due and due[0][2]._due is not due[0]:
             heappop(due)
 
-    def advance(self, steps: int) -> None:
-        self.clock += steps
-        self.kv_tokens += steps * self.size
-        self.window_tokens += steps * self.num_short
+    @property
+    def num_decoded(self) -> int:
+        """Tokens that all members, past and present, have gained."""
+        return self.kv_tokens + self._carried
 
     def demand_of(self, request: Request) -> int:
         """Blocks that one member needs for the next step."""

@@ -11,17 +11,22 @@ class Gate:
         self._policy, self._books, self._step = policy, books, step
         self._is_lockstep = policy.is_lockstep
         self.asks_policy = type(policy).refusal is not Policy.refusal
+        # Most requests need no closer look than their length.
+        capacity = books.kv.num_blocks // books.kv.layout.short_growth * books.kv.layout.block_size
+        is_picky = self.asks_policy or self._is_lockstep or books.reserves
+        self._surely_fits = 0 if is_picky else min(capacity, books.roster.max_model_len - 1)
         self.next_stage: Gate | None = None
         """A decode replica's gate, on a prefill replica."""
 
     def accepts(self, request: Request) -> bool:
         books = self._books
-        books.reserve(request)
-        if not request._is_remote and (reason := self._refusal(request)) is not None:
-            books.outside.reject(request, reason)
-            return False
+        if request._final > self._surely_fits or self.next_stage is not None:
+            books.reserve(request)
+            if not request._is_remote and (reason := self._refusal(request)) is not None:
+                books.outside.reject(request, reason)
+                return False
         books.num_requests += 1
-        books.num_tokens += request._length
+        books.balance += request._length
         return True
 
     def _refusal(self, request: Request) -> str | None:

@@ -28,7 +28,7 @@ ROW = np.dtype(
         ("growth", "<i8"),  # how much longer each step is than the one before
         ("kv_tokens", "<i8"),  # context that the first step's decodes read
         ("window_tokens", "<i8"),  # the same, capped at the sliding window
-        ("kv_used", "<i8"),  # blocks, in the last step
+        ("kv_free", "<i8"),  # blocks, in the last step
         ("kv_shared", "<i8"),  # holds on a block beyond its first
         ("kv_spare", "<i8"),  # free blocks that are cached, or stranded between ranges
         ("num_steps", "<i4"),
@@ -81,8 +81,8 @@ class Record:
         """The request is in this phase from the next row on."""
         self.marks += pack_mark(id, phase, self.num_rows, context, reserved, 0, since)
 
-    def pause(self, kind: int, duration: int, stop: int, kv_shared: int, kv_spare: int) -> None:
-        """Time in which no step runs."""
-        self.rows += pack_row(duration, 0, 0, 0, 0, kv_shared, kv_spare, 1, 0, 0, 0, 0, 0, 0, kind, stop)
+    def pause(self, kind: int, duration: int, stop: int, kv: tuple[int, int, int] = (0, 0, 0)) -> None:
+        """Time in which no step runs. `kv` is the cache's free, shared and spare blocks."""
+        self.rows += pack_row(duration, 0, 0, 0, *kv, 1, 0, 0, 0, 0, 0, 0, kind, stop)
         self.num_rows += 1
         self.end += duration

@@ -1,7 +1,8 @@
 """One replica as a SimPy process: plan, price, advance, apply."""
 
 import copy
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator
 from functools import partial
 
 import simpy
@@ -12,6 +13,7 @@ from simkit.core.engine import record as log
 from simkit.core.engine.books import Books, Surroundings
 from simkit.core.engine.events import PLAN, STEP_END, Alarm
 from simkit.core.engine.faults import Faults
+from simkit.core.engine.feed import Feed
 from simkit.core.engine.gate import Gate
 from simkit.core.engine.request import Request
 from simkit.core.engine.roster import Roster
@@ -44,19 +46,17 @@ class Replica:
         self.books = Books(self.policy, kv, roster, outside)
         self.step = Step(self.policy, self.books, faults.pricer, self._is_draining)
         self.gate = Gate(self.policy, self.books, self.step)
-        self.settlement = Settlement(self.books, self.step, self.policy.is_async())
-        self.watchdog = Watchdog(self.step, self.settlement)
-        self.stretch = Stretch(lag=int(self.policy.is_async()))
+        self.feed = Feed(self.gate, self.books)
+        self.settlement = Settlement(self.books, self.step, self.feed, self.policy.is_async())
+        self.watchdog = Watchdog(self.step, self.books)
+        self.stretch = Stretch(faults.pricer, lag=int(self.policy.is_async()))
         self.is_idle = False
         self.has_visitors = True
-        """Whether other processes may act on it, and so must have their turn before it plans."""
+        """Whether other processes may act on it. If none can, it runs ahead of the clock until it is idle."""
 
         self._env, self._executor = env, executor
-        self._leap = leap and executor is None
-        self._feed: Iterator[Request] | None = None
-        self._upcoming: Request | None = None
-        self._next_arrival = NEVER
-        self._mail: list[Callable[[], None]] = []
+        self._may_leap = leap
+        self._mail: deque[Callable[[], None]] = deque()
         self._busy_since = 0
         self._decide = self.policy.plan
         self._turn = Alarm(env, PLAN + index)
@@ -66,65 +66,74 @@ class Replica:
         self._process = env.process(self._run())
 
     def _run(self) -> Process:
-        step, stretch, settlement, now = self.step, self.stretch, self.settlement, 0
+        step, stretch, has_visitors, now = self.step, self.stretch, self.has_visitors, 0
         while True:
-            if self.has_visitors and self._env.peek() <= now:
+            if has_visitors and self._env.peek() <= now:
                 yield self._turn.after(0)
             self._plan(now)
             if not step.num_tokens:
                 now = yield from self._rest(now)
                 continue
             self._price(now)
-            try:
-                yield self._alarm.after(stretch.next_plan - now)
-            except simpy.Interrupt:  # `wake` has cut the stretch
-                yield self._new_alarm().at(stretch.next_plan)
+            if has_visitors:
+                try:
+                    yield self._alarm.after(stretch.next_plan - now)
+                except simpy.Interrupt:  # `wake` has cut the stretch
+                    yield self._new_alarm().at(stretch.next_plan)
             now = stretch.next_plan
-            settlement.apply(stretch, self.faults.condition)
+            self.settlement.apply(stretch)
             if step._in_batch and self.books.record.end > now:  # a member has paused the batch
                 yield self._alarm.at(now := self.books.record.end)
 
     def _plan(self, now: int) -> None:
-        books, step = self.books, self.step
-        if self._next_arrival <= now:
-            self._take_arrivals(now)
-        if self._mail:
-            mail, self._mail = self._mail, []
-            for action in mail:
-                action()
-        step._open(now, now < books.record.end)
+        step = self.step
+        if self.feed.next_arrival <= now:
+            self.feed.take(now)
+        while self._mail:
+            self._mail.popleft()()
+        step._open(now, now < self.books.record.end)
         if step._in_batch:
             step._continue_batch()
-        elif books.running or books.waiting.size:
+        elif step.running or step.waiting.size:
             self._decide(step)
-            if step._picked:
-                self.settlement.close_picks()
-            if step.preempted:
-                self.watchdog.count_setback()
-            if step._swapped:
-                self._delay(log.SWAP, self.faults.pricer.swap(step._swapped))
+            if step._is_irregular:
+                self._settle_irregular_plan()
+
+    def _settle_irregular_plan(self) -> None:
+        step = self.step
+        if step._picked:
+            self.settlement.close_picks()
+        if step.preempted:
+            self.watchdog.count_setback()
+        if step._swapped:
+            self._delay(log.SWAP, self.faults.pricer.swap(step._swapped))
+        if step._has_moves:
+            step._repeats = 0
 
     def _price(self, now: int) -> None:
-        step, stretch, faults, record = self.step, self.stretch, self.faults, self.books.record
-        if faults.next_change <= now and (stall := faults.update(self._busy_since, now)):
-            self._delay(log.STALL, stall)
-        if self._executor is not None:
-            stretch.measure(step, self._executor, record.end)
-            return
-        stretch.price(step, faults.pricer, record.end)
-        if step._repeats and self._can_leap():
-            stretch.leap(step, faults.pricer, min(step._until, self._next_arrival, faults.next_change))
+        step, stretch, faults = self.step, self.stretch, self.faults
+        if faults.next_change <= now:
+            self._delay(log.STALL, faults.update(self._busy_since, now))
+            stretch.pricer, stretch.condition = faults.pricer, faults.condition
+        if self._executor is None:
+            stretch.price(step, self.books.record.end)
+            if step._repeats and (step._repeats_chunk or not step._chunks):
+                self._leap()
+        else:
+            stretch.measure(step, self._executor, self.books.record.end)
         if stretch.next_plan > HORIZON:
             raise past_horizon()
 
-    def _can_leap(self) -> bool:
-        step = self.step
-        # A leapt prompt's blocks are labelled late. No router looks at a fed replica, so none can tell.
-        if step._chunks and (self._feed is None or not step._has_steady_chunk()):
-            return False
-        if self.stretch.lag and (self.settlement.leaving or not step._is_overlapped):
-            return False
-        return self._leap and not step._has_moves
+    def _leap(self) -> None:
+        step, stretch, until = self.step, self.stretch, self.feed.next_arrival
+        if step._chunks:
+            # A leapt prompt's blocks are labelled late. No router looks at a fed replica, so none can tell.
+            if not (step._has_steady_chunk() and self.feed.is_open):
+                return
+            if step._stop in (log.BUDGET, log.SEATS) and step.waiting.size:
+                until = NEVER  # whoever comes can only join the queue
+        if self._may_leap and not (stretch.lag and (self.settlement.leaving or not step._is_overlapped)):
+            stretch.leap(step, min(until, step._until, self.faults.next_change))
 
     def _rest(self, now: int) -> Generator[simpy.Event, None, int]:
         """Nothing was granted. Wait for the step in flight, or else for something to change."""
@@ -137,7 +146,7 @@ class Replica:
             return now
         if step._until != NEVER and step.is_draining:
             self.watchdog.count_setback()
-        time = min(step._until, self._next_arrival)
+        time = min(step._until, self.feed.next_arrival)
         try:
             self.is_idle = True
             yield self._env.event() if time == NEVER else self._alarm.at(time)
@@ -157,19 +166,9 @@ class Replica:
 
     def _delay(self, kind: int, duration: int, stop: int = log.BUSY) -> None:
         if duration:
-            books = self.books
-            books.record.pause(kind, duration, self.step._stop or stop, books.kv.shared, books.kv.spare)
+            self.books.halt(kind, duration, self.step._stop or stop)
 
     # Requests and news from outside.
-
-    def feed(self, requests: Iterator[Request]) -> None:
-        """Give the replica all its requests ahead of time, in order, so that no arrival need interrupt it."""
-        self._feed = requests
-        self._expect(next(requests, None))
-
-    def _expect(self, request: Request | None) -> None:
-        self._upcoming = request
-        self._next_arrival = NEVER if request is None else request._arrival
 
     def submit(self, request: Request) -> None:
         """A request arrives now."""
@@ -194,13 +193,7 @@ class Replica:
             stretch.cut(planned)
             self._process.interrupt()
 
-    def _take_arrivals(self, now: int) -> None:
-        while self._feed is not None and self._upcoming is not None and self._next_arrival <= now:
-            if self.gate.accepts(self._upcoming):
-                self.books.enqueue(self._upcoming)
-            self._expect(next(self._feed, None))
-
     def _is_draining(self) -> bool:
-        if self._feed is None:
-            return self.books.outside.is_draining(self.index)
-        return self._upcoming is None
+        if self.feed.is_open:
+            return self.feed.next_arrival == NEVER
+        return self.books.outside.is_draining(self.index)

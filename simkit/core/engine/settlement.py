@@ -5,7 +5,8 @@ from operator import attrgetter
 
 from simkit.core.engine import record as log
 from simkit.core.engine.books import Books
-from simkit.core.engine.pauses import Pause
+from simkit.core.engine.feed import Feed
+from simkit.core.engine.pauses import Pause, Pauses
 from simkit.core.engine.record import NO_TIME, pack_mark, pack_row
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
@@ -18,14 +19,13 @@ class Settlement:
     """
 
     __slots__ = (
-        "_batch_pauses", "_books", "_is_async", "_skipped", "_step", "leaving", "num_cut_batches",
-        "num_yielded",
+        "_batch_pauses", "_books", "_feed", "_is_async", "_skipped", "_step", "leaving", "num_cut_batches",
     )  # fmt: skip
 
-    def __init__(self, books: Books, step: Step, is_async: bool) -> None:
+    def __init__(self, books: Books, step: Step, feed: Feed, is_async: bool) -> None:
         self.leaving: list[Request] = []
         self.num_cut_batches = 0
-        self.num_yielded = 0  # prompts completed
+        self._feed = feed
         self._books, self._step, self._is_async = books, step, is_async
         self._skipped: list[Request] = []
         self._batch_pauses: list[tuple[Request, Pause]] = []
@@ -42,50 +42,51 @@ class Settlement:
                 self._skipped.append(request)
         step._with_all, step._repeats = True, 0 if self._skipped else step._repeats
 
-    def apply(self, stretch: Stretch, condition: int) -> None:
+    def apply(self, stretch: Stretch) -> None:
         books, step = self._books, self._step
         cohort, record = books.cohort, books.record
-        if step._chunks and (stretch.num_steps > 1 or stretch.growth):
-            self._apply_repeated_chunks(stretch, condition)
-        num_steps, row = stretch.num_steps, record.num_rows
-        if num_steps > 1:
-            books.kv.free -= cohort.later_demand(num_steps)
-        self._advance(stretch, condition)
-        end, stretch.num_steps = record.end, 0
+        if stretch.growth or stretch.num_steps > 1:
+            if step._chunks:
+                self._apply_repeated_chunks(stretch)
+            else:
+                books.kv.free -= cohort.later_demand(stretch.num_steps)
+        row, ended = record.num_rows, len(self.leaving)
+        self._advance(stretch)
+        stretch.num_steps = 0
 
-        ending = None
-        if self.leaving:
-            ending, self.leaving = self.leaving, []
         due = cohort.due
         while due and due[0][0] == cohort.clock:
             request = heappop(due)[2]
             cohort.leave(request)
-            self._carry_on(request, end)
+            self._carry_on(request)
         for request, tokens, context in step._chunks:
             request._granted = 0
-            backlog = request.backlog = request.backlog + request._padding - tokens
-            phase = log.CHUNK if backlog else log.LAST_CHUNK
+            request.backlog += request._padding - tokens
+            phase = log.CHUNK if request.backlog else log.LAST_CHUNK
             record.marks += pack_mark(
                 request.id, phase, row, context + tokens, request._reserved, tokens, NO_TIME
             )
-            if not backlog:
-                self._end_prompt(request, end)
+            if not request.backlog:
+                self._end_prompt(request)
             elif request not in books.prefilling:
                 books.prefilling.append(request)
         while self._skipped:
             books.decode(self._skipped.pop())
 
-        if step._in_batch:
-            self._settle_batch(end)
-        elif ending:
-            self._dismiss(ending)
-        elif self.leaving and not self._is_async:
-            self.release()
+        if self.leaving:
+            self.release(ended if self._is_async else None)
+        elif step._in_batch:
+            self._settle_batch(record.end)
 
-    def release(self) -> None:
-        """The step in flight has ended."""
-        self._dismiss(self.leaving)
-        self.leaving = []
+    def release(self, count: int | None = None) -> None:
+        """Let go of those whose last step has ended: the first `count` of `leaving`, or all."""
+        requests = self.leaving[:count]
+        del self.leaving[:count]
+        if len(requests) > 1:
+            # In batch order, on which the prefix cache's evictions depend.
+            requests.sort(key=attrgetter("_seat"))
+        for request in requests:
+            self._books.dismiss(request)
 
     def cancel(self, request: Request) -> None:
         books = self._books
@@ -100,27 +101,29 @@ class Settlement:
         books.decode(request)
         self._settle_batch(books.record.end)
 
-    def _advance(self, stretch: Stretch, condition: int) -> None:
+    def _advance(self, stretch: Stretch) -> None:
         """Record the stretch as a row, and move the cohort past it."""
         books, step = self._books, self._step
-        record, cohort, kv = books.record, books.cohort, books.kv
-        num_steps, waiting = stretch.num_steps, books.waiting.size
+        record, cohort, kv, num_steps = books.record, books.cohort, books.kv, stretch.num_steps
         decode_seqs = cohort.size if step._with_all else 0
         record.rows += pack_row(
-            stretch.first, stretch.growth, cohort.kv_tokens, cohort.window_tokens, kv.num_blocks - kv.free,
-            kv.shared, kv.spare, num_steps, decode_seqs, cohort.num_short, cohort.num_finished, waiting,
-            len(books.running), condition, log.STEP, (step._stop or log.BUSY) if waiting else 0,
+            stretch.first, stretch.growth, cohort.kv_tokens, cohort.window_tokens, kv.free, kv.shared, kv.spare,
+            num_steps, decode_seqs, cohort.num_short, cohort.num_finished, books.waiting.size, len(books.running),
+            stretch.condition, log.STEP, step._stop,
         )  # fmt: skip
         record.num_rows += 1
         record.end = record.end + stretch.first if num_steps == 1 else stretch.end(num_steps)
-        step.index += num_steps
         if decode_seqs:
-            cohort.advance(num_steps)
-            books.num_tokens += decode_seqs * num_steps
+            cohort.clock += num_steps
+            cohort.kv_tokens += num_steps * decode_seqs
+            if cohort.num_short:
+                cohort.window_tokens += num_steps * cohort.num_short
+        else:
+            step._prefill_steps += num_steps
 
-    def _apply_repeated_chunks(self, stretch: Stretch, condition: int) -> None:
+    def _apply_repeated_chunks(self, stretch: Stretch) -> None:
         """Reduce the stretch to its last step. Each chunk gets a row, since its cost is its owner's alone."""
-        books, step = self._books, self._step
+        books, step, feed = self._books, self._step, self._feed
         record, cohort, kv = books.record, books.cohort, books.kv
         request, tokens, context = step._chunks[0]
         num_steps, growth = stretch.num_steps, stretch.growth
@@ -130,41 +133,44 @@ class Settlement:
             record.marks += pack_mark(
                 request.id, log.CHUNK, record.num_rows, context, request._reserved, tokens, NO_TIME
             )
-            self._advance(stretch, condition)
+            self._advance(stretch)
+            if feed.next_arrival <= record.end:
+                feed.take(record.end - stretch.lag * stretch.first)
             stretch.first += growth
             kv.free -= cohort.phases[cohort.clock % cohort.block_size]
             kv.extend(request, context + tokens)
         request.backlog -= (num_steps - 1) * tokens
         step._chunks[0] = (request, tokens, context)
 
-    def _end_prompt(self, request: Request, time: int) -> None:
+    def _end_prompt(self, request: Request) -> None:
         books = self._books
         if request in books.prefilling:
             books.prefilling.remove(request)
         if request._length == request.prompt_tokens:
-            books.roster.first_token[request.id] = time
+            books.roster.first_token[request.id] = books.record.end
         request._length += 1
-        books.num_tokens += 1
-        self.num_yielded += 1
-        self._carry_on(request, time)
+        books.num_yielded += 1
+        self._carry_on(request)
 
-    def _carry_on(self, request: Request, time: int) -> None:
+    def _carry_on(self, request: Request) -> None:
         """Decide what follows the token that the request has just got."""
         if request._length >= request._final and not request._is_done:
-            self._finish(request, time)
-            return
-        pauses, generated = request._pauses, request._length - request.prompt_tokens
-        if pauses is not None and generated >= pauses.next_check and not request._is_done:
-            pause = pauses.due(generated, time, is_streamed=not self._step._is_buffered)
-            if pause is not None and not self._step._in_batch:
-                self._books.pause(request, pause, time)
-                return
-            if pause is not None:
-                self._batch_pauses.append((request, pause))
-                return
-        self._books.decode(request)
+            self._finish(request)
+        elif request._pauses is None or request._is_done or not self._pause(request, request._pauses):
+            self._books.decode(request)
 
-    def _finish(self, request: Request, time: int) -> None:
+    def _pause(self, request: Request, pauses: Pauses) -> bool:
+        generated, time = request._length - request.prompt_tokens, self._books.record.end
+        if generated < pauses.next_check:
+            return False
+        pause = pauses.due(generated, time, is_streamed=not self._step._is_buffered)
+        if pause is not None and self._step._in_batch:
+            self._batch_pauses.append((request, pause))
+        elif pause is not None:
+            self._books.pause(request, pause, time)
+        return pause is not None
+
+    def _finish(self, request: Request) -> None:
         books, step = self._books, self._step
         request._is_done, request.backlog = True, 0
         generated = books.roster.generated[request.id] = request._length - request.prompt_tokens
@@ -177,15 +183,7 @@ class Settlement:
             elif self._is_async:
                 books.hold(request, log.HELD)
         if not step._is_buffered:
-            books.outside.finish(request, time)
-
-    def _dismiss(self, requests: list[Request]) -> None:
-        if len(requests) > 1:
-            requests.sort(
-                key=attrgetter("_seat")
-            )  # batch order, on which the prefix cache's evictions depend
-        for request in requests:
-            self._books.dismiss(request)
+            books.outside.finish(request, books.record.end)
 
     def _settle_batch(self, time: int) -> None:
         books, step = self._books, self._step
@@ -210,6 +208,6 @@ class Settlement:
             books.hold(request, pause.phase)
         longest = max((pause for _, pause in self._batch_pauses), key=attrgetter("duration"))
         kind = log.TOOL_PAUSE if longest.phase == log.TOOL_CALL else log.CLIENT_PAUSE
-        books.record.pause(kind, longest.duration, log.BUSY, books.kv.shared, books.kv.spare)
+        books.halt(kind, longest.duration, log.BUSY)
         while self._batch_pauses:
             books.decode(self._batch_pauses.pop()[0])

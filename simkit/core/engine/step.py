@@ -24,22 +24,15 @@ class Step(StepView):
 
     def decode_all(self) -> bool:
         """Grant every decoding request its token, in constant time. If memory is short, grant none: false."""
-        if self._with_all:
-            return True
-        cohort = self._cohort
+        if self._picked or self._with_all:
+            return self._decode_rest()
+        cohort, kv = self._cohort, self._kv
         blocks = cohort.phases[cohort.clock % cohort.block_size]
-        if self._picked:
-            blocks -= sum(map(cohort.demand_of, self._picked))
-        if blocks > self._kv.free:
-            self._is_short_of_kv = True
+        if blocks > kv.free:
+            self._is_irregular = self._is_short_of_kv = True
             return False
-        self._kv.free -= blocks
+        kv.free -= blocks
         self.num_tokens += cohort.size
-        if self._picked:
-            self.num_tokens -= len(self._picked)
-            for request in self._picked:
-                request._granted = 0
-            self._picked = ()
         self._with_all = True
         return True
 
@@ -68,7 +61,7 @@ class Step(StepView):
                 if context:
                     self._use_cache(request, context)
         if not has_memory:
-            self._is_short_of_kv = True
+            self._is_irregular = self._is_short_of_kv = True
             return 0
         request._granted = num_tokens
         self._chunks.append((request, num_tokens, context))
@@ -92,7 +85,7 @@ class Step(StepView):
             self._picked = [other for other in self._picked if other is not request]
         self._swapped += self._books.evict(request, granted, known, swap, to_back)
         self.preempted = [*self.preempted, request]
-        self._has_moves = True
+        self._is_irregular = self._has_moves = True
 
     def start_batch(self, requests: Sequence[Request], stream: bool = False) -> None:
         """Run these waiting requests in lockstep, padded to the longest prompt, until the last one ends.
@@ -118,7 +111,8 @@ class Step(StepView):
             self._books.seat(request)
             self._chunks.append((request, longest, 0))
         self.num_tokens = longest * len(requests)
-        self._in_batch, self._is_buffered, self._has_moves = True, not stream, True
+        self._in_batch, self._is_buffered = True, not stream
+        self._is_irregular = self._has_moves = True
 
     def stop(self, reason: StopReason) -> None:
         """Say why the queue's head was not admitted. Its wait is booked to that cause."""
@@ -131,6 +125,7 @@ class Step(StepView):
 
     def wait_until(self, time_s: float) -> bool:
         """Be asked again at this time, if nothing happens sooner. False if it has come already."""
+        self._is_irregular = True
         time = to_ps(min(time_s, NEVER / PS_PER_S))
         if time > self._now:
             self._until = min(self._until, time)
@@ -145,7 +140,8 @@ class Step(StepView):
 
         The engine then leaps. It asks again after an arrival, a finish or a pause, at a `wait_until` time,
         and before growth would leave fewer than `keep_free` blocks. With `chunk`, the promise also holds if
-        the step has one prompt's chunk: that prompt would get as many tokens again, while it has more.
+        the step has one prompt's chunk: that prompt would get as many tokens again while it has more, even if
+        others join a queue that is stopped for seats or budget.
         """
         self._repeats, self._keep_free, self._repeats_chunk = num_steps, keep_free, chunk
 
@@ -157,12 +153,12 @@ class Step(StepView):
         self._stop = self._batch_stop
 
     def _has_steady_chunk(self) -> bool:
-        # The chunk's blocks may be the cache hit that a head short of memory needs.
-        if not self._repeats_chunk or len(self._chunks) > 1 or self._stop == log.KV:
-            return False
         request, tokens, _ = self._chunks[0]
+        # A head that is short of memory may need just the blocks that the chunk is caching.
+        if len(self._chunks) > 1 or request.backlog <= 2 * tokens or self._stop == log.KV:
+            return False
         is_only_prompt = len(self.prefilling) == (request in self.prefilling)
-        return request.backlog > 2 * tokens and is_only_prompt and (self._with_all or not self._cohort.size)
+        return is_only_prompt and (self._with_all or not self._cohort.size)
 
     def _known_tokens(self, request: Request, granted: int) -> int:
         """How many of a victim's tokens, past those computed, the prefix cache has labelled.
@@ -183,28 +179,34 @@ class Step(StepView):
             raise self._refuse_grant(request, 1)
         blocks = self._cohort.demand_of(request)
         if blocks > self._kv.free:
-            self._is_short_of_kv = True
+            self._is_irregular = self._is_short_of_kv = True
             return 0
         self._kv.free -= blocks
         return self._pick(request)
 
+    def _decode_rest(self) -> bool:
+        if self._with_all:
+            return True
+        rest = [request for request in self.decoding if not request._granted]
+        if sum(map(self._cohort.demand_of, rest)) > self._kv.free:
+            self._is_short_of_kv = True
+            return False
+        return all(map(self._grant_decode, rest))
+
     def _pick(self, request: Request) -> int:
         if not self._with_all:
-            request._granted = 1
-            if isinstance(self._picked, list):
-                self._picked.append(request)
-            else:
-                self._picked = [request]
+            request._granted, self._is_irregular = 1, True
+            self._picked.append(request)
         self.num_tokens += 1
         return 1
 
     def _bring_back(self, request: Request, num_tokens: int, context: int) -> int:
         """Admit a request whose KV is on the host or on a prefill replica."""
         if not self._kv.admit(request, context if request._is_remote else context + num_tokens):
-            self._is_short_of_kv = True
+            self._is_irregular = self._is_short_of_kv = True
             return 0
         self._books.seat(request)
-        self._has_moves = True
+        self._is_irregular = self._has_moves = True
         if request._is_remote:
             self._books.fetch(request)
             return 1

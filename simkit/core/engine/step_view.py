@@ -16,9 +16,10 @@ class StepView:
 
     __slots__ = (
         "_batch_stop", "_books", "_chunks", "_cohort", "_has_moves", "_in_batch", "_is_buffered",
-        "_is_draining", "_is_overlapped", "_is_short_of_kv", "_keep_free", "_kv", "_now", "_picked",
-        "_policy", "_pricer", "_repeats", "_repeats_chunk", "_stop", "_swapped", "_until", "_was_overlapped",
-        "_with_all", "index", "num_tokens", "preempted", "prefilling", "running", "waiting",
+        "_is_draining", "_is_irregular", "_is_overlapped", "_is_short_of_kv", "_keep_free", "_kv", "_now",
+        "_picked", "_policy", "_prefill_steps", "_pricer", "_repeats", "_repeats_chunk", "_stop", "_swapped",
+        "_until", "_was_overlapped", "_with_all", "num_tokens", "preempted", "prefilling", "running",
+        "waiting",
     )  # fmt: skip
 
     waiting: Queue
@@ -30,29 +31,29 @@ class StepView:
     """Evicted in this step."""
     num_tokens: int
     """Granted so far, decodes included."""
-    index: int
-    """Steps that this replica has planned before."""
 
     def __init__(self, policy: Policy, books: Books, pricer: Pricer, is_draining: Callable[[], bool]) -> None:
         self.waiting, self.running, self.prefilling = books.waiting, books.running, books.prefilling
-        self.index = 0
+        self._prefill_steps = 0
         self._policy, self._books, self._kv, self._cohort = policy, books, books.kv, books.cohort
         self._pricer = pricer
         self._is_draining = is_draining
         self._in_batch = False  # a lockstep batch is running
         self._is_buffered = False  # and keeps its results until it ends
         self._batch_stop = log.BUSY
-        self._is_overlapped = False
+        self._is_overlapped, self._is_irregular = False, True
         self._open(0, False)
 
     def _open(self, now: int, is_overlapped: bool) -> None:
         self._now, self._was_overlapped, self._is_overlapped = now, self._is_overlapped, is_overlapped
         self._chunks: list[tuple[Request, int, int]] = []  # with tokens and context
-        self._picked: tuple[Request, ...] | list[Request] = ()
-        self.preempted = ()
-        self.num_tokens = self._swapped = self._repeats = self._stop = 0
-        self._with_all = self._is_short_of_kv = self._has_moves = False
-        self._until = NEVER
+        self.num_tokens = self._repeats = self._stop = 0
+        self._with_all = False
+        if self._is_irregular:  # most plans touch none of these
+            self._picked: list[Request] = []
+            self.preempted = ()
+            self._swapped, self._until = 0, NEVER
+            self._is_irregular = self._is_short_of_kv = self._has_moves = False
 
     @property
     def now_s(self) -> float:
@@ -76,6 +77,11 @@ class StepView:
     def num_requests(self) -> int:
         """All that the replica has accepted and not yet let go."""
         return self._books.num_requests
+
+    @property
+    def index(self) -> int:
+        """Steps that this replica has run before."""
+        return self._cohort.clock + self._prefill_steps
 
     @property
     def decode_index(self) -> int:

@@ -2,7 +2,7 @@
 
 from math import isqrt
 
-from simkit.core.clock import to_ps
+from simkit.core.clock import NEVER, to_ps
 from simkit.core.cost import Executor, Work
 from simkit.core.engine.step import Step
 from simkit.core.pricing import Pricer
@@ -11,10 +11,10 @@ from simkit.core.pricing import Pricer
 class Stretch:
     """`lag` is 1 under async scheduling, where each step is planned as the one before it starts."""
 
-    __slots__ = ("first", "growth", "lag", "next_plan", "num_steps", "start")
+    __slots__ = ("condition", "first", "growth", "lag", "next_plan", "num_steps", "pricer", "start")
 
-    def __init__(self, lag: int) -> None:
-        self.lag = lag
+    def __init__(self, pricer: Pricer, lag: int) -> None:
+        self.pricer, self.condition, self.lag = pricer, 0, lag
         self.start = self.first = self.growth = self.num_steps = self.next_plan = 0
 
     def end(self, num_steps: int) -> int:
@@ -37,9 +37,9 @@ class Stretch:
     def cut(self, num_steps: int) -> None:
         self.num_steps, self.next_plan = num_steps, self.end(num_steps - self.lag)
 
-    def price(self, step: Step, pricer: Pricer, start: int) -> None:
+    def price(self, step: Step, start: int) -> None:
         """Make the stretch this one step."""
-        cohort, chunks = step._cohort, step._chunks
+        cohort, chunks, pricer = step._cohort, step._chunks, self.pricer
         decode_seqs = cohort.size if step._with_all else 0
         time = pricer.price(chunks, decode_seqs, cohort.kv_tokens, cohort.window_tokens)
         host = pricer.host[len(chunks) + decode_seqs]
@@ -64,7 +64,7 @@ class Stretch:
         self.start, self.first, self.growth = start, to_ps(executor.execute(chunks, decodes)), 0
         self.cut(1)
 
-    def leap(self, step: Step, pricer: Pricer, until: int) -> None:
+    def leap(self, step: Step, until: int) -> None:
         """Repeat the step for as long as nothing can change the plan, and no plan is due at `until`."""
         cohort, num_steps = step._cohort, step._repeats
         if cohort.size and (due := cohort.due[0][0] - cohort.clock) < num_steps:
@@ -73,18 +73,17 @@ class Stretch:
             return
         blocks = step._kv.free - step._keep_free
         if step._chunks:
-            num_steps, blocks = self._repeat_chunk(step, pricer, num_steps, blocks)
-        self.cut(cohort.steps_within(blocks, num_steps))
-        if self.next_plan > until:
-            self.cut(self.planned_before(until))
+            num_steps, blocks = self._repeat_chunk(step, num_steps, blocks)
+        self.num_steps = cohort.steps_within(blocks, num_steps)
+        self.cut(self.num_steps if until == NEVER else self.planned_before(until))
 
-    def _repeat_chunk(self, step: Step, pricer: Pricer, num_steps: int, blocks: int) -> tuple[int, int]:
+    def _repeat_chunk(self, step: Step, num_steps: int, blocks: int) -> tuple[int, int]:
         """How often a prompt's chunk can repeat, short of its last, and the blocks that this leaves."""
-        (request, tokens, context), cohort = step._chunks[0], step._cohort
+        (request, tokens, context), cohort, pricer = step._chunks[0], step._cohort, self.pricer
         num_steps = min(num_steps, (request.backlog - 1) // tokens)
         _, per_token, per_window_token = pricer.prefill[tokens]
         self.growth = per_token * tokens
-        if context < pricer.window:
+        if per_window_token and context < pricer.window:
             num_steps = min(num_steps, (pricer.window - context) // tokens + 1)
             self.growth += per_window_token * tokens
         if cohort.size:

@@ -1,6 +1,6 @@
 """Stops a policy that makes no progress."""
 
-from simkit.core.engine.settlement import Settlement
+from simkit.core.engine.books import Books
 from simkit.core.engine.step import Step
 from simkit.core.errors import PolicyError
 
@@ -9,12 +9,12 @@ PATIENCE = 20_000
 
 
 class Watchdog:
-    def __init__(self, step: Step, settlement: Settlement) -> None:
-        self._step, self._settlement = step, settlement
+    def __init__(self, step: Step, books: Books) -> None:
+        self._step, self._books = step, books
         self._progress = self._setbacks = 0
 
     def count_setback(self) -> None:
-        progress = self._step.decode_index + self._settlement.num_yielded
+        progress = self._step.decode_index + self._books.num_yielded
         self._setbacks = self._setbacks + 1 if progress == self._progress else 1
         self._progress = progress
         if self._setbacks > PATIENCE:

@@ -103,7 +103,7 @@ class Fleet:
         shares = np.split(order, np.searchsorted(homes[order], range(1, len(front.replicas))))
         for replica, ids in zip(front.replicas, shares, strict=True):
             replica.has_visitors = self._is_split or bool(self.scenario.disturbances)
-            replica.feed(map(self._make if self._is_split else self.roster.make, ids.data))
+            replica.feed.open(map(self._make if self._is_split else self.roster.make, ids.data))
 
     def _make(self, id: int) -> Request:
         request = self.roster.make(id)

@@ -32,10 +32,9 @@ class Layout:
         return cls(block_size, model.sliding_window, model.num_kv_layers // group, num_full // group)
 
     def blocks_for(self, num_tokens: int) -> int:
-        count = -(-num_tokens // self.block_size)
         if num_tokens <= self.window:
-            return count * self.short_growth
-        in_window = -(-self.window // self.block_size)
+            return -(-num_tokens // self.block_size) * self.short_growth
+        count, in_window = -(-num_tokens // self.block_size), -(-self.window // self.block_size)
         return in_window * self.short_growth + (count - in_window) * self.long_growth
 
     def live_tokens(self, num_tokens: int) -> float:
