@@ -54,31 +54,26 @@ class ChunkedPrefill(IterationLevel):
         return Limits(self.max_num_seqs, self.max_num_batched_tokens)
 
     def plan(self, step: Step) -> None:
-        budget, swap = self.max_num_batched_tokens, self.preemption == "swap"
-        # With more seats than tokens, the decodes alone could overrun the budget.
+        budget = self.max_num_batched_tokens
         seats = self.max_num_seqs or budget
-        if seats > budget:
-            seats = budget
-        if self.max_wait_ms and self.holds(step, seats):
+        if self.max_wait_ms and self.holds(step, min(seats, budget)):
             return
         if not step.decode_all():
-            decode_evicting(step, swap=swap)
-        if not step.prefilling and step.waiting.head is None:
-            step.allow_repeat()
-            return
+            decode_evicting(step, swap=self.preemption == "swap")
         cap = self.long_prefill_token_threshold or UNLIMITED
         trim = None if self.step_budget_ms is None else self._trim_to_time
         is_new_first = self.prefill_order == "new_first"
-        if is_new_first and not step.preempted:
-            admit(step, seats, budget, cap, trim)
-        if step.prefilling:
-            continue_prompts(step, budget, cap, trim, swap)
+        if step.prefilling and not is_new_first:
+            continue_prompts(step, budget, cap, trim, self.preemption == "swap")
+        if step.waiting.head is not None and not step.preempted:
+            # With more seats than tokens, the decodes alone could come to overrun the budget.
+            admit(step, seats if seats < budget else budget, budget, cap, trim)
+            if budget < seats and len(step.running) == budget:
+                step.stop("budget")
+        if is_new_first:
+            continue_prompts(step, budget, cap, trim, self.preemption == "swap")
         if step.preempted:
             step.stop("kv")
-        elif step.waiting.head is not None and not is_new_first:
-            admit(step, seats, budget, cap, trim)
-        if seats != self.max_num_seqs and len(step.running) >= seats and not step.preempted:
-            step.stop("budget")
         step.allow_repeat(chunk=trim is None and not is_new_first)
 
     def _trim_to_time(self, step: Step, request: Request, num_tokens: int) -> int:

@@ -117,7 +117,7 @@ class Replica:
             stretch.pricer, stretch.condition = faults.pricer, faults.condition
         if self._executor is None:
             stretch.price(step, self.books.record.end)
-            if step._repeats and (step._repeats_chunk or not step._chunks):
+            if step._repeats and (not step._chunks or (len(step._chunks) == 1 and step._repeats_chunk)):
                 self._leap()
         else:
             stretch.measure(step, self._executor, self.books.record.end)
@@ -127,8 +127,9 @@ class Replica:
     def _leap(self) -> None:
         step, stretch, until = self.step, self.stretch, self.feed.next_arrival
         if step._chunks:
+            request, tokens, _ = step._chunks[0]
             # A leapt prompt's blocks are labelled late. No router looks at a fed replica, so none can tell.
-            if not (step._has_steady_chunk() and self.feed.is_open):
+            if request.backlog <= 2 * tokens or not (self.feed.is_open and step._has_steady_chunk()):
                 return
             if step._stop in (log.BUDGET, log.SEATS) and step.waiting.size:
                 until = NEVER  # whoever comes can only join the queue

@@ -53,8 +53,8 @@ class Step(StepView):
         elif context:
             return self._bring_back(request, num_tokens, context)
         else:
-            context = self._kv.cached_tokens(request)
-            num_tokens = min(num_tokens, request.backlog - context)
+            if context := self._kv.cached_tokens(request):
+                num_tokens = min(num_tokens, request.backlog - context)
             has_memory = self._kv.admit(request, context + num_tokens)
             if has_memory:
                 self._books.seat(request)
@@ -153,12 +153,11 @@ class Step(StepView):
         self._stop = self._batch_stop
 
     def _has_steady_chunk(self) -> bool:
-        request, tokens, _ = self._chunks[0]
+        """Whether the step's one chunk is all the prompt work there is."""
         # A head that is short of memory may need just the blocks that the chunk is caching.
-        if len(self._chunks) > 1 or request.backlog <= 2 * tokens or self._stop == log.KV:
+        if self._stop == log.KV or (self._cohort.size and not self._with_all):
             return False
-        is_only_prompt = len(self.prefilling) == (request in self.prefilling)
-        return is_only_prompt and (self._with_all or not self._cohort.size)
+        return len(self.prefilling) == (self._chunks[0][0] in self.prefilling)
 
     def _known_tokens(self, request: Request, granted: int) -> int:
         """How many of a victim's tokens, past those computed, the prefix cache has labelled.

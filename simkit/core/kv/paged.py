@@ -27,7 +27,7 @@ class PagedCache:
 
     def demand(self, request: Request, num_tokens: int) -> int:
         """Free blocks that admitting the request with this context would take."""
-        return self._held(request, num_tokens)
+        return self.layout.blocks_for(num_tokens if num_tokens > request._reserved else request._reserved)
 
     def fits(self, request: Request, num_tokens: int, keep_free: int) -> bool:
         return self.demand(request, num_tokens) + keep_free <= self.free
@@ -47,18 +47,13 @@ class PagedCache:
     def extend(self, request: Request, num_tokens: int) -> bool:
         """Grow a request whose prompt is being computed."""
         more = self.layout.blocks_for(num_tokens) - request._blocks
-        if more > self.free:
-            return False
         if more > 0:
+            if more > self.free:
+                return False
             self.free -= more
             request._blocks += more
         return True
 
     def release(self, request: Request, num_tokens: int, known_tokens: int) -> None:
         """Free the request's blocks. Its first `known_tokens` tokens may stay cached."""
-        self.free += self.layout.blocks_for(
-            num_tokens if num_tokens > request._reserved else request._reserved
-        )
-
-    def _held(self, request: Request, num_tokens: int) -> int:
-        return self.layout.blocks_for(num_tokens if num_tokens > request._reserved else request._reserved)
+        self.free += self.demand(request, num_tokens)

@@ -63,7 +63,7 @@ class PrefixCache(PagedCache):
         return hits[-1][2] * self.layout.block_size if hits else 0
 
     def demand(self, request: Request, num_tokens: int) -> int:
-        blocks = self._held(request, num_tokens)
+        blocks = super().demand(request, num_tokens)
         for run, start, end in self._look_up(request):
             if run.holders:
                 blocks -= end - start
@@ -76,7 +76,7 @@ class PrefixCache(PagedCache):
             return True
         # Look up as before the allocation: the hits are taken first, so it cannot evict them.
         hits = self._look_up(request, -request._blocks)
-        request._blocks = self._held(request, num_tokens)
+        request._blocks = super().demand(request, num_tokens)
         request._holding.runs = [(self._take(*hit), hit[2]) for hit in hits]
         self._label(request._holding, num_tokens, with_own=False)
         return True
@@ -93,7 +93,7 @@ class PrefixCache(PagedCache):
         holding = self._holding(request)
         self._label(holding, known_tokens, with_own=True)
         labelled = holding.runs[-1][1] if holding.runs else 0
-        self.free += self._held(request, num_tokens) - labelled
+        self.free += super().demand(request, num_tokens) - labelled
         self._num_releases += 1
         for run, end in holding.runs:
             self._drop(run)
