@@ -82,6 +82,13 @@ class Profiled(CostModel):
             raise InputError("name a GPU under hardware, or a profile under path.", ("path",))
         return _device(self._load(self.deployment.gpu))
 
+    def dtype(self) -> str:
+        """The type of a model that names none. A CPU's speed in one type says little of another."""
+        profile = None if self.path is None else Profile.load(self.path)
+        return (
+            next(iter(profile.kernels.matmul)) if profile and profile.origin.device_type == "cpu" else "auto"
+        )
+
     def bind(self, deployment: Deployment) -> Self:
         bound = super().bind(deployment)
         vars(bound)["_bound"] = bound._derive()

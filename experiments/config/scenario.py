@@ -134,6 +134,10 @@ def _policy(settings: Tree, folder: Path) -> Policy:
 def _deployment(settings: RunSettings, cost_model: CostModel | None, folder: Path) -> Deployment:
     with under("model"):
         model = None if settings.model is None else load_model(settings.model, folder)
+    dtype = getattr(cost_model, "dtype", None)
+    if model and callable(dtype) and get(expand("model", settings.model), ("dtype",)) in (ABSENT, "auto"):
+        with under("cost_model"):
+            model = model.with_dtypes(dtype())
     gpu, tensor_parallel_size = _hardware(settings.hardware, cost_model)
     if cost_model is None or cost_model.needs_hardware:
         other = "or work by hand with cost_model: {kind: linear, step_ms: 20}"

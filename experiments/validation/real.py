@@ -17,7 +17,6 @@ from simkit.cost_models.profile.format import Origin
 from simkit.cost_models.profile.profiled import Profiled
 from simkit.experiments.config.experiment import Experiment
 from simkit.experiments.config.planned import PlannedRun
-from simkit.experiments.config.tree import ABSENT, get
 from simkit.experiments.execution.meter import Meter
 from simkit.experiments.validation.errors import Comparison
 
@@ -33,7 +32,7 @@ def validate_real(experiment: Experiment, device: str | None = None, progress: b
     ranks = {}
     for run in experiment.runs:
         with _locating(experiment, run):
-            ranks[run.label] = _open_rank(_as_executed(_scenario(run)).pools[0], device)
+            ranks[run.label] = _open_rank(_as_executed(run.scenario()).pools[0], device)
     machines = ", ".join(dict.fromkeys(rank.device.name for rank in ranks.values()))
     comparison = Comparison(f"{experiment.name}: simulated against real execution on {machines}")
     if experiment.repeats > 1:
@@ -43,7 +42,7 @@ def validate_real(experiment: Experiment, device: str | None = None, progress: b
     try:
         for run in experiment.runs:
             with _locating(experiment, run):
-                scenario = _as_executed(_scenario(run))
+                scenario = _as_executed(run.scenario())
                 simulated, real = simulate(scenario), runner.execute(scenario, ranks[run.label])
             meter.finish_job(run.num_requests)
             comparison.add(run.label, real.summary, simulated.summary)
@@ -74,16 +73,6 @@ class _Runner:
         with closing(TorchExecutor(self._decoder, scenario.pools[0].kv_capacity_tokens)) as executor:
             real = simulate(replace(scenario, executor=executor), self._meter.show)
         return replace(real, notes=[*executor.notes, *rank.backend.notes])
-
-
-def _scenario(run: PlannedRun) -> Scenario:
-    """A CPU's speed in one type says little of another, so a model that names none takes the profile's."""
-    scenario = run.scenario()
-    cost_model = scenario.pools[0].cost_model
-    is_unnamed = get(run.settings, ("model", "dtype")) in (ABSENT, "auto")
-    if is_unnamed and isinstance(cost_model, Profiled) and cost_model.profile.origin.device_type == "cpu":
-        return run.with_settings({"model.dtype": next(iter(cost_model.profile.kernels.matmul))}).scenario()
-    return scenario
 
 
 def _as_executed(scenario: Scenario) -> Scenario:
