@@ -10,7 +10,7 @@ from simkit.core.options import Options
 from simkit.core.pool import Pool
 from simkit.core.scenario import Scenario
 from simkit.cost_models.default import default_cost_model
-from simkit.experiments.config.settings import ENTRY_KEYS, ExperimentSettings
+from simkit.experiments.config.settings import ENTRY_KEYS, FORMAT_VERSION, ExperimentSettings
 from simkit.experiments.config.source import Source, plain
 from simkit.experiments.config.sweep import Axis
 from simkit.experiments.config.tree import ABSENT, Tree, get, is_within, leaves, put
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Defaults = dict[Key, Any]
 
 _ORDER = (
+    "format_version",
     "name",
     "base_dir",
     "model",
@@ -55,7 +56,11 @@ def resolve(
     name: str, source: Source, axes: list[Axis], runs: list["PlannedRun"], defaults: Mapping[str, Defaults]
 ) -> Tree:
     """A default is written at the top if every run has it, and else in each entry whose runs all have it."""
-    experiment = source.settings | {"name": name, "base_dir": os.path.abspath(source.base_dir)}
+    experiment = source.settings | {
+        "format_version": FORMAT_VERSION,
+        "name": name,
+        "base_dir": os.path.abspath(source.base_dir),
+    }
     swept = {target for axis in axes for target in axis.targets.values()}
     shared = {key: value for key, value in _agreed(defaults.values()).items() if key[0] != "policy"}
     shared |= {

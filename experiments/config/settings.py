@@ -11,6 +11,7 @@ from simkit.experiments.config.tune import TuneSettings
 
 ENTRY_KEYS = ("model", "hardware", "max_model_len", "cost_model", "kv_cache", "fleet")
 """The experiment's keys that one entry of `policies` may set for itself."""
+FORMAT_VERSION = 1
 MAX_REPLICAS = 4096
 MAX_RUNS = 10_000
 """Counting every repeat."""
@@ -92,6 +93,19 @@ class ExperimentSettings(SharedSettings):
         None, coerce_numbers_to_str=True, description="Names the report and the folder. Default: the file's."
     )
     base_dir: str | None = Field(None, description="What paths are relative to. Default: the file's folder.")
+    format_version: int = Field(
+        1, ge=1, description="The version of these keys that the file was written for."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer_format(cls, settings: Any) -> Any:
+        # Before all else: a newer file's keys would be reported as misspelt.
+        version = settings.get("format_version") if isinstance(settings, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            message = f"this simkit knows versions up to {FORMAT_VERSION}. Upgrade it."
+            raise InputError(message, ("format_version",))
+        return settings
 
     @field_validator("policies", mode="before")
     @classmethod

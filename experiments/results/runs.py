@@ -49,6 +49,8 @@ class SavedRun(Run):
             frame = read_table(path, record["tables"][table]["columns"])
             if len(frame) != record["tables"][table]["rows"]:
                 raise ValueError("rows have been added or removed")
+            if table == "requests" and not frame["id"].is_monotonic_increasing:
+                frame = frame.sort_values("id", ignore_index=True)  # as a spreadsheet may leave it
         except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
             message = f"this is no longer the table that simkit wrote ({error}). Run the experiment again."
             raise InputError(message, place=str(path)) from None
