@@ -42,7 +42,7 @@ def test_stored_results_open_whole(tmp_path):
 
 
 def test_a_stored_experiment_runs_again():
-    again = simkit.run(STORED / "results/experiment.yaml", overrides={"base_dir": "."})
+    again = simkit.run(STORED / "results/experiment.yaml")
     assert again.summary.max_itl_ms.tolist() == pytest.approx([320, 45.5])
 
 
