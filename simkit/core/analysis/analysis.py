@@ -27,6 +27,7 @@ class Analysis:
     causes: dict[str, Array]
     blockers: Array
     step_culprits: Array
+    padding_tokens: Array
     gpu_time: dict[str, float]
 
     def __init__(self, fleet: Fleet) -> None:
@@ -78,6 +79,8 @@ class Analysis:
         conditions = [replica.faults.conditions for replica in replicas]
         times = StepTimes(line, Tariff(pricers, self.pool_rows[-1].start), self.padding, conditions)
         self.gpu_time = gpu_ledger(times, self.span * len(replicas))
+        self.padding_tokens = times.padding_tokens
+        del times.num_tokens, times.decode_attention  # memory peaks here, and only the ledger reads these
         attribution = Attribution(times, self.roster)
         del times
         culprits = Culprits(line, np.asarray(self.roster.prompt_tokens), self.padding)

@@ -18,8 +18,10 @@ PHASES = (
 
 def tabulate(analysis: Analysis) -> dict[str, pd.DataFrame]:
     """The tables of a `Run`. Uses the analysis up, so that a million requests are not held twice."""
-    tables = {"phases": _phases(analysis), "replicas": _replicas(analysis), "steps": _steps(analysis)}
-    del analysis.line, analysis.step_culprits
+    tables = {"phases": _phases(analysis), "replicas": _replicas(analysis)}
+    analysis.line.drop_marks()
+    tables["steps"] = _steps(analysis)
+    del analysis.line, analysis.step_culprits, analysis.padding_tokens
     return {
         **tables,
         "requests": _requests(analysis),
@@ -79,7 +81,6 @@ def _steps(analysis: Analysis) -> pd.DataFrame:
     used = np.rint(used * np.array([cache.layout.tokens_per_block for cache in caches])[replicas]).astype(
         np.int64
     )
-    padding = sum_by(line.chunk_rows, analysis.padding[line.id[line.chunks]], line.size)[rows]
     return pd.DataFrame(
         {
             "replica": replicas,
@@ -88,7 +89,7 @@ def _steps(analysis: Analysis) -> pd.DataFrame:
             "num_steps": line.num_steps[rows].astype(np.int64),
             "prefill_tokens": line.prefill_tokens[rows],
             "decode_seqs": line.decode_seqs[rows],
-            "padding_tokens": padding,
+            "padding_tokens": analysis.padding_tokens[rows],
             "finished_seqs": line.rows["finished_seqs"][rows] * (line.decode_seqs[rows] > 0),
             "waiting": line.rows["waiting"][rows],
             "running": line.rows["running"][rows],

@@ -56,6 +56,20 @@ class Timeline:
         self.num_chunks = np.bincount(self.chunk_rows, minlength=self.size).astype(np.int32)
         self.prefill_tokens = sum_by(self.chunk_rows, self.chunk_tokens, self.size)
 
+    def drop_marks(self) -> None:
+        """Free all but the rows."""
+        del (
+            self.id,
+            self.phase,
+            self.row,
+            self.end_row,
+            self.context,
+            self.reserved,
+            self.prompted,
+            self.since,
+        )
+        del self.chunks, self.chunk_rows, self.chunk_tokens, self.decodes, self.clock
+
     def marks_in(self, *phases: int) -> Array:
         wanted = np.zeros(log.GONE + 1, np.bool_)
         wanted[list(phases)] = True

@@ -125,11 +125,10 @@ class Settlement:
         """Reduce the stretch to its last step. Each chunk gets a row, since its cost is its owner's alone."""
         books, step, feed = self._books, self._step, self._feed
         record, cohort, kv = books.record, books.cohort, books.kv
-        request, tokens, context = step._chunks[0]
-        num_steps, growth = stretch.num_steps, stretch.growth
+        request, tokens, start = step._chunks[0]
+        last, growth = start + (stretch.num_steps - 1) * tokens, stretch.growth
         stretch.num_steps, stretch.growth = 1, 0
-        for _ in range(num_steps - 1):
-            context += tokens
+        for context in range(start + tokens, last + 1, tokens):
             record.marks += pack_mark(
                 request.id, log.CHUNK, record.num_rows, context, request._reserved, tokens, NO_TIME
             )
@@ -139,8 +138,8 @@ class Settlement:
             stretch.first += growth
             kv.free -= cohort.phases[cohort.clock % cohort.block_size]
             kv.extend(request, context + tokens)
-        request.backlog -= (num_steps - 1) * tokens
-        step._chunks[0] = (request, tokens, context)
+        request.backlog -= last - start
+        step._chunks[0] = (request, tokens, last)
 
     def _end_prompt(self, request: Request) -> None:
         books = self._books
