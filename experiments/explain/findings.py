@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from simkit.core.causes import CAUSES
+from simkit.core.policy import Policy
 from simkit.core.run import Run
 from simkit.experiments.explain.blockers import peculiarity, worst_blockers
 from simkit.experiments.explain.gaps import describe_gap, worst_gaps
-from simkit.experiments.explain.kinds import is_lockstep, policy_options
-from simkit.experiments.explain.remedies import advise
+from simkit.experiments.explain.kinds import is_lockstep, setup_of
+from simkit.experiments.explain.remedies import Setup, advise
 from simkit.experiments.explain.tail import (
     NOTABLE,
     before_first_token,
@@ -66,8 +67,16 @@ def find(run: Run, experiment: Mapping[str, Any], num_blockers: int = 3) -> list
     findings += [Finding(topic, tail.text) for topic, tail in tails.items() if tail]
     findings += [*_blockers(run, num_blockers), *_waste(run)]
     causes = dict.fromkeys(cause for tail in tails.values() if tail for cause in tail.causes)
-    advice = advise(list(causes), policy_options(experiment, run.summary), is_lockstep(run.summary))
+    advice = advise(list(causes), setup_of(run, experiment))
     return in_its_terms(run, findings + [Finding("What to try", sentence) for sentence in advice])
+
+
+def explain_gaps(run: Run, policy: Policy) -> str:
+    """Sentences on the worst gaps between tokens, and on what to try against them."""
+    tail = _gaps(run, measured(run))
+    if tail is None or not tail.causes:
+        return ""
+    return " ".join([tail.text, *advise(tail.causes, Setup(dict(policy), policy.is_lockstep))])
 
 
 def in_its_terms(run: Run, findings: list[Finding]) -> list[Finding]:
@@ -92,7 +101,7 @@ def _split(seconds: "pd.Series[float]", words: Mapping[str, str], most: int = 4)
 def _warnings(run: Run) -> Iterator[Finding]:
     if run.summary["overloaded"]:
         text = "The queue grows for as long as requests arrive, so a longer run would show worse latencies."
-        yield Finding("Overloaded", f"{text} Lower the load, or add fleet.replicas, before quoting these.")
+        yield Finding("Overloaded", f"{text} Lower the load, or add replicas, before quoting these.")
     if run.summary.get("slo_reason"):
         yield Finding("SLO missed", f"{printable(run.summary['slo_reason']).rstrip('.')}.")
     for status in ("rejected", "cancelled"):

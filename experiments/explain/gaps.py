@@ -48,11 +48,17 @@ def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
     is_stall = by_id[column("memory_stall")] >= within["spell_s"] / 2
     cause = within["cause"].fillna(pd.Series(np.where(is_stall, "memory_stall", "preempted"), by_id.index))
     culprit = away["culprit_id"].where(away["phase"] == "skipped").where(is_away, within["culprit_id"])
+    absence = away["phase"].map(_PHASE_CAUSES).astype(object)
+    # The phase of a transfer lasts until a decode step takes the request, which may be the longer wait.
+    handover = np.where(
+        by_id[column("transfer")] >= by_id[column("queue_decode")], "transfer", "queue_decode"
+    )
+    absence = absence.mask(absence.isin(["transfer", "queue_decode"]), pd.Series(handover, by_id.index))
     gaps = pd.DataFrame(
         {
             "gap_s": gap_s,
             "start_s": away["start_s"].where(is_away, within["spell_start_s"]),
-            "cause": away["phase"].map(_PHASE_CAUSES).astype(object).where(is_away, cause),
+            "cause": absence.where(is_away, cause),
             "culprit_id": culprit.where(culprit != by_id.index),
         }
     )

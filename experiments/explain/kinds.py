@@ -6,6 +6,8 @@ from typing import Any
 import pandas as pd
 
 from simkit.core.policy import Policy
+from simkit.core.run import Run
+from simkit.experiments.explain.remedies import Setup
 from simkit.policies import POLICIES
 
 
@@ -16,14 +18,23 @@ def _built_in(kind: str) -> type[Policy] | None:
 
 def is_lockstep(summary: Mapping[Any, Any]) -> bool:
     """Whether a run computes whole batches. A user's own kind is known by its padding and its held slots."""
-    policy = _built_in(summary["kind"])
+    policy = _built_in(summary.get("kind", ""))
     if policy is not None:
         return policy.is_lockstep
     shares = (summary["slot_efficiency"], summary["padding_efficiency"])
     return any(pd.notna(share) and share < 1 for share in shares)
 
 
-def policy_options(experiment: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
+def setup_of(run: Run, experiment: Mapping[str, Any]) -> Setup:
+    options = _policy_options(experiment, run.summary)
+    fleet = (experiment.get("fleet") or {}) | (options.get("fleet") or {})
+    roles = set(run.replicas["role"]) - {"both"}
+    pools = {role: (fleet.get(role) or {}).get("policy") or {} for role in roles}
+    most_running = int(run.steps["running"].max()) if len(run.steps) else 0
+    return Setup(options, is_lockstep(run.summary), pools, most_running)
+
+
+def _policy_options(experiment: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
     """The options of a run's policy, and its `kv_cache`, with the values that it ran under."""
     policy = _built_in(summary["kind"])
     options = {name: field.default for name, field in policy.model_fields.items()} if policy else {}

@@ -25,8 +25,8 @@ _PHASES = {
     "slow_client": "Paused for its slow client",
     "tool_call": "Paused for a tool call",
     "handoff": "Meanwhile, kept its KV where it was computed",
-    "queued_decode": "Waited for room to decode",
-    "transfer": "Had its KV sent over",
+    "queued_decode": "Waited for a decode replica to take it",
+    "transfer": "Had its KV sent over, and waited for the next step",
 }
 
 

@@ -9,10 +9,11 @@ from simkit.experiments.commands.explain import explain
 from simkit.experiments.explain.comparison import compare
 from simkit.experiments.explain.findings import find
 from simkit.experiments.explain.gaps import worst_gaps
-from simkit.experiments.explain.remedies import advise
+from simkit.experiments.explain.remedies import _OPTIONS, Setup, advise
 from simkit.experiments.explain.selection import select_runs
 from simkit.experiments.explain.story import tell
 from simkit.experiments.explain.wording import duration, number, percent
+from simkit.policies import POLICIES
 
 CONTINUOUS = {"p": {"kind": "continuous"}}
 
@@ -59,8 +60,34 @@ def test_advice_names_the_kinds_own_option_at_its_swept_value(simulate, long_pro
     ],
 )
 def test_advice_moves_only_options_that_can_move(options, advice):
-    [sentence] = advise(["others_prefill"], options, is_lockstep=False)
+    [sentence] = advise(["others_prefill"], Setup(options))
     assert sentence.startswith(f"Against other requests' prompts: {advice}")
+
+
+def test_advice_names_real_options_and_every_kind_has_some():
+    options = {kind: set(POLICIES.find(kind).model_fields) for kind in POLICIES.built_in}
+    assert {name for names in _OPTIONS.values() for name in names} <= set().union(*options.values())
+    assert all(own & _OPTIONS["queue_seats"].keys() for own in options.values())
+    unbounded = {kind for kind, own in options.items() if not own & _OPTIONS["queue_budget"].keys()}
+    assert unbounded == {"static", "continuous", "orca"}
+
+
+def test_advice_on_separate_pools_names_the_pool_and_its_own_values(simulate):
+    cost = {"kind": "linear", "step_ms": 1, "decode_seq_ms": 10}
+    fleet = {"prefill": {}, "decode": {"policy": {"max_num_seqs": 64}}}
+    advice = said(simulate([(0, 1, 50)] * 8, CONTINUOUS, cost_model=cost, fleet=fleet), "What to try")
+    assert (
+        "raise fleet.decode.replicas, or for that pool, "
+        "lower max_num_seqs (now 64) to below the 8 that ran at once" in advice
+    )
+    assert "fleet.replicas" not in advice
+
+
+def test_a_quick_transfer_is_not_blamed_for_the_wait_for_a_step(simulate):
+    # The second request's KV crosses in 2 ms, early in a decode step of 20 ms.
+    fleet = {"prefill": {}, "decode": {}, "kv_transfer_gb_per_s": 1}
+    gaps = gaps_of(simulate([(0, 16, 50), (0.105, 16, 5)], CONTINUOUS, model="llama-3.1-8b", fleet=fleet))
+    assert gaps.loc[1, "cause"] == "queue_decode"
 
 
 def test_a_static_batch_blames_its_straggler(simulate, straggler):
