@@ -14,12 +14,14 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.legend_handler import HandlerTuple
+from matplotlib.transforms import Bbox
 
 from simkit.experiments.plots.style import MUTED
 
 WIDTH = 9.0
 """Inches, as are all lengths here."""
 _MARGIN = 0.12
+_SMALL_CHAR = 0.058
 _DPI = 150
 _CHARS_PER_LINE = 138
 _NO_DATE: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -105,6 +107,23 @@ def panels(count: int, columns: int, row_height: float, **sharing: Any) -> tuple
         grid[position - columns].tick_params(labelbottom=True)
         spare.remove()
     return figure, grid[:count]
+
+
+def name_points(axes: Axes, points: Sequence[tuple[Any, ...]]) -> None:
+    """Write each (x, y, text) beside its point, but not over another. The axes must have their scales."""
+    to_share = axes.transScale + axes.transLimits
+    taken: list[Bbox] = []
+    for x, y, text in points:
+        across, up = to_share.transform((x, y))
+        width = 0.02 + _SMALL_CHAR * len(text) / (axes.get_position().width * WIDTH)
+        side = 1 if across + width < 1 else -1
+        box = Bbox([[across, up], [across + side * width, up + 0.06]])
+        if 0 <= across <= 1 and 0 <= up <= 1 and not box.count_overlaps(taken):
+            align = "left" if side > 0 else "right"
+            axes.annotate(
+                text, (x, y), (4 * side, 4), textcoords="offset points", ha=align, size=7, color=MUTED
+            )
+            taken.append(box)
 
 
 def label_edges(grid: Sequence[Axes], x: str, y: str) -> None:

@@ -3,8 +3,9 @@
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -27,6 +28,24 @@ POLICY_COLORS = (
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "p", "h")
 DASHES: tuple[Any, ...] = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (3, 3)))
 GUIDE: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": (0, (2, 2))}
+_KIND_LOOKS = {"continuous": 0, "static": 1, "chunked_prefill": 2, "dynamic": 4}
+
+
+class Look(NamedTuple):
+    color: str
+    marker: str
+
+
+def policy_looks(kinds: Mapping[str, str]) -> dict[str, Look]:
+    """By label. The first policy of each generic kind has that kind's look, so that reports compare."""
+    firsts = {kind: policy for policy, kind in reversed(list(kinds.items()))}
+    taken = {policy: _KIND_LOOKS[kind] for kind, policy in firsts.items() if kind in _KIND_LOOKS}
+    free = (index for index in count() if index not in taken.values())
+    indices = {policy: taken[policy] if policy in taken else next(free) for policy in kinds}
+    return {
+        policy: Look(POLICY_COLORS[index % len(POLICY_COLORS)], MARKERS[index % len(MARKERS)])
+        for policy, index in indices.items()
+    }
 
 
 class Fill(NamedTuple):

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,17 +14,10 @@ from simkit.experiments.explain.comparison import is_true
 from simkit.experiments.explain.selection import select_runs
 from simkit.experiments.explain.tail import measured
 from simkit.experiments.plots.chart import Legend, panels
-from simkit.experiments.plots.style import DASHES, MARKERS, POLICY_COLORS, fit, key
+from simkit.experiments.plots.style import DASHES, Look, fit, key, policy_looks
 
 if TYPE_CHECKING:
     from simkit.experiments.results import Results
-
-_KIND_LOOKS = {"continuous": 0, "static": 1, "chunked_prefill": 2, "dynamic": 4}
-
-
-class Look(NamedTuple):
-    color: str
-    marker: str
 
 
 @dataclass
@@ -57,7 +49,7 @@ class View:
         self.labels, selection = select_runs(results)
         self.summary = results.summary.assign(overloaded=is_true(results.summary, "overloaded"))
         self.note = f"Showing {selection}" if selection else ""
-        self.looks = _looks(self.summary)
+        self.looks = policy_looks(dict(zip(self.summary["policy"], self.summary["kind"], strict=True)))
 
     @cached_property
     def shown(self) -> list[Shown]:
@@ -85,19 +77,6 @@ class View:
             f"No request completed under {', '.join(left_out)}." if left_out else "",
         ]
         return " ".join(filter(None, notes))
-
-
-def _looks(summary: pd.DataFrame) -> dict[str, Look]:
-    """The first policy of each generic kind has that kind's look, so that two reports compare at a glance."""
-    policies = summary.drop_duplicates("policy")
-    firsts = policies.drop_duplicates("kind").set_index("policy")["kind"]
-    taken = {policy: _KIND_LOOKS[kind] for policy, kind in firsts.items() if kind in _KIND_LOOKS}
-    free = (index for index in count() if index not in taken.values())
-    indices = {policy: taken[policy] if policy in taken else next(free) for policy in policies["policy"]}
-    return {
-        policy: Look(POLICY_COLORS[index % len(POLICY_COLORS)], MARKERS[index % len(MARKERS)])
-        for policy, index in indices.items()
-    }
 
 
 def line_legend(runs: Sequence[Shown]) -> Legend:

@@ -7,8 +7,9 @@ from typing import TypeVar
 from simkit.core.errors import InputError
 from simkit.experiments.config.experiment import Experiment, plan
 from simkit.experiments.config.overrides import Overrides
+from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.source import ExperimentLike
-from simkit.experiments.execution.jobs import Crash, Job, T
+from simkit.experiments.execution.jobs import CAN_FORK, Crash, Job, T
 from simkit.experiments.execution.workers import Workers
 from simkit.experiments.search.load.capacity import EXPECTED_PROBES
 
@@ -42,6 +43,14 @@ def with_overrides(overrides: Overrides, numbers: Mapping[str, float]) -> Overri
         return {**overrides, **numbers}
     given = [overrides] if isinstance(overrides, str) else overrides
     return [*given, *(f"{key}={number}" for key, number in numbers.items())]
+
+
+def cores_per_search(experiment: Experiment, workers: Workers) -> int:
+    """More than one if there are cores to spare, and processes start quickly enough to use them."""
+    if workers.cluster is not None or not CAN_FORK:
+        return 1
+    simulations = [Job(PlannedRun.simulate, run) for run in experiment.runs] * EXPECTED_PROBES
+    return max(workers.count(simulations) // len(experiment.runs), 1)
 
 
 def run_searches(

@@ -1,5 +1,6 @@
 """The two searches, from a checked experiment to its findings."""
 
+from dataclasses import replace
 from functools import partial
 
 from simkit.experiments.config.experiment import Experiment
@@ -10,7 +11,7 @@ from simkit.experiments.execution.workers import Workers
 from simkit.experiments.search.load.capacity import find_capacity
 from simkit.experiments.search.output.capacities import Capacities
 from simkit.experiments.search.output.tunings import Tunings
-from simkit.experiments.search.planning import run_searches
+from simkit.experiments.search.planning import cores_per_search, run_searches
 from simkit.experiments.search.tuning.contest import contests
 from simkit.experiments.search.tuning.costs import hourly_cost
 from simkit.experiments.search.tuning.sizing import size
@@ -34,7 +35,11 @@ def find_tunings(experiment: Experiment, workers: Workers) -> Tunings:
     problems = {
         label: Problem(own, experiment.repeats, settings.gpu_hour_price) for label, own in spaces.items()
     }
-    jobs = {run.label: Job(partial(tune_run, problems[run.label]), run) for run in experiment.runs}
+    cores = cores_per_search(experiment, workers)
+    jobs = {
+        run.label: Job(partial(tune_run, replace(problems[run.label], cores=cores)), run)
+        for run in experiment.runs
+    }
     by_run, errors = run_searches(experiment, jobs, workers)
 
     ranked = contests(experiment, by_run)

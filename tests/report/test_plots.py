@@ -129,6 +129,11 @@ def test_a_sweep_has_bands_and_marks_overload(sweep):
     assert [list(line.get_xdata()) for line in hollow] == [[100]] * 3
 
 
+def test_a_sweep_of_seats_shows_both_sides_of_the_trade(simulate, long_prompt):
+    chart = chart_of("sweep-1", simulate(long_prompt, CONTINUOUS, sweep={"policy.max_num_seqs": [1, 16]}))
+    assert {"Median time to first token", "Median time per output token"} <= set(texts_of(chart))
+
+
 def test_a_heat_map_puts_each_run_in_its_cell(sweep):
     axes = chart_of("heat-maps", sweep).figure.axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["2", "4", "8"]

@@ -4,7 +4,8 @@ import simkit
 
 
 def test_static_efficiency_falls_with_spread_and_with_size():
-    summary = simkit.run("static-efficiency").summary
+    fewer = {"sweep.workload.output_tokens.p90": [110, 200, 400], "workload.num_requests": 256}
+    summary = simkit.run("static-efficiency", overrides=fewer).summary
     static = summary[summary["kind"] == "static"]
     table = static.pivot(
         index="workload.output_tokens.p90", columns="policy.batch_size", values="slot_efficiency"

@@ -31,8 +31,8 @@ class Page(HTMLParser):
 
 @pytest.fixture
 def saved(simulate, straggler, tmp_path, monkeypatch):
-    """A results folder with no report yet. Only two plots are drawn, for speed."""
-    for name in set(PLOTS) - {"gpu-time", "kv-memory"}:
+    """A results folder with no report yet. Only one plot is drawn, for speed."""
+    for name in set(PLOTS) - {"gpu-time"}:
         monkeypatch.setitem(PLOTS, name, Plot("", lambda view: None))
     simulate(straggler, {"static": {"kind": "static", "batch_size": 4}}, out=tmp_path / "results")
     return tmp_path / "results"
@@ -66,12 +66,12 @@ def test_a_run_with_every_request_rejected_still_has_a_page(simulate, straggler,
 
 
 def test_a_failed_plot_loses_no_other_and_fails_the_command(saved, monkeypatch, capsys):
-    monkeypatch.setitem(PLOTS, "gpu-time", Plot("Efficiency", lambda view: 1 / 0))
+    monkeypatch.setitem(PLOTS, "timeline", Plot("Efficiency", lambda view: 1 / 0))
     with pytest.raises(typer.Exit) as stop:
         report(saved)
     assert stop.value.exit_code == 1
-    assert "plot gpu-time failed: ZeroDivisionError" in capsys.readouterr().err
-    assert Page(saved).ids("figure") == ["kv-memory"]
+    assert "plot timeline failed: ZeroDivisionError" in capsys.readouterr().err
+    assert Page(saved).ids("figure") == ["gpu-time"]
     assert "This report is incomplete" in Page(saved).text
 
 

@@ -5,12 +5,14 @@ import pytest
 import simkit
 
 
-def summary(recipe, **options):
-    return simkit.run(recipe, **options).summary.set_index("run")
+def summary(recipe, overrides=()):
+    return simkit.run(recipe, overrides=overrides).summary.set_index("run")
 
 
 def test_a_short_window_pays_only_in_bursts():
-    runs = summary("batching-window", overrides={"sweep.policy.max_wait_ms": [0, 60, 500]})
+    runs = summary(
+        "batching-window", {"sweep.policy.max_wait_ms": [0, 60, 500], "workload.num_requests": 600}
+    )
     ttft = runs.pivot(
         index="policy.max_wait_ms", columns="workload.arrivals.burstiness", values="median_ttft_ms"
     )
@@ -19,20 +21,22 @@ def test_a_short_window_pays_only_in_bursts():
 
 
 def test_only_middling_budgets_meet_both_bounds():
-    runs = summary("chunk-size", overrides={"sweep.policy.max_num_batched_tokens": [192, 512, 4096]})
+    runs = summary("chunk-size", {"sweep.policy.max_num_batched_tokens": [192, 512, 4096]})
     missed = [reason.split()[0] for reason in runs["slo_reason"].fillna("none")]
     assert missed == ["p99_ttft_ms", "none", "p99_max_itl_ms", "p99_max_itl_ms"]
 
 
 def test_seats_trade_queueing_for_token_time_until_they_stop_binding():
-    runs = summary("max-num-seqs", overrides={"sweep.policy.max_num_seqs": [16, 128, 512]})
+    runs = summary(
+        "max-num-seqs", {"sweep.policy.max_num_seqs": [16, 128, 512], "workload.num_requests": 400}
+    )
     tpot, ttft = list(runs["median_tpot_ms"]), list(runs["median_ttft_ms"])
     assert tpot[0] < tpot[1] == tpot[2]
     assert ttft[0] > ttft[1] == ttft[2]
 
 
 def test_block_size_has_an_optimum_only_with_the_assumed_cost():
-    sweep = {"sweep.kv_cache.block_size": [1, 16, 256], "workload.num_requests": 800}
+    sweep = {"sweep.kv_cache.block_size": [1, 16, 256], "workload.num_requests": 500}
     small, middle, large = summary("block-size", overrides=sweep)["output_throughput"]
     assert middle > 1.05 * max(small, large)
     free = summary("block-size", overrides=sweep | {"kv_cache.block_allocation_us": 0})

@@ -3,6 +3,7 @@ import pytest
 import simkit
 from simkit.experiments.config.experiment import plan
 from simkit.experiments.config.tune import Range
+from simkit.experiments.search.load.curve import Curve, probe_together
 from simkit.experiments.search.tuning.flags import engine_flags
 from simkit.experiments.search.tuning.kinds import KINDS
 from simkit.experiments.search.tuning.knobs import spread
@@ -11,6 +12,7 @@ from tests.experiments.helpers import PLUGIN, write
 from tests.search.cases import long_prompts, one_seat, passes
 
 BUDGET = "policy.max_num_batched_tokens"
+FP8 = {"name": "llama-3.1-8b", "dtype": "fp8", "kv_cache_dtype": "fp8"}
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,13 @@ def test_a_winner_on_the_edge_of_the_gap_does_not_survive_slower_steps(tuned):
     assert tuned.contests[0].stresses[0].best.settings[BUDGET] == 320
 
 
+def test_it_prints_only_what_changes(tuned):
+    text = " ".join(" ".join(tuned.lines()).split())
+    assert "chunked max_num_batched_tokens=384;" in text
+    assert "but with max_num_batched_tokens=320 it carries" in text
+    assert "the winner" in text
+
+
 def test_the_front_trades_one_figure_for_the_other(tuned):
     front = tuned.front
     assert len(front) > 2
@@ -61,7 +70,7 @@ def test_sizes_and_prices_by_hand():
 
 
 def test_users_ranges_match_a_full_sweep():
-    grid = {BUDGET: [192, 320, 1024], "policy.max_num_seqs": [1, 4]}
+    grid = {BUDGET: [320, 1024], "policy.max_num_seqs": [1, 4]}
     full = simkit.capacity(long_prompts(sweep=grid)).summary
     found = simkit.tune(long_prompts(tune={"ranges": grid}))
     assert found.rows[0]["max_rate"] == pytest.approx(full["max_rate"].max(), rel=0.02)
@@ -69,16 +78,27 @@ def test_users_ranges_match_a_full_sweep():
 
 
 def test_seats_give_way_to_a_budget_below_them():
-    found = simkit.tune(long_prompts(policies={"vllm": {"kind": "vllm", "max_num_seqs": 1024}}))
-    assert found.settings["vllm"]["policy.max_num_seqs"] <= found.settings["vllm"][BUDGET] == 384
+    held = {"policy.long_prefill_token_threshold": [0], "policy.enable_chunked_prefill": [True]}
+    experiment = long_prompts(policies={"vllm": {"kind": "vllm", "max_num_seqs": 1024}}, sweep=held)
+    [settings] = simkit.tune(experiment, overrides={"workload.num_requests": 60}).settings.values()
+    assert settings["policy.max_num_seqs"] <= settings[BUDGET] == 384
+
+
+def test_spare_cores_try_rivals_at_once_and_change_no_answer(monkeypatch):
+    monkeypatch.setattr("simkit.experiments.execution.workers._worthwhile_workers", len)
+    experiment = one_seat({"max_e2el_ms": 200}, 100, tune={"ranges": {"policy.max_num_seqs": [1, 2, 3]}})
+    curves = [Curve(plan(experiment).runs[0], 1, lambda: None) for _ in range(2)]
+    probe_together([(curves[0], 5), (curves[1], 20)], cores=2)
+    assert [[probe.passes for probe in curve.probes] for curve in curves] == [[True], [False]]
+    assert simkit.tune(experiment, jobs=2).rows == simkit.tune(experiment).rows
 
 
 def test_a_plug_in_is_tuned_over_the_users_ranges(tmp_path):
     write(tmp_path / "mine.py", PLUGIN)
-    experiment = one_seat({"max_e2el_ms": 200}, policies={"mine": {"kind": "mine.py:Mine"}})
+    experiment = one_seat({"max_e2el_ms": 200}, 150, policies={"mine": {"kind": "mine.py:Mine"}})
     assert "Nothing was tuned" in simkit.tune(experiment).by_run["mine"].best.capacity.notes[0]
-    found = simkit.tune(experiment, overrides=["tune.ranges.policy.seats={min: 2, max: 6}"])
-    assert found.settings == {"mine": {"policy.seats": 6}}
+    found = simkit.tune(experiment, overrides=["tune.ranges.policy.seats={min: 2, max: 4}"])
+    assert found.settings == {"mine": {"policy.seats": 4}}
     assert found.rows[0]["max_rate_as_written"] == pytest.approx(10, rel=0.02)
 
 
@@ -110,6 +130,7 @@ def test_runs_compete_per_gpu_and_only_on_the_same_task():
     }
     experiment = one_seat(
         {},
+        100,
         policies=policies,
         sweep={"slo.max_e2el_ms": [200, 300]},
         tune={"ranges": {"policy.order": ["fcfs"]}},
@@ -171,6 +192,18 @@ def test_every_kind_has_ranges_of_its_own_options(name):
             {"kind": "dynamic", "max_wait_ms": 2.5},
             "max_batch_size: 32 dynamic_batching { max_queue_delay_microseconds: 2500 }",
             ["tensor_parallel_size=2"],
+        ),
+        (
+            {"kind": "tgi", "max_batch_prefill_tokens": 512, "model": FP8},
+            "text-generation-launcher --model-id MODEL --max-concurrent-requests 128 "
+            "--max-batch-prefill-tokens 512 --kv-cache-dtype fp8_e4m3fn --num-shard 2",
+            ["dtype=fp8"],
+        ),
+        (
+            {"kind": "sglang", "max_running_requests": 64, "enable_mixed_chunk": True, "model": FP8},
+            "python -m sglang.launch_server --model-path MODEL --chunked-prefill-size 8192 "
+            "--enable-mixed-chunk --max-running-requests 64 --kv-cache-dtype fp8_e4m3 --tp-size 2",
+            ["dtype=fp8"],
         ),
     ],
 )

@@ -13,13 +13,14 @@ from matplotlib.axis import Axis
 from simkit.experiments.explain.selection import MAX_POLICIES, at_middle
 from simkit.experiments.explain.wording import listing
 from simkit.experiments.plots.chart import Legend
-from simkit.experiments.plots.style import DASHES, MUTED, fit, key, log_axis, percent_axis, plain_axis
-from simkit.experiments.plots.view import Look, View
+from simkit.experiments.plots.style import DASHES, MUTED, Look, fit, key, log_axis, percent_axis, plain_axis
+from simkit.experiments.plots.view import View
 
 METRICS = {
     "output_throughput": "Output throughput (tokens/s)",
     "median_ttft_ms": "Median time to first token",
     "p99_ttft_ms": "p99 time to first token",
+    "median_tpot_ms": "Median time per output token",
     "p99_max_itl_ms": "p99 worst gap between tokens",
     "median_e2el_ms": "Median end-to-end latency",
     "p99_e2el_ms": "p99 end-to-end latency",

@@ -57,7 +57,7 @@ def draw(view: View, position: int) -> Chart | None:
 
 
 def _telling(rows: pd.DataFrame) -> list[str]:
-    """The metrics that say something here, in whole rows of panels where there are enough."""
+    """The metrics that say something here, less one if that saves a row of panels."""
     names = list(drawable(rows, list(METRICS)))
     if "request_goodput" in names and rows["request_goodput"].equals(rows["request_throughput"]):
         names.remove("request_goodput")
@@ -66,9 +66,8 @@ def _telling(rows: pd.DataFrame) -> list[str]:
         for name in names
         if not name.endswith("efficiency") or rows[name].max() - rows[name].min() > 0.01
     ]
-    for spare in ("median_e2el_ms", "median_ttft_ms"):
-        if len(names) > 6 and len(names) % 3 and spare in names:
-            names.remove(spare)
+    if len(names) > 3 and len(names) % 3 == 1 and "median_e2el_ms" in names:
+        names.remove("median_e2el_ms")
     return names
 
 

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from simkit.experiments.explain.comparison import LOAD_KEYS
-from simkit.experiments.plots.chart import Chart, panels
-from simkit.experiments.plots.style import GUIDE, key, plain_axis
+from simkit.experiments.plots.chart import Chart, name_points, panels
+from simkit.experiments.plots.style import GUIDE, fit, key, plain_axis
 from simkit.experiments.plots.sweeps.grid import (
     METRICS,
     Sweep,
@@ -18,6 +18,7 @@ from simkit.experiments.plots.sweeps.grid import (
 from simkit.experiments.plots.view import View
 
 _LATENCIES = ("p99_ttft_ms", "p99_max_itl_ms", "p99_e2el_ms")
+_MAX_NAMED_LINES = 2
 
 
 def draw(view: View) -> Chart | None:
@@ -47,6 +48,10 @@ def draw(view: View) -> Chart | None:
         scale_metric(axes.yaxis, name, rows, bound)
     grid[0].set_xlim(0, rows["output_throughput"].max() * 1.08)
     plain_axis(grid[0].xaxis, 5)
+    swept = rows[rows[along.name].notna()]
+    for axes, name in zip(grid, names if len(lines) <= _MAX_NAMED_LINES else (), strict=False):
+        texts = [fit(text, 12) for text in swept[along.name]]
+        name_points(axes, list(zip(swept["output_throughput"], figures(swept, name)[0], texts, strict=True)))
     notes = [
         f"Down and to the right is better. Each line follows {along.title}.",
         "Whiskers are 95% confidence intervals." if view.results.repeats > 1 else "",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
+from simkit.core.run import Run
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.execution.jobs import Progress
 from simkit.experiments.explain.wording import listing
@@ -14,6 +15,7 @@ from simkit.experiments.search.load.tally import Tally
 TOO_SHORT = "workload too short"
 EXPECTED_PROBES = 15
 _LIGHTER = (0.6, 0.3, 0.1)
+_NEARLY_IDLE = 0.1
 _LENGTHEN = "Raise workload.num_requests, or play a trace again with workload.repeat."
 
 
@@ -48,6 +50,10 @@ class Capacity:
         return None if self.best is None else self.best.load
 
     @property
+    def load_text(self) -> str:
+        return "unknown" if self.is_too_short else "none" if self.load is None else f"{self.load:,.6g}"
+
+    @property
     def limited_by(self) -> str:
         return TOO_SHORT if self.is_too_short else " + ".join(miss.column for miss in self.witness.misses)
 
@@ -63,12 +69,30 @@ class Capacity:
         return f"no load passes, from {span}. The closest is {place}: {misses}"
 
     def show(self, load: float) -> str:
-        return show_load(load, self.is_closed)
+        return f"concurrency {load:,.0f}" if self.is_closed else f"{load:,.6g} req/s"
 
     def with_notes(self, run: PlannedRun) -> Self:
         """With the search's own notes, and those of a full run at the load found."""
-        engines = run.with_load((self.best or self.witness).load).simulate().notes
-        return replace(self, notes=tuple(dict.fromkeys([*self._notes(), *engines, *run.notes])))
+        full = run.with_load((self.best or self.witness).load).simulate()
+        notes = [*self._notes(), *self._notes_if_idle(run, full), *full.notes, *run.notes]
+        return replace(self, notes=tuple(dict.fromkeys(notes)))
+
+    def _notes_if_idle(self, run: PlannedRun, full: Run) -> Iterator[str]:
+        """A load far below what the engine can compute looks like a mistake, unless it is explained."""
+        if self.best is None or self.is_closed:
+            return
+        most = max(probe.load for probe in self.probes if probe.keeps_up)
+        if most * _NEARLY_IDLE < self.best.load:
+            return
+        text = (
+            f"It keeps up with {self.show(most)}, but {self.limited_by} gives way while it is nearly idle, "
+            "as soon as a few requests overlap. More GPUs would be a costly cure."
+        )
+        if "itl" in self.limited_by:
+            from simkit.experiments.explain.findings import explain_gaps  # It needs pandas.
+
+            text += f" {explain_gaps(full, run.scenario().pools[-1].policy)}"
+        yield text.strip()
 
     def _notes(self) -> Iterator[str]:
         figures = self.witness.figures
@@ -87,10 +111,6 @@ class Capacity:
             )
         if lower := [probe for probe in self.probes if probe.load < self.best.load and not probe.passes]:
             yield f"A lower load can miss too: at {self.show(lower[-1].load)}, {lower[-1].misses[0].reason}."
-
-
-def show_load(load: float, is_closed: bool) -> str:
-    return f"concurrency {load:,.0f}" if is_closed else f"{load:,.6g} req/s"
 
 
 def find_capacity(repeats: int, run: PlannedRun, progress: Progress) -> Capacity:

@@ -1,15 +1,18 @@
 """One run's figures against its load, simulated point by point as a search asks for them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from simkit.core.scenario import Scenario
 from simkit.core.simulation import summarize
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.slo import SLO, Miss
+from simkit.experiments.execution.jobs import Job, Progress
 from simkit.experiments.execution.summary import over_repeats
+from simkit.experiments.execution.workers import Workers
 from simkit.workloads.traffic.arrivals import ClosedLoop
 
 OVERLOADED = "overloaded"
@@ -37,6 +40,12 @@ class Probe:
     @property
     def is_overloaded(self) -> bool:
         return bool(self.figures[OVERLOADED])
+
+    @property
+    def keeps_up(self) -> bool:
+        """Whether it serves a steady stream without losing any of it, however late."""
+        is_losing = any(miss.column in (OVERLOADED, "rejected", "cancelled") for miss in self.misses)
+        return not (is_losing or self.is_burst)
 
     @property
     def is_burst(self) -> bool:
@@ -86,6 +95,16 @@ class Curve:
             self._probes[load] = self._probe(load)
         return self._probes[load]
 
+    def add(self, probe: Probe) -> None:
+        """Take a probe that another process simulated."""
+        self._probes[probe.load] = probe
+        for _ in range(self._repeats):
+            self._on_simulation()
+
+    def job_for(self, load: float) -> Job[Probe] | None:
+        """None if this load has been simulated."""
+        return None if load in self._probes else Job(partial(_probe_at, self._repeats, load), self.run)
+
     def saturated_rate(self) -> float | None:
         """Requests per second when all come at once. None if none completes."""
         run = self.run.with_settings({"warmup_s": 0}).with_load(_ALL_AT_ONCE)
@@ -107,6 +126,20 @@ class Curve:
         summary = summarize(scenario)
         self._on_simulation()
         return summary
+
+
+def probe_together(wanted: Iterable[tuple[Curve, float]], cores: int) -> None:
+    """Simulate these loads ahead of need, if several cores would be quicker. It changes no answer."""
+    jobs = [(curve, job) for curve, load in dict.fromkeys(wanted) if (job := curve.job_for(load))]
+    listed = [job for _, job in jobs]
+    if (count := min(cores, Workers(jobs=None).count(listed))) > 1:
+        for index, outcome in Workers(count).run(listed):
+            if isinstance(outcome, Probe):  # A failure comes again when the load is asked for.
+                jobs[index][0].add(outcome)
+
+
+def _probe_at(repeats: int, load: float, run: PlannedRun, progress: Progress) -> Probe:
+    return Curve(run, repeats, lambda: None).at(load)
 
 
 def is_closed_loop(run: PlannedRun) -> bool:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from itertools import chain, repeat
 
-from simkit.experiments.search.load.curve import OVERLOADED, Curve, Probe
+from simkit.experiments.search.load.curve import Curve, Probe
 from simkit.workloads.limits import MAX_SECONDS
 
 PRECISION = 1.02
@@ -65,10 +65,7 @@ def _ceiling(curve: Curve) -> float:
         return curve.run.num_requests
     load = curve.rounded(1.2 * (curve.saturated_rate() or 1))
     for _ in range(_MAX_DOUBLINGS):
-        probe = curve.at(load)
-        if probe.is_burst or any(
-            miss.column in (OVERLOADED, "rejected", "cancelled") for miss in probe.misses
-        ):
+        if not curve.at(load).keeps_up:
             break
         load = curve.raised(load, 2)
     return load

@@ -7,21 +7,24 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simkit.experiments.config.planned import PlannedRun
-from simkit.experiments.plots.chart import Chart, Legend, panels
+from simkit.experiments.execution.summary import labels
+from simkit.experiments.explain.selection import spread_evenly
+from simkit.experiments.plots.chart import Chart, Legend, name_points, panels
 from simkit.experiments.plots.style import (
     DASHES,
     FAINT,
     GUIDE,
     INK,
     MARKERS,
-    POLICY_COLORS,
     fit,
     key,
     log_axis,
     plain_axis,
+    policy_looks,
 )
 from simkit.experiments.search.load.capacity import Capacity
 from simkit.experiments.search.load.curve import Probe
+from simkit.experiments.search.output.text import point_name
 from simkit.experiments.search.tuning.contest import Contest
 
 Look = dict[str, Any]
@@ -35,14 +38,12 @@ _STAR: Look = {"marker": "*", "markersize": 12, "markeredgecolor": INK, "markere
 
 
 def capacity_chart(runs: Sequence[PlannedRun], by_run: Mapping[str, Capacity]) -> Chart:
-    shown = [runs[round(index)] for index in np.linspace(0, len(runs) - 1, min(len(runs), _MAX_RUNS))]
-    looks = _looks(shown)
+    shown = [runs[index] for index in spread_evenly(len(runs), _MAX_RUNS)]
+    looks = _looks(runs)
     names = list(dict.fromkeys(name for run in shown for name in run.slo.bounds))
     figure, grid = panels(len(names), 2, 3.2, sharex=True)
     loads = [probe.load for run in shown for probe in by_run[run.label].probes]
-    units = dict.fromkeys(
-        "Concurrency" if by_run[run.label].is_closed else "Requests per second" for run in shown
-    )
+    units = dict.fromkeys(_unit(by_run[run.label]) for run in shown)
     for axes, name in zip(grid, names, strict=True):
         values = [
             value for run in shown for value in _draw_curve(axes, by_run[run.label], name, looks[run.label])
@@ -79,17 +80,22 @@ def tuning_chart(runs: Sequence[PlannedRun], contests: Sequence[Contest]) -> Cha
 
 
 def _looks(runs: Sequence[PlannedRun]) -> dict[str, Look]:
-    """A colour for each policy, whose runs differ in marker and dashes; or for each run of a lone policy."""
-    policies = list(dict.fromkeys(run.policy for run in runs))
+    """By label. Each policy has its colour in the report, and its runs differ in marker and dashes."""
     looks: dict[str, Look] = {}
-    for number, policy in enumerate(policies):
+    for policy, (color, marker) in policy_looks(
+        {run.policy: labels(run, ())["kind"] for run in runs}
+    ).items():
         for index, run in enumerate(run for run in runs if run.policy == policy):
             looks[run.label] = {
-                "color": POLICY_COLORS[(number + index * (len(policies) == 1)) % len(POLICY_COLORS)],
-                "marker": MARKERS[(number + index) % len(MARKERS)],
+                "color": color,
+                "marker": MARKERS[(MARKERS.index(marker) + index) % len(MARKERS)],
                 "linestyle": DASHES[index % len(DASHES)],
             }
     return looks
+
+
+def _unit(capacity: Capacity) -> str:
+    return "Concurrency" if capacity.is_closed else "Requests per second"
 
 
 def _with_answer(run: PlannedRun, capacity: Capacity) -> str:
@@ -126,14 +132,12 @@ def _draw_gains(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
         bars = ((-0.18, tuned.before, FAINT), (0.18, tuned.best.capacity, looks[run.label]["color"]))
         for offset, capacity, color in bars:
             bar = axes.barh(row + offset, capacity.load or 0, 0.34, color=color)
-            text = "unknown" if capacity.is_too_short else f"{capacity.load:.3g}" if capacity.load else "none"
-            axes.bar_label(bar, [text], padding=3, size=7.5)
+            axes.bar_label(bar, [capacity.load_text], padding=3, size=7.5)
     axes.set_yticks(range(len(runs)), [fit(run.label, 30, 2) for run in runs])
     axes.set_xlim(0, max(axes.get_xlim()[1] * 1.12, 1e-9))
     axes.grid(False, axis="y")
     axes.invert_yaxis()
-    unit = "Concurrency" if contest.pick.capacity.is_closed else "Requests per second"
-    axes.set(title=fit(contest.title or "Highest load", 48), xlabel=unit)
+    axes.set(title=fit(contest.title or "Highest load", 48), xlabel=_unit(contest.pick.capacity))
 
 
 def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None:
@@ -146,9 +150,9 @@ def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
         return
     front = [place(point.trial.probe) for point in points if point.is_on_front]
     axes.plot(*zip(*front, strict=True), color=INK, linewidth=0.7)
-    for label, (settings, probe), _ in points:
-        is_winner = label == contest.runs[0].label and settings == contest.pick.settings
-        axes.plot(*place(probe), **(looks[label] | (_STAR if is_winner else {} if probe.passes else _HOLLOW)))
+    for point in points:
+        mark = _STAR if contest.is_winner(point) else {} if point.trial.probe.passes else _HOLLOW
+        axes.plot(*place(point.trial.probe), **(looks[point.label] | mark))
     bounds = contest.runs[0].slo.bounds
     sides = zip(contest.axes, (axes.xaxis, axes.yaxis), (axes.axvline, axes.axhline), strict=False)
     for name, axis, draw_line in sides:
@@ -157,4 +161,6 @@ def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
             draw_line(bound, **GUIDE)
         _scale(axis, [point.trial.probe.figures[name] for point in points], own)
         axis.set_label_text(name)
+    on_front = [point for point in points if point.is_on_front]
+    name_points(axes, [(*place(p.trial.probe), fit(point_name(contest, p), 36)) for p in on_front])
     axes.set_title(f"At {contest.pick.capacity.show(contest.pick.capacity.load or 0)}")

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from simkit.experiments.config.planned import PlannedRun
-from simkit.experiments.config.tree import show
+from simkit.experiments.config.tree import ABSENT, show
 from simkit.experiments.explain.wording import count, number, printable
 from simkit.experiments.search.load.capacity import Capacity
 from simkit.experiments.search.load.curve import Probe
-from simkit.experiments.search.tuning.contest import Contest, Stress
+from simkit.experiments.search.tuning.contest import Contest, Point, Stress
 from simkit.experiments.search.tuning.flags import engine_flags
 from simkit.experiments.search.tuning.sizing import Sizing
 from simkit.experiments.terminal.layout import Column, bold, pairs, table, wrap
@@ -49,6 +49,18 @@ def show_settings(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{key.removeprefix('policy.')}={show(value)}" for key, value in settings.items())
 
 
+def point_name(contest: Contest, point: Point) -> str:
+    """How it differs from the winner or, if it is another run, from that as written."""
+    if point.label == contest.runs[0].label:
+        return _changes(point.trial.settings, contest.pick.settings) or "the winner"
+    changes = _changes(point.trial.settings, contest.tuned[point.label].given)
+    return f"{point.label}: {changes or 'as written'}"
+
+
+def _changes(settings: Mapping[str, Any], base: Mapping[str, Any]) -> str:
+    return show_settings({key: value for key, value in settings.items() if base.get(key, ABSENT) != value})
+
+
 def _heading(title: str, runs: Sequence[PlannedRun], repeats: int) -> Iterator[str]:
     slos = {", ".join(f"{name} <= {bound:g}" for name, bound in run.slo.bounds.items()) for run in runs}
     means = f", on the means of {repeats} repeats" if repeats > 1 else ""
@@ -61,19 +73,13 @@ def _bounded(runs: Sequence[PlannedRun]) -> list[str]:
 
 def _load_columns(capacities: Sequence[Capacity]) -> Iterator[Column]:
     units = dict.fromkeys("concurrency" if capacity.is_closed else "req/s" for capacity in capacities)
-    yield Column("", f"max {' or '.join(units)}", list(map(_load, capacities)))
+    yield Column("", f"max {' or '.join(units)}", [capacity.load_text for capacity in capacities])
     gpus = [capacity.witness.figures["gpus"] for capacity in capacities]
     if max(gpus) > 1:
         yield Column("", "GPUs", list(map(str, gpus)))
         yield Column(
             "", "per GPU", _cells(c.load and c.load / n for c, n in zip(capacities, gpus, strict=True))
         )
-
-
-def _load(capacity: Capacity) -> str:
-    return (
-        "unknown" if capacity.is_too_short else "none" if capacity.load is None else f"{capacity.load:,.6g}"
-    )
 
 
 def _figure_columns(names: Iterable[str], probes: Sequence[Probe | None]) -> Iterator[Column]:
@@ -88,7 +94,7 @@ def _cells(values: Iterable[float | None]) -> list[str]:
 def _ranking(contest: Contest, sizings: Sequence[Sizing]) -> Iterator[str]:
     tuned = [contest.tuned[run.label] for run in contest.runs]
     columns = [
-        Column("", "as written", [_load(each.before) for each in tuned]),
+        Column("", "as written", [each.before.load_text for each in tuned]),
         *_load_columns([each.best.capacity for each in tuned]),
     ]
     if target := sizings[0].target_load:
@@ -102,7 +108,8 @@ def _ranking(contest: Contest, sizings: Sequence[Sizing]) -> Iterator[str]:
     yield from table("run", labels, columns)
     yield ""
     texts = (
-        f"{show_settings(each.best.settings) or 'as written'}; {each.best.capacity.reason}" for each in tuned
+        f"{_changes(each.best.settings, each.given) or 'as written'}; {each.best.capacity.reason}"
+        for each in tuned
     )
     yield from pairs(zip(labels, texts, strict=True), indent=2)
 
@@ -115,7 +122,7 @@ def _winner(contest: Contest, winner: PlannedRun, sizing: Sizing) -> Iterator[st
         yield wrap(f"For {flags.title}{flags.role and f', on the {flags.role} replicas'}:", "  ")
         yield f"    {printable(flags.text)}"  # On one line, to paste.
         if flags.left_over:
-            yield wrap(f"No flag sets {', '.join(flags.left_over)}.", "    ")
+            yield wrap(f"Simulated, but not among these flags: {', '.join(flags.left_over)}.", "    ")
     if sizing.cost_per_million_tokens is None:
         yield "  For the cost per million tokens, give the price of a GPU for an hour with --price."
     if not contest.stresses:
@@ -125,36 +132,33 @@ def _winner(contest: Contest, winner: PlannedRun, sizing: Sizing) -> Iterator[st
         return
     verdict = "survives" if all(stress.holds for stress in contest.stresses) else "DOES NOT survive"
     yield f"  It {verdict} step times 10% off:"
-    yield from pairs(((f"10% {s.name}", _stress(s, winner.label)) for s in contest.stresses), indent=4)
+    yield from pairs(((f"10% {s.name}", _stress(s, contest)) for s in contest.stresses), indent=4)
 
 
-def _stress(stress: Stress, winner: str) -> str:
+def _stress(stress: Stress, contest: Contest) -> str:
     own, best = stress.capacity, stress.best.capacity
     carried = own.reason if own.load is None else f"carries {own.show(own.load)}"
     if stress.holds or best.load is None:
         return carried + ", within 5% of the best settings found for those step times" * stress.holds
-    label = "" if stress.best_label == winner else f"{stress.best_label} with "
-    settings = show_settings(stress.best.settings) or "no change"
-    return f"{carried}, but {label}{settings} carries {best.show(best.load)}"
+    if stress.best_label == contest.runs[0].label:
+        rival = f"with {_changes(stress.best.settings, contest.pick.settings)} it"
+    else:
+        settings = _changes(stress.best.settings, contest.tuned[stress.best_label].given)
+        rival = f"{stress.best_label} {'with ' + settings if settings else 'as written'}"
+    return f"{carried}, but {rival} carries {best.show(best.load)}"
 
 
 def _front(contest: Contest) -> Iterator[str]:
-    front = [point for point in contest.points if point.is_on_front]
+    front = [point for point in contest.points if point.is_on_front or contest.is_winner(point)]
     if not front:
         return
     # Thinned evenly, but for those that pass.
     stride = -(-len(front) // _MAX_FRONT_ROWS)
     front = [point for index, point in enumerate(front) if index % stride == 0 or point.trial.probe.passes]
-    best, labels = contest.pick.settings, []
-    for label, (settings, _), _ in front:
-        if label == contest.runs[0].label:
-            changes = {key: value for key, value in settings.items() if value != best[key]}
-            labels.append(show_settings(changes) or "the winner")
-        else:
-            labels.append(f"{label}: {show_settings(settings)}" if settings else label)
+    labels = [point_name(contest, point) for point in front]
     probes = [point.trial.probe for point in front]
     verdicts = Column("", "SLO", ["met" if probe.passes else "MISSED" for probe in probes])
     yield "\n" + bold(
-        "The trade-off front at the winner's load: no other settings tried do better in every figure"
+        "At the winner's load, the trade-off front: what no other settings tried beat in every figure"
     )
     yield from table("change", labels, [*_figure_columns(contest.axes, probes), verdicts])

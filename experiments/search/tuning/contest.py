@@ -76,6 +76,9 @@ class Contest:
         partner = "p99_max_itl_ms" if "ttft" in bounded[0] else "p99_ttft_ms"
         return bounded if len(bounded) > 1 else [*bounded, partner]
 
+    def is_winner(self, point: Point) -> bool:
+        return point.label == self.runs[0].label and point.trial.settings == self.pick.settings
+
     def best_run(self, run: PlannedRun) -> PlannedRun:
         return run.with_settings(self.tuned[run.label].best.settings)
 

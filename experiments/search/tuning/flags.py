@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from simkit.core.pool import Pool
+from simkit.core.specs.dtypes import short_name
 from simkit.experiments.config.facts import roles
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.tree import ABSENT, get, show
@@ -16,7 +17,7 @@ class Flags(NamedTuple):
     title: str
     text: str
     left_over: list[str]
-    """The settings that have no flag."""
+    """The settings that the flags leave out."""
 
 
 def engine_flags(run: PlannedRun) -> Iterator[Flags]:
@@ -25,12 +26,13 @@ def engine_flags(run: PlannedRun) -> Iterator[Flags]:
         if (engine := kind_of(pool.policy).engine) is None:
             continue
         settings = _settings(run, pool)
-        words = [_spell(engine, name, value) for name, value in settings.items() if name in engine.spelling]
+        spelled = [name for name, value in settings.items() if _has_flag(engine, name, value)]
+        words = [_spell(engine, name, settings[name]) for name in spelled]
         defaults = {name: field.default for name, field in type(pool.policy).model_fields.items()}
         left_over = [
             f"{name}={show(value)}"
             for name, value in settings.items()
-            if name not in engine.spelling and value != defaults.get(name, ABSENT)
+            if name not in spelled and value != defaults.get(name, ABSENT)
         ]
         yield Flags(role, engine.title, " ".join(filter(None, [engine.command, *words])), left_over)
 
@@ -42,11 +44,16 @@ def _settings(run: PlannedRun, pool: Pool) -> dict[str, Any]:
         **(run.settings.get("kv_cache") or {}),
         **pool.policy.model_dump(include=named),
         "max_model_len": run.settings.get("max_model_len"),
-        "kv_cache_dtype": get(run.settings, ("model", "kv_cache_dtype")),
+        **{name: short_name(get(run.settings, ("model", name))) for name in ("dtype", "kv_cache_dtype")},
     }
     if pool.deployment.tensor_parallel_size > 1:
         given["tensor_parallel_size"] = pool.deployment.tensor_parallel_size
     return {name: value for name, value in given.items() if value is not None and value is not ABSENT}
+
+
+def _has_flag(engine: Engine, name: str, value: Any) -> bool:
+    """Engines differ in their names for a cache's types, and only that of FP8 is known for each."""
+    return name in engine.spelling and (name != "kv_cache_dtype" or value == "fp8")
 
 
 def _spell(engine: Engine, name: str, value: Any) -> str:

@@ -67,6 +67,7 @@ _TGI = {
     **_dashed("waiting_served_ratio", "max_waiting_tokens", "max_batch_size", "cuda_memory_fraction"),
     **_dashed("max_input_tokens", "max_total_tokens"),
     "tensor_parallel_size": "--num-shard {}",
+    "kv_cache_dtype": "--kv-cache-dtype fp8_e4m3fn",
 }
 _SGLANG = {
     **_dashed("chunked_prefill_size", "max_prefill_tokens", "enable_mixed_chunk", "schedule_policy"),
@@ -75,6 +76,7 @@ _SGLANG = {
     **_dashed("mem_fraction_static", "max_total_tokens"),
     "tensor_parallel_size": "--tp-size {}",
     "max_model_len": "--context-length {}",
+    "kv_cache_dtype": "--kv-cache-dtype fp8_e4m3",
 }
 _SARATHI = {
     "chunk_size": "--sarathi_scheduler_chunk_size {}",

@@ -1,7 +1,7 @@
 """What workers do for `tune`: search one run's settings, repeat that with other step times, survey a load."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,6 +46,8 @@ class Tuned:
     """Of the settings as they were given."""
     trials: list[Trial]
     num_simulations: int
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """The searched options' values in the experiment, if the search could start from them."""
 
 
 def tune_run(problem: Problem, run: PlannedRun, progress: Progress) -> Tuned:
@@ -61,7 +63,8 @@ def tune_run(problem: Problem, run: PlannedRun, progress: Progress) -> Tuned:
     capacity = Capacity.of(best.curve).with_notes(best.curve.run)
     capacity = replace(capacity, notes=(*_notes(problem, tuner), *capacity.notes))
     pick = replace(_pick(problem, best), capacity=capacity)
-    return Tuned(pick, Capacity.of(written), _trials(problem, tuner), tally.count + 1)
+    given = problem.space.settings(problem.space.start) if is_as_written else {}
+    return Tuned(pick, Capacity.of(written), _trials(problem, tuner), tally.count + 1, given)
 
 
 def retune(problem: Problem, pick: Pick, scale: float, run: PlannedRun, progress: Progress) -> Tuned:

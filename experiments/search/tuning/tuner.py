@@ -12,7 +12,7 @@ from itertools import islice
 from simkit.core.errors import InputError
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.search.load.capacity import Capacity
-from simkit.experiments.search.load.curve import Curve, Probe
+from simkit.experiments.search.load.curve import Curve, Probe, probe_together
 from simkit.experiments.search.load.scan import PRECISION, lightest_load, scan, settle
 from simkit.experiments.search.tuning.costs import Prices, hourly_cost
 from simkit.experiments.search.tuning.space import Choice, Space
@@ -29,6 +29,8 @@ class Problem:
     space: Space
     repeats: int
     prices: Prices
+    cores: int = 1
+    """For trying several rivals at once."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ class Tuner:
             leader = self._nearer(leader, rivals)
         if Capacity.of(leader.curve).best is None:
             return leader
+        probe_together([(rival.curve, _test_load(rival, leader)) for rival in rivals], self._problem.cores)
         for rival in sorted(rivals, key=lambda rival: _test(rival, leader).excess):
             if rival is not leader and _beats(rival, leader):
                 settle(rival.curve)
@@ -126,6 +129,7 @@ class Tuner:
         """While no load passes, follow whoever misses by least, at the leader's best load or nearly idle."""
         closest = leader.curve.closest
         for load in dict.fromkeys((closest.load, lightest_load(leader.curve, leader.curve.probes[-1].load))):
+            probe_together([(rival.curve, load) for rival in rivals], self._problem.cores)
             rival = min(rivals, key=lambda rival: rival.curve.at(load).excess)
             if rival.curve.at(load).passes or rival.curve.at(load).excess * PRECISION < closest.excess:
                 scan(rival.curve, is_thorough=False)
@@ -133,10 +137,14 @@ class Tuner:
         return leader
 
 
-def _test(rival: Candidate, leader: Candidate) -> Probe:
-    """The rival at the least load that would make it worth more than the leader."""
+def _test_load(rival: Candidate, leader: Candidate) -> float:
+    """The least load that would make the rival worth more than the leader."""
     load = (leader.curve.best or leader.curve.closest).load * rival.cost / leader.cost
-    return rival.curve.at(rival.curve.raised(load, PRECISION))
+    return rival.curve.raised(load, PRECISION)
+
+
+def _test(rival: Candidate, leader: Candidate) -> Probe:
+    return rival.curve.at(_test_load(rival, leader))
 
 
 def _beats(rival: Candidate, leader: Candidate) -> bool:
