@@ -1,7 +1,8 @@
 # Two cures for prompts that stall tokens, on four GPUs: cut them into chunks, or give them their own GPUs.
 #
 # Separate pools give the smoothest tokens (p99_itl_ms), since no prompt shares their step. They pay with a
-# KV transfer, which is the first gap, and with a split that must suit the traffic: `simkit tune` searches it.
+# longer first gap, in which the KV is sent and a decode step is awaited, and with a split that must suit the
+# traffic: `simkit tune` searches it.
 # See plots/token-gaps.png and plots/causes.png.
 model: llama-3.1-8b
 hardware: h100-sxm

@@ -1,7 +1,6 @@
 # Seats: while max_num_seqs binds, raising it cuts queueing and slows each token; then nothing changes.
 #
-# A fixed number of clients keeps the load the same however few the seats. See TPOT in the table,
-# and plots/sweep-1.png.
+# A fixed number of clients keeps the load the same however few the seats. See plots/sweep-1.png.
 model: llama-3.1-8b
 hardware: h100-sxm
 

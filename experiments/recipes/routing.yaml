@@ -2,7 +2,7 @@
 #
 # Each turn of a conversation repeats all that was said, which only the replica that served the last
 # turn has cached. Looking at load alone gains little here over taking turns.
-# See plots/replicas.png, and cached_tokens in summary.csv.
+# See plots/replicas.png, and mean_ttft_ms and cached_tokens in summary.csv.
 model: llama-3.1-8b
 hardware: h100-sxm
 kv_cache: {enable_prefix_caching: true}

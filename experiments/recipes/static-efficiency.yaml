@@ -9,6 +9,7 @@ workload:
   num_requests: 1024
   prompt_tokens: {kind: uniform, min: 100, max: 400}
   output_tokens: {kind: lognormal, median: 100, p90: 200}
+  max_tokens: exact
   arrivals: {kind: all_at_once}   # every batch is full, so only the lengths matter
 
 policies:

@@ -12,6 +12,7 @@ workload:
     components:
       - {share: 0.96, tokens: {kind: lognormal, median: 80, p90: 160}}
       - {share: 0.04, tokens: {kind: uniform, min: 400, max: 800}}   # the stragglers
+  max_tokens: 1024
   arrivals: {kind: poisson, rate: 2}
 
 disturbances:
