@@ -51,7 +51,7 @@ def with_pandas(path: Path) -> int:
 
 
 def with_simkit(path: Path) -> int:
-    workload = build_workload(WorkloadSettings.parse({"trace": path}), seed=0, folder=Path())
+    workload = build_workload(WorkloadSettings.parse({"trace": str(path)}), seed=0, folder=Path())
     return int(workload.prompt_tokens.sum())
 
 

@@ -1,6 +1,6 @@
 """The `requests` option: rows written in the experiment, or passed from Python."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,10 +38,6 @@ class Row(Terms):
 
 
 def parse_rows(rows: Any) -> list[Row]:
-    """Rows from a list of mappings, or from a DataFrame, whose other columns are ignored."""
-    if hasattr(rows, "to_dict") and hasattr(rows, "columns"):
-        known = rows.filter([field.alias or name for name, field in Row.model_fields.items()])
-        rows = to_builtins(known.astype(object).where(known.notna(), None).to_dict("records"))
     if not isinstance(rows, list) or not rows:
         raise InputError(
             "should be a list of rows, such as [{arrival_s: 0, prompt_tokens: 9, output_tokens: 5}]."
@@ -53,17 +49,6 @@ def parse_rows(rows: Any) -> list[Row]:
         except InputError as error:
             raise error.under(index) from None
     return parsed
-
-
-def to_builtins(value: Any) -> Any:
-    """Settings with NumPy's numbers and arrays, tuples and paths as YAML would give them."""
-    if isinstance(value, Mapping):
-        return {to_builtins(key): to_builtins(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return to_builtins(value.tolist())
-    if isinstance(value, list | tuple | range):
-        return [item if type(item) is int else to_builtins(item) for item in value]
-    return value.__fspath__() if hasattr(value, "__fspath__") else value
 
 
 class InlineTable(Table):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from simkit.core.errors import InputError, Key
-from simkit.workloads.inline import Row, parse_rows, to_builtins
+from simkit.workloads.inline import Row, parse_rows
 from simkit.workloads.limits import MAX_CLASSES, MAX_REQUESTS
 from simkit.workloads.traces.options import ReadOptions
 from simkit.workloads.traces.selection import Window
@@ -39,11 +39,6 @@ class WorkloadSettings(ReadOptions, Terms, Content):
     )
     window: Window | None = Field(None, description="Keep only the rows that arrive in this stretch of time.")
     repeat: int | None = Field(None, ge=1, le=MAX_REQUESTS, description="Play the rows this many times over.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_python_values(cls, settings: Any) -> Any:
-        return to_builtins(settings)
 
     @field_validator("requests", mode="before")
     @classmethod

@@ -1,3 +1,5 @@
+import json
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from simkit.workloads.settings import WorkloadSettings
 
 
 def build(seed=0, **settings):
+    settings = json.loads(json.dumps(settings, default=os.fspath))
     return build_workload(WorkloadSettings.parse(settings), seed=seed, folder=Path())
 
 

@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from simkit.workloads.traces.tables.opening import open_table
+from simkit.workloads.traces.tables.table import Wanted
 from tests.workloads.helpers import build, refusal, row, rows
 
 HEADER = "arrival_s,prompt_tokens,output_tokens"
@@ -268,7 +270,34 @@ def test_a_missing_file(save, tmp_path):
 )
 def test_too_many_rows(save, monkeypatch, limit, content):
     monkeypatch.setattr(f"simkit.workloads.traces.{limit}", 2)
-    assert "over the limit of 2 rows" in refusal(trace=save(content)).message
+    assert "over the limit of 100,000,000 rows" in refusal(trace=save(content)).message
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_too_many_rows_are_refused_before_any_is_parsed(save, monkeypatch, pack):
+    monkeypatch.setattr("simkit.workloads.traces.tables.opening.MAX_REQUESTS", 1000)
+    monkeypatch.setattr("simkit.workloads.traces.tables.opening._BLOCK_BYTES", 8192)
+    head = b"arrival_s,prompt_tokens,output_tokens\n0,bad,5\n"
+    assert "over the limit" in refusal(trace=save(pack(head + b"0,1,1\n" * 100_000))).message
+    assert "not a number" in refusal(trace=save(pack(head + b"0,1,1\n" * 999))).message
+
+
+@pytest.mark.parametrize("layout", [{"lines": True}, {"indent": 1}, {}])
+def test_a_title_above_json(save, layout):
+    text = pd.DataFrame([row(0), row(1, 20)]).to_json(orient="records", **layout)
+    assert rows(build(trace=save(f"Export, May\r\n\r\n{text}"))) == [(0, 10, 5), (1, 20, 5)]
+
+
+def test_lines_of_json_count_its_title_and_a_cut_row_is_no_title(save):
+    text = pd.DataFrame([row(0), row(1, -20)]).to_json(orient="records", lines=True)
+    assert "line 4," in str(refusal(trace=save(f"Export\n\n{text}")))
+    assert refusal(trace=save(text.replace("-", "")[5:]))
+
+
+def test_a_table_can_be_read_without_a_column_of_counts(save):
+    with open_table(save("a,b\nx,1\n,\ny,2\n"), lambda names: "a" in names) as table:
+        (chunk,) = table.chunks(Wanted({"a"}, set(), ""))
+    assert chunk.cells["a"].tolist() == ["x", "y"]
 
 
 def test_only_json_lines_may_be_huge(save, monkeypatch):

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import jsonschema
 import numpy as np
-import pandas as pd
 import pytest
 
 from simkit.workloads.build import build_workload, input_files, with_load
 from simkit.workloads.settings import WorkloadSettings
-from tests.workloads.helpers import build, generated, refusal, row, rows
+from tests.workloads.helpers import generated, refusal, row
 
 GENERATED = {"num_requests": 50, "prompt_tokens": 10, "output_tokens": "chat"}
 POISSON = {"kind": "poisson", "rate": 4}
@@ -119,21 +118,12 @@ def test_one_clear_error_with_its_key(change, key, words):
         ({"requests": [row(float("nan"))]}, ("requests", 0, "arrival_s")),
         ({"requests": [row(0), row(None)]}, ("requests", 1, "arrival_s")),
         ({"requests": [row(0), [1, 2, 3]]}, ("requests", 1)),
-        ({"requests": pd.DataFrame([row(0), row(1, -4)])}, ("requests", 1, "prompt_tokens")),
+        ({"requests": [row(0), row(1, -4)]}, ("requests", 1, "prompt_tokens")),
         ({"requests": [row(0)], "decimal": ","}, ("decimal",)),
     ],
 )
 def test_errors_in_the_source(settings, key):
     assert refusal(**settings).key == key
-
-
-def test_python_values():
-    frame = pd.DataFrame([row(1, 20, hash_ids=np.array([3, 4]), priority=2, note="x"), row(0)])
-    workload = build(requests=frame, max_tokens=np.int32(7), timeout_s=np.float32(2))
-    assert rows(workload) == [(0, 10, 5), (1, 20, 5)]
-    assert workload.priority.tolist() == [0, 2]
-    assert workload.max_tokens.tolist() == [7, 7]
-    assert [len(ids or ()) for ids in workload.hash_ids] == [0, 2]
 
 
 def test_input_files(tmp_path):

@@ -8,7 +8,14 @@ from typing import TypeVar
 import numpy as np
 
 from simkit.core.errors import InputError
-from simkit.workloads.limits import MAX_CLASSES, MAX_PRIORITY, MAX_REQUESTS, MAX_SECONDS, MAX_TOKENS
+from simkit.workloads.limits import (
+    MAX_CLASSES,
+    MAX_PRIORITY,
+    MAX_REQUESTS,
+    MAX_SECONDS,
+    MAX_TOKENS,
+    too_many_rows,
+)
 from simkit.workloads.rows import UNSET, Column, Rows, join
 from simkit.workloads.traces.cells.labels import HashReader, Numbering
 from simkit.workloads.traces.cells.numbers import NumberReader, is_empty, refuse
@@ -51,7 +58,7 @@ class TraceReader:
         for chunk in self._table.chunks(wanted):
             num_rows += len(chunk.positions)
             if num_rows > MAX_REQUESTS:
-                raise InputError(f"{self._table.title} is over the limit of {MAX_REQUESTS:,} rows. Split it.")
+                raise too_many_rows(self._table.title)
             chunk = self._screen.apply(chunk)
             if len(chunk.positions) and len(part := self._read_chunk(chunk)):
                 parts.append(part)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 import numpy as np
 
 from simkit.core.errors import InputError
+from simkit.workloads.limits import MAX_TITLE_LINES
 from simkit.workloads.rows import Column
 from simkit.workloads.traces.tables.table import Chunk, IsHeader, Table, Wanted, plain
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DELIMITERS = ",;\t|"
-_MAX_TITLE_LINES = 200
 _MAX_HEADER_CHARS = 100_000
 _CHUNK_CELLS = 1_000_000
 _FILLER = re.compile(r"(#.*|```|\x1a)?")
@@ -29,7 +29,7 @@ class DelimitedTable(Table):
     def __init__(self, path: Path, file: TextIO, is_header: IsHeader) -> None:
         self.title = str(path)
         self._file = file
-        lines = [file.readline(_MAX_HEADER_CHARS) for _ in range(_MAX_TITLE_LINES)]
+        lines = [file.readline(_MAX_HEADER_CHARS) for _ in range(MAX_TITLE_LINES + 1)]
         splits = [
             (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
             for number, line in enumerate(lines, 1)
@@ -49,7 +49,7 @@ class DelimitedTable(Table):
             positions = start + np.arange(len(cells[0]))
             start += len(positions)
             chunk = Chunk({name: cells[place] for name, place in places.items()}, positions)
-            yield chunk.take(self._find_data(cells, max(counts)))
+            yield chunk.take(self._find_data(cells, max(counts, default=0)))
 
     def error(self, message: str, position: int, column: str) -> InputError:
         line, _ = next(islice(self._records(), position, None))

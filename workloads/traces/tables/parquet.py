@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from simkit.core.errors import InputError
-from simkit.workloads.limits import MAX_REQUESTS
+from simkit.workloads.limits import MAX_REQUESTS, too_many_rows
 from simkit.workloads.rows import Column, objects
 from simkit.workloads.traces.tables.table import Chunk, Table, Wanted, plain
 
@@ -28,7 +28,7 @@ class ParquetTable(Table):
             self._file = ParquetFile(file)
             self.names = _flatten(self._file.schema_arrow.empty_table()).column_names
         if self._file.metadata.num_rows > MAX_REQUESTS:
-            raise InputError(f"{path} is over the limit of {MAX_REQUESTS:,} rows. Split it.")
+            raise too_many_rows(path)
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         import pyarrow as pa

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
+from pydantic_core import from_json
 
 from simkit.core.errors import InputError
 from simkit.workloads.limits import MAX_JSON_CHARS
@@ -22,62 +23,74 @@ _ITEM_BITS = 32
 """A position is a line number, then which record it is within a wrapper on that line (0 for none)."""
 
 
+class _Batch(NamedTuple):
+    positions: list[int]
+    records: list[Record]
+
+
 class RecordTable(Table):
-    def __init__(self, path: Path, file: TextIO, is_header: IsHeader) -> None:
+    def __init__(self, path: Path, file: TextIO, is_header: IsHeader, first_line: int = 1) -> None:
         self.title = str(path)
         self._file = file
         self._is_header = is_header
         self._uneven: set[str] = set()
         """Lists, in an object of columns, that are not as long as the lists of lengths."""
-        self._records = self._read()
-        self._first = list(islice(self._records, _CHUNK_ROWS))
-        if not self._first:
+        self._records = self._read(first_line)
+        self._first = self._next_batch()
+        if not self._first.records:
             raise InputError(f"{path} holds no requests. Export it again.")
-        keys = dict.fromkeys(chain.from_iterable(record for _, record in self._first))
+        keys = dict.fromkeys(chain.from_iterable(self._first.records))
         self.names = list({plain(key): key for key in keys}.values())
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        batch = self._first
-        while batch:
+        positions, records = self._first
+        while records:
             if uneven := sorted(key for key in self._uneven if plain(key) in wanted.columns):
                 raise InputError(
                     f"in {self.title}, {uneven[0]} has not one value per request. Export it again."
                 )
-            positions, records = zip(*batch, strict=True)
             cells: dict[str, list[object]] = {}
             for key in dict.fromkeys(chain.from_iterable(records)):
                 if (name := plain(key)) in wanted.columns:
                     found = cells.get(name) or [None] * len(records)
                     cells[name] = [record.get(key, cell) for record, cell in zip(records, found, strict=True)]
             yield Chunk({name: objects(column) for name, column in cells.items()}, np.array(positions))
-            batch = list(islice(self._records, _CHUNK_ROWS))
+            positions, records = self._next_batch()
 
     def error(self, message: str, position: int, column: str) -> InputError:
         line, item = divmod(position, 1 << _ITEM_BITS)
         within = f", request {item}" if item else ""
         return InputError(message, place=f"{self.title}, line {line}{within}, column {self.spelling(column)}")
 
-    def _read(self) -> Iterator[tuple[int, Record]]:
+    def _next_batch(self) -> _Batch:
+        pairs = list(islice(self._records, _CHUNK_ROWS))
+        records = [record for _, record in pairs]
+        is_nested = dict in set(map(type, chain.from_iterable(map(dict.values, records))))
+        return _Batch(
+            [position for position, _ in pairs], [*map(_flatten, records)] if is_nested else records
+        )
+
+    def _read(self, first_line: int) -> Iterator[tuple[int, Record]]:
         is_wrapped = None
-        for line, number, value in self._values():
+        for line, number, value in self._values(first_line):
             if not isinstance(value, dict):
                 message = f"a request should be an object with named values, not {value!r:.60}."
                 raise InputError(message, place=f"{self.title}, line {line}")
             inner = self._unwrap(value, line) if is_wrapped is not False else None
             is_wrapped = inner is not None
             if inner is None:
-                yield line << _ITEM_BITS | number, _flatten(value)
+                yield line << _ITEM_BITS | number, value
             else:
-                yield from ((line << _ITEM_BITS | item, _flatten(r)) for item, r in enumerate(inner, 1))
+                yield from ((line << _ITEM_BITS | item, record) for item, record in enumerate(inner, 1))
 
-    def _values(self) -> Iterator[tuple[int, int, object]]:
+    def _values(self, first_line: int) -> Iterator[tuple[int, int, object]]:
         """Each top-level value or list item, after its line and, if it shares that line, its number."""
-        line = 0
+        line = first_line - 1
         while text := self._file.readline(MAX_JSON_CHARS):
             line += 1
             try:
-                value = json.loads(text)
-            except (ValueError, RecursionError):
+                value = from_json(text)  # Several times faster than `json`, whose errors say more.
+            except ValueError:
                 value = None
             if isinstance(value, dict):
                 yield line, 0, value
