@@ -16,8 +16,8 @@ from simkit.experiments.config.resolved import resolve, settled
 from simkit.experiments.config.scenario import under
 from simkit.experiments.config.settings import ENTRY_KEYS, ExperimentSettings
 from simkit.experiments.config.source import ExperimentLike, Source, read_source
-from simkit.experiments.config.sweep import Axis, grid, origin, read_axes
-from simkit.experiments.config.tree import Tree
+from simkit.experiments.config.sweep import Axis, check_effect, grid, origin, read_axes
+from simkit.experiments.config.tree import Tree, show
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ def plan(experiment: ExperimentLike, overrides: Overrides = ()) -> Experiment:
     with source.locating():
         settings = ExperimentSettings.parse(source.settings)
         axes = read_axes(source.settings, source.base_dir)
-        points = list(grid(source.settings, axes, settings.repeats))
-    drafts = [PlannedRun(p.label, p.policy, p.values, p.settings, source.base_dir) for p in points]
+        drafts = list(grid(source.settings, axes, settings.repeats, source.base_dir))
     read = cache(Input.read)
     runs, defaults, about = {}, {}, {}
     # Runs that share a workload are checked together, so that it is built once.
     for draft in sorted(drafts, key=lambda run: [repr(run.swept.get(name)) for name in _workload_axes(axes)]):
         try:
             runs[draft.label], scenario = _check(draft, read)
+            check_effect(draft, axes, scenario)
         except InputError as error:
             located = _locate(error, draft, source, axes)
             if len(drafts) > 1 and (draft.swept or located.key[:1] in [(key,) for key in ENTRY_KEYS]):
@@ -81,7 +81,11 @@ def _check(draft: PlannedRun, read: Callable[[Path], Input]) -> tuple[PlannedRun
     for key, path in find_files(draft.settings, draft.workload_settings(), draft.folder):
         with under(*key):
             inputs[key] = read(path)
-    notes = (*scenario.workload.notes, *_model_notes(scenario.pools[0].deployment))
+    notes = (
+        *scenario.workload.notes,
+        *_model_notes(scenario.pools[0].deployment),
+        *_kv_notes(draft, scenario),
+    )
     return replace(draft, inputs=inputs, num_requests=len(scenario.workload), notes=notes), scenario
 
 
@@ -90,6 +94,14 @@ def _model_notes(deployment: Deployment) -> Iterator[str]:
         yield from model.notes
         if (deployment.max_model_len or 0) > model.max_model_len:
             yield f"max_model_len is over the model's own {model.max_model_len:,}, which engines may refuse."
+
+
+def _kv_notes(run: PlannedRun, scenario: Scenario) -> Iterator[str]:
+    given = run.settings.get("kv_cache") or {}
+    for pool in scenario.pools:
+        for key, value in pool.policy.kv_options().items():
+            if given.get(key) not in (None, value):
+                yield f"The policy's own options set kv_cache.{key} to {show(value)}, not {show(given[key])}."
 
 
 def _workload_axes(axes: list[Axis]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from simkit.core.errors import InputError
 from simkit.core.options import Options
@@ -15,6 +15,12 @@ FORMAT_VERSION = 1
 MAX_REPLICAS = 4096
 MAX_RUNS = 10_000
 """Counting every repeat."""
+_SECTION_EXAMPLES = {
+    "workload": "{trace: FILE}",
+    "kv_cache": "{kind: paged, block_size: 16}",
+    "fleet": "{replicas: 4}",
+    "slo": "{p99_ttft_ms: 2000}",
+}
 
 
 class PoolSettings(Options):
@@ -74,6 +80,14 @@ class SharedSettings(Options):
     )
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds every random draw. Each repeat adds 1.")
     leap: bool = Field(True, description="Leap over like steps. False is slower, and gives the same figures.")
+
+    @field_validator(*_SECTION_EXAMPLES, mode="before")
+    @classmethod
+    def _check_section(cls, section: object, info: ValidationInfo) -> object:
+        if not isinstance(section, dict | None):
+            example = _SECTION_EXAMPLES[str(info.field_name)]
+            raise InputError(f"give keys with values, such as {example}, not {section!r:.60}.")
+        return section
 
 
 class RunSettings(SharedSettings):

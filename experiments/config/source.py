@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from simkit.core.errors import InputError, Key, suggest
-from simkit.experiments.config.tree import ABSENT, Tree, get, is_within, put
+from simkit.experiments.config.tree import ABSENT, Tree, dotted, get, is_within, put
 from simkit.experiments.config.yaml_text import MAX_DEPTH, MAX_VALUES, Node, at, read_yaml
 from simkit.experiments.recipes import recipes
 
@@ -44,7 +44,15 @@ class Source:
             return error
         changed = [place for key, place in self.changes.items() if is_within(error.key, key)]
         place = changed[-1] if changed else at(self.file, self.root.line_of(error.key)) if self.root else ""
-        return type(error)(error.message, error.key, place)
+        return type(error)(error.message + ("" if changed else self._hint(error.key)), error.key, place)
+
+    def _hint(self, key: Key) -> str:
+        """For a key that suited its section until the section's kind or source was changed."""
+        for changed, place in self.changes.items():
+            if changed[-1] in ("kind", "trace", "requests") and changed[:-1] == key[:-1]:
+                section = f"{dotted(key[:-1])}={{{changed[-1]}: ...}}"
+                return f' ({place} keeps the keys beside it. To replace them all, set "{section}".)'
+        return ""
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -66,8 +74,9 @@ def read_source(experiment: ExperimentLike) -> Source:
     folder = path.absolute().parent
     if not os.path.exists(path) or os.path.isdir(path):
         if name not in recipes():
+            fault = "this folder holds no experiment.yaml" if os.path.isdir(path) else "there is no such file"
             mend = f"Check the path, or name a recipe. {suggest(name, recipes())}"
-            raise InputError(f"there is no such file. {mend}", place=name)
+            raise InputError(f"{fault}. {mend}", place=name)
         path, folder = recipes()[name], Path.cwd()
     root = read_yaml(path)
     return _checked(Source({}, folder, path.stem, str(path), root), root.value)
@@ -105,7 +114,8 @@ def _convert(value: Any, key: Key) -> object:
     if isinstance(value, str):
         return "".join(value)
     if hasattr(value, "columns") and hasattr(value, "to_dict"):
-        return value.to_dict("records")
+        rows = value.astype(object).where(value.notna(), None).to_dict("records")
+        return [{name: cell for name, cell in row.items() if cell is not None} for row in rows]
     if hasattr(value, "tolist"):
         return value.tolist()
     mend = "Give numbers, text, lists and dicts; for a plug-in, give {'kind': the class, 'option': value}."

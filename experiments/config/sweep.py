@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from simkit.core.errors import InputError, Key, suggest
+from simkit.core.scenario import Scenario
 from simkit.experiments.config.entries import run_settings, targets
-from simkit.experiments.config.settings import MAX_RUNS, ExperimentSettings, SharedSettings
-from simkit.experiments.config.tree import ABSENT, Tree, dotted, get, is_within, put, show, split_key
+from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.config.settings import ENTRY_KEYS, MAX_RUNS, ExperimentSettings, SharedSettings
+from simkit.experiments.config.tree import ABSENT, Tree, dotted, get, is_within, leaves, put, show, split_key
 
 
 @dataclass(frozen=True)
@@ -20,17 +22,6 @@ class Axis:
     values: list[Any]
     targets: Mapping[str, Key]
     """The key that it sets in the experiment, for each policy that it sweeps."""
-
-
-@dataclass(frozen=True)
-class Point:
-    """One policy at one point of the grid."""
-
-    label: str
-    policy: str
-    values: Mapping[str, Any]
-    """By the name of each axis that sweeps the policy."""
-    settings: Tree
 
 
 def read_axes(experiment: Tree, folder: Path) -> list[Axis]:
@@ -49,7 +40,7 @@ def read_axes(experiment: Tree, folder: Path) -> list[Axis]:
     return axes
 
 
-def grid(experiment: Tree, axes: list[Axis], repeats: int) -> Iterator[Point]:
+def grid(experiment: Tree, axes: list[Axis], repeats: int, folder: Path) -> Iterator[PlannedRun]:
     """Each policy in turn, at every combination of the axes that sweep it. The last axis moves fastest."""
     sweeping = {
         policy: [axis for axis in axes if policy in axis.targets] for policy in experiment["policies"]
@@ -71,7 +62,22 @@ def grid(experiment: Tree, axes: list[Axis], repeats: int) -> Iterator[Point]:
                 )
             labels.add(label)
             by_name = {axis.name: value for axis, value in zip(own, values, strict=True)}
-            yield Point(label, policy, by_name, _settings_at(experiment, policy, own, by_name))
+            yield PlannedRun(label, policy, by_name, _settings_at(experiment, policy, own, by_name), folder)
+
+
+def check_effect(run: PlannedRun, axes: list[Axis], scenario: Scenario) -> None:
+    """Refuse a swept key that an engine's option or the pools overrule: the run's label would be untrue."""
+    for key in (axis.targets[run.policy] for axis in axes if run.policy in axis.targets):
+        if key[0] == "policies" and key[2:]:
+            key = key[2:] if key[2] in ENTRY_KEYS else ("policy", *key[2:])
+        is_kv = key[0] == "kv_cache" and key[1:]
+        if is_kv and all(key[1] in pool.policy.kv_options() for pool in scenario.pools):
+            mend = "Remove that option, or sweep it instead. `simkit list policies` shows which it is."
+            raise InputError(f"an option of the policy {run.policy!r} overrules this key. {mend}", key)
+        own = [get(run.settings, ("fleet", role, *key)) for role in ("prefill", "decode")]
+        if key[0] in ("policy", "hardware") and all(value not in (ABSENT, None) for value in own):
+            mend = f"Remove theirs, or sweep fleet.prefill.{dotted(key)} or fleet.decode.{dotted(key)}."
+            raise InputError(f"both pools set their own value of this key. {mend}", key)
 
 
 def origin(key: Key, policy: str, experiment: Tree, axes: list[Axis]) -> Key:
@@ -117,14 +123,22 @@ def _targets(key: Key, values: list[Any], experiment: Tree, folder: Path) -> dic
     if key[0] in ExperimentSettings.model_fields and key[0] not in SharedSettings.model_fields:
         raise InputError(f"{key[0]} belongs to the whole experiment, and cannot be swept. Remove this key.")
     if key[0] not in SharedSettings.model_fields:
-        mend = suggest(str(key[0]), [*SharedSettings.model_fields, "policy", "policies"])
-        raise InputError(f"unknown key {key[0]!r}. {mend} For a policy's option, write policy.{key[-1]}.")
+        raise InputError(f"unknown key {key[0]!r}. {_whole_key(key, experiment)}")
     swept = {policy: key for policy in policies if not _is_overruled(key, values, experiment, policy)}
     if not swept:
         raise InputError(
             f"every policy sets its own {dotted(key)}. Remove theirs, or sweep policy.{dotted(key)}."
         )
     return swept
+
+
+def _whole_key(key: Key, experiment: Tree) -> str:
+    """The mend for a key that starts wrongly. It may be the end of one that the experiment has."""
+    shared = {name: value for name, value in experiment.items() if name in SharedSettings.model_fields}
+    if whole := next((given for given, _ in leaves(shared) if given[-len(key) :] == key), None):
+        return f"Write it in full: {dotted(whole)}."
+    mend = suggest(str(key[0]), [*SharedSettings.model_fields, "policy", "policies"])
+    return f"{mend} For a policy's option, write policy.{key[-1]}."
 
 
 def _is_overruled(key: Key, values: list[Any], experiment: Tree, policy: str) -> bool:

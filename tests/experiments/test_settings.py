@@ -149,6 +149,30 @@ def test_a_dict_may_hold_numpy_and_pandas_values():
     assert planned.runs[0].scenario().workload.output_tokens.tolist() == [5, 6]
 
 
+def test_a_data_frame_of_requests_may_have_empty_cells():
+    row = {"arrival_s": 0, "prompt_tokens": 20, "output_tokens": 5}
+    rows = pd.DataFrame([row, row | {"priority": 2, "hash_ids": np.array([3, 4])}])
+    workload = plan(experiment(workload={"requests": rows})).runs[0].scenario().workload
+    assert workload.priority.tolist() == [0, 2]
+    assert [len(ids or ()) for ids in workload.hash_ids] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("changes", "overrides", "mend"),
+    [
+        ({"workload": "mine.csv"}, [], "{trace: FILE}"),
+        ({"fleet": 4}, [], "{replicas: 4}"),
+        ({"sweep": {"rate": [1, 2]}}, [], "in full: workload.arrivals.rate"),
+        ({}, ["workload.trace=mine.csv"], '"workload={trace: ...}"'),
+        ({}, ["workload.arrivals.kind=all_at_once"], '"workload.arrivals={kind: ...}"'),
+    ],
+)
+def test_a_natural_slip_gets_its_mend(changes, overrides, mend):
+    with pytest.raises(InputError) as caught:
+        plan(experiment(**changes), overrides)
+    assert mend in str(caught.value)
+
+
 def test_off_is_a_label_and_a_flag(tmp_path):
     text = VALID.replace("  static:", "  off:").replace("batch_size: 4", "stream: on") + "leap: no\n"
     scenario = (planned := plan(write(tmp_path / "e.yaml", text))).runs[0].scenario()
@@ -255,6 +279,33 @@ def test_a_policy_with_its_own_value_is_not_swept():
     assert labels(policies=policies, sweep=sweep) == ["free,block_size=8", "free,block_size=32", "fixed"]
     with pytest.raises(InputError, match="every policy sets its own"):
         labels(policies={"fixed": policies["fixed"]}, sweep=sweep)
+
+
+@pytest.mark.parametrize(
+    "key", ["kv_cache.block_size", "policy.kv_cache.block_size", "policies.v.kv_cache.block_size"]
+)
+def test_a_sweep_that_an_engines_option_overrules_is_refused(key):
+    with pytest.raises(InputError, match="'v' overrules") as caught:
+        labels(policies={"v": {"kind": "vllm", "block_size": 64}}, sweep={key: [8, 32]})
+    assert caught.value.key == ("sweep", key)
+    assert len(labels(policies={"v": "vllm"}, sweep={key: [8, 32]})) == 2
+
+
+def test_a_value_that_an_engines_option_overrules_is_noted():
+    policies = {"own": {"kind": "vllm", "block_size": 64}, "same": {"kind": "vllm", "block_size": 8}}
+    own, same = plan(experiment(policies=policies, kv_cache={"block_size": 8})).runs
+    assert (own.notes, same.notes) == (
+        ("The policy's own options set kv_cache.block_size to 64, not 8.",),
+        (),
+    )
+
+
+def test_a_sweep_that_both_pools_overrule_is_refused():
+    own = {"policy": {"max_num_seqs": 3}}
+    settings = {"policies": {"c": "continuous"}, "sweep": {"policy.max_num_seqs": [1, 2]}}
+    assert len(labels(fleet={"prefill": own, "decode": {}}, **settings)) == 2
+    with pytest.raises(InputError, match="both pools"):
+        labels(fleet={"prefill": own, "decode": own}, **settings)
 
 
 def test_a_planned_run_can_be_varied():
