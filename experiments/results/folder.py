@@ -7,7 +7,6 @@ that was cut short.
 
 import os
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,7 +19,7 @@ from simkit.core.run import Run
 from simkit.experiments.config.yaml_text import format_yaml, read_yaml
 from simkit.experiments.results.manifest import MANIFEST, claim, locked, read_manifest, write_manifest
 from simkit.experiments.results.results import Results
-from simkit.experiments.results.runs import SavedRun, copy_run, find_run, folder_names, remove_run, save_run
+from simkit.experiments.results.runs import SavedRun, copy_run, find_run, folder_names, remove_run
 from simkit.experiments.results.tables import format_rows
 
 _UNFINISHED = "unfinished"
@@ -92,7 +91,7 @@ class ResultsFolder:
 @contextmanager
 def writing(path: Path, labels: Iterable[str]) -> Iterator[ResultsFolder]:
     """Take a new, empty or simkit folder for the runs with these labels."""
-    is_new = not path.exists()
+    is_new = not os.path.exists(path)
     claim(path)
     try:
         with locked(path):
@@ -106,16 +105,6 @@ def writing(path: Path, labels: Iterable[str]) -> Iterator[ResultsFolder]:
             _remove_if_unused(path)
 
 
-def save(results: Results, folder: str | os.PathLike[str]) -> None:
-    """Write the tables of results that are in memory."""
-    with writing(Path(folder), results.runs) as target:
-        for label, run in results.runs.items():
-            key = run.key if isinstance(run, SavedRun) else uuid.uuid4().hex
-            if target.find(label, key) is None:
-                save_run(run, target.run_path(label), key)
-        target.publish(results)
-
-
 def load(folder: str | os.PathLike[str]) -> Results:
     """The results in a folder, as the run gave them. Each table is read when it is first used."""
     path = Path(folder).expanduser()
@@ -126,6 +115,9 @@ def load(folder: str | os.PathLike[str]) -> Results:
     if manifest is None:
         fault = f"it has no {MANIFEST} of simkit's" if path.is_dir() else "there is no such folder"
         raise InputError(f"{fault}. Name a folder that `simkit run` wrote.", place=str(path))
+    if "folders" not in manifest and (tables := sorted(file.name for file in path.glob("*.csv"))):
+        message = f"it holds only a search's tables ({', '.join(tables)}). For runs, use `simkit run`."
+        raise InputError(message, place=str(path))
     if "runs" not in manifest:
         raise InputError("the experiment has not finished. Run it again to resume it.", place=str(path))
     experiment = read_yaml(path / "experiment.yaml").value

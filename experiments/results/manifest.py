@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _GENERATOR = "simkit"
 _LOCK = ".simkit-lock"
+_COLLECTIONS = {"folders": list, "derived": list, "runs": dict}
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -31,6 +32,8 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
             f"versions up to {FORMAT_VERSION}. Upgrade simkit, or use another folder.",
             place=str(folder / MANIFEST),
         )
+    if not all(isinstance(manifest.get(field, kind()), kind) for field, kind in _COLLECTIONS.items()):
+        raise InputError("it is damaged. Run the experiment into a new folder.", place=str(folder / MANIFEST))
     return manifest
 
 

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import simkit
 from simkit import InputError
-from simkit.experiments.results import save
 from simkit.experiments.results.tables import read_table, write_table
 from tests.experiments.helpers import PLUGIN, assert_same, cli, experiment, snapshot, write
 
@@ -80,10 +79,22 @@ def test_load_gives_what_the_run_gave(tmp_path):
     assert (tmp_path / "out/runs/static,batch_size=2/steps.csv").is_file()
 
 
-def test_results_in_memory_can_be_saved(tmp_path):
-    results = simkit.run(experiment())
-    save(results, tmp_path / "out")
-    assert_same(results, simkit.load(tmp_path / "out"), but=())
+def test_a_folder_with_only_a_search_is_named_as_one(tmp_path):
+    settings = experiment(slo={"p99_ttft_ms": 500}, policies={"chunked": "chunked_prefill"})
+    simkit.capacity(settings, out=tmp_path / "out", plots=False)
+    with pytest.raises(simkit.InputError, match=r"only a search's tables .*capacity\.csv"):
+        simkit.load(tmp_path / "out")
+
+
+@pytest.mark.parametrize("field", ["folders", "derived", "runs"])
+def test_a_damaged_manifest_is_refused_and_nothing_is_touched(tmp_path, field):
+    simkit.run(experiment(), out=tmp_path, plots=False)
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {field: 3}))
+    before = snapshot(tmp_path)
+    with pytest.raises(simkit.InputError, match="damaged"):
+        simkit.run(experiment(), out=tmp_path, plots=False)
+    assert snapshot(tmp_path) == before
 
 
 def test_the_saved_experiment_runs_again_from_anywhere(tmp_path):
