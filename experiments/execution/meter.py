@@ -17,7 +17,7 @@ class Meter:
         self._jobs_done = self._requests_done = 0
         self._is_shown = is_shown
         self._start = monotonic()
-        self._next = self._start + self._QUIET_S
+        self._next = self._start + (self._QUIET_S if sys.stderr.isatty() else self._LOG_PERIOD_S)
         self._width = 0
 
     def finish_job(self, num_requests: int) -> None:

@@ -108,7 +108,8 @@ def _chosen_figures(rows: Sequence[Row], slo: Row) -> dict[str, _Figure]:
     counted = [name for name in _COUNTS if any(row[name] for row in rows)]
     figures |= {name: _Figure("", name) for name in (*bounded, *counted)}
     if any(row["meets_slo"] is not None for row in rows):
-        figures["meets_slo"] = _Figure("", "SLO", lambda meets: "met" if meets else "MISSED")
+        # First, so that it stays beside the latencies when a wide table continues below.
+        figures = {"meets_slo": _Figure("", "SLO", lambda meets: "met" if meets else "MISSED")} | figures
     return figures
 
 

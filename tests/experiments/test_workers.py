@@ -208,7 +208,7 @@ def test_a_small_job_starts_no_workers():
 
 
 def test_progress_shows_only_once_the_work_has_proved_long(capsys, monkeypatch):
-    clock = iter([0, 1, 30])
+    clock = iter([0, 9, 30])
     monkeypatch.setattr("simkit.experiments.execution.meter.monotonic", lambda: next(clock))
     meter = Meter(num_jobs=4, num_requests=400, is_shown=True)
     meter.finish_job(100)
