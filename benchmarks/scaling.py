@@ -1,4 +1,4 @@
-"""CPU time against the number of requests: python -m benchmarks.scaling [--requests N] [--only TEXT]
+"""CPU time against the number of requests: python -m benchmarks.scaling [--requests N] [--only CASE ...]
 
 Every policy and queue order runs N / 10 and N requests at three loads, relative to its own capacity. With the
 default of a million, that takes about an hour.
@@ -47,11 +47,11 @@ def measure(settings):
     print(time.process_time() - start)
 
 
-def scale(name, policy, num_requests):
+def scale(name, policy, num_requests, loads):
     saturated = experiment(policy, 3000, {"kind": "closed_loop", "concurrency": 128})
     capacity = float(simkit.run(saturated).summary.request_throughput[0])
-    for load, share in LOADS.items():
-        arrivals = {"kind": "poisson", "rate": share * capacity}
+    for load in loads:
+        arrivals = {"kind": "poisson", "rate": LOADS[load] * capacity}
         small, large = (
             cpu_seconds(experiment(policy, n, arrivals)) for n in (num_requests // 10, num_requests)
         )
@@ -62,6 +62,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000)
     parser.add_argument("--only", nargs="+", default=[*CASES, "memory"], choices=[*CASES, "memory"])
+    parser.add_argument("--loads", nargs="+", default=LOADS, choices=LOADS)
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.measure:
@@ -69,7 +70,7 @@ if __name__ == "__main__":
         sys.exit()
     for case in arguments.only:
         if case in CASES:
-            scale(case, CASES[case], arguments.requests)
+            scale(case, CASES[case], arguments.requests, arguments.loads)
             continue
         for rate in (8, 100):
             policy = {"kind": "chunked_prefill", "max_num_batched_tokens": 512}

@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 Key = tuple[str | int, ...]
 
+_MOST_LISTED = 30
+
 
 class InputError(ValueError):
     """Bad input. The message says what is wrong and how to mend it.
@@ -32,8 +34,10 @@ class PolicyError(InputError):
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """The mend for an unknown name: the nearest valid one, and all of them."""
+    """The mend for an unknown name: the nearest valid one, and all of them unless that would bury it."""
     names = sorted(valid)
     nearest = get_close_matches(name.lower(), names, n=1)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    if nearest and len(names) > _MOST_LISTED:
+        return hint.strip()
     return f"{hint}Choose from: {', '.join(names)}."

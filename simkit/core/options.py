@@ -8,6 +8,17 @@ from pydantic_core import ErrorDetails
 
 from simkit.core.errors import InputError, suggest
 
+_WRONG_KIND = ("_type", "_parsing", "_from_float")
+_KINDS = {
+    "bool": "true or false",
+    "dict": "a mapping of keys to values",
+    "float": "a number",
+    "int": "a whole number (an integer)",
+    "list": "a list",
+    "model": "a mapping of keys to values",
+    "string": "text",
+}
+
 
 class Options(BaseModel):
     """A validated group of settings. Validators may raise `InputError` with a key of their own."""
@@ -68,5 +79,6 @@ def _translate(fault: ErrorDetails, settings: object) -> InputError:
         return InputError("this key is required; add it.", (*key, fault["loc"][-1]))
     if cause is not None:
         return InputError(str(cause), tuple(key))
-    wanted = "should be a mapping of keys to values" if fault["type"] == "model_type" else fault["msg"]
+    kind = _KINDS.get(fault["type"].partition("_")[0])
+    wanted = f"should be {kind}" if kind and fault["type"].endswith(_WRONG_KIND) else fault["msg"]
     return InputError(f"{wanted.removeprefix('Input ')}, not {fault['input']!r:.80}.", tuple(key))

@@ -1,5 +1,6 @@
 """Runs a scenario."""
 
+import gc
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -34,5 +35,11 @@ def summarize(scenario: Scenario) -> dict[str, Any]:
 
 def _run(scenario: Scenario, progress: Callable[[int], None] | None) -> Analysis:
     fleet = Fleet(scenario, progress)
-    fleet.run()
+    # A huge queue is many objects and no garbage. Collecting would only walk it again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 100_000))
+    try:
+        fleet.run()
+    finally:
+        gc.set_threshold(*thresholds)
     return Analysis(fleet)
