@@ -25,7 +25,7 @@ def long_prompts(**changes):
     return {
         "cost_model": {"kind": "linear", "step_ms": 10, "prefill_token_ms": 0.1},
         "workload": {
-            "num_requests": 100,
+            "num_requests": 60,
             "prompt_tokens": {"kind": "uniform", "min": 500, "max": 1500},
             "output_tokens": 12,
             "arrivals": {"kind": "poisson", "rate": 20},

@@ -80,7 +80,7 @@ def test_users_ranges_match_a_full_sweep():
 def test_seats_give_way_to_a_budget_below_them():
     held = {"policy.long_prefill_token_threshold": [0], "policy.enable_chunked_prefill": [True]}
     experiment = long_prompts(policies={"vllm": {"kind": "vllm", "max_num_seqs": 1024}}, sweep=held)
-    [settings] = simkit.tune(experiment, overrides={"workload.num_requests": 60}).settings.values()
+    [settings] = simkit.tune(experiment).settings.values()
     assert settings["policy.max_num_seqs"] <= settings[BUDGET] == 384
 
 
