@@ -23,8 +23,9 @@ def multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
     if weight.dtype != torch.float8_e4m3fn:
         return lambda tokens: torch.mm(tokens, weight)
     scale = torch.ones((), device=weight.device)
+    # Engines accumulate fast too. Torch's default pauses the tensor cores to add up in full precision.
     return lambda tokens: torch._scaled_mm(
-        tokens.to(weight.dtype), weight, scale, scale, out_dtype=tokens.dtype
+        tokens.to(weight.dtype), weight, scale, scale, out_dtype=tokens.dtype, use_fast_accum=True
     )
 
 

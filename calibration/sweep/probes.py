@@ -13,12 +13,13 @@ from simkit.calibration.kernels.attention import attend_all
 from simkit.calibration.kernels.batch import Batch, Span
 from simkit.calibration.kernels.rank import Rank
 from simkit.calibration.sweep.buffers import Buffers
+from simkit.calibration.sweep.displacing import LAYER_PRODUCTS, Gap
 from simkit.calibration.sweep.timing import Probe
 
 
 class Probes:
-    """Weights and KV always come from memory. So do activations on a GPU; on a CPU they stay in the cache,
-    where the kernel before has left them."""
+    """Weights and KV always come from memory. So do activations on a GPU; on a CPU a kernel reuses
+    one set, as a step's layers do."""
 
     def __init__(self, rank: Rank, buffers: Buffers) -> None:
         self._rank = rank
@@ -72,7 +73,7 @@ class Probes:
         groups = Batch(spans[: len(chunks)], spans[len(chunks) :], tokens, [None], self._place).groups[None]
         queries = self._take(len(tokens), heads.num_heads, heads.head_dim).clone()
         attend = partial(attend_all, self._rank.backend.attend, queries, groups=groups)
-        return Probe([partial(attend, *cache.unbind()) for cache in caches])
+        return Probe([partial(attend, *cache.unbind()) for cache in caches], gap=Gap(len(tokens)))
 
     def _elementwise(self, kernel: samples.Elementwise) -> Probe:
         tokens, width, model = kernel.tokens, kernel.width, self._rank.model
@@ -94,7 +95,8 @@ class Probes:
                 calls = self._rope(tokens, width)
             case "kv_write":
                 calls = self._kv_write(tokens)
-        return Probe(calls)
+        calls_per_layer = 2 if kernel.operation == "norm" else 1
+        return Probe(calls, gap=Gap(tokens, LAYER_PRODUCTS // calls_per_layer))
 
     def _rope(self, tokens: int, width: int) -> list[Callable[[], object]]:
         num_kv_heads, head_dim = self._rank.heads.num_kv_heads, self._rank.heads.head_dim

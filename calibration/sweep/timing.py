@@ -11,12 +11,12 @@ import torch
 
 from simkit.calibration.kernels import graphs
 from simkit.calibration.kernels.device import Device
+from simkit.calibration.sweep.displacing import Gap, cache_displacer
 
 MIN_REPEATS = 3
 MIN_GRAPH_S = 2e-3
 """A graph repeats a short kernel for this long, since device events resolve only microseconds."""
 MAX_GRAPH_CALLS = 64
-CPU_STREAM_BYTES = 16 << 20
 HOST_REPEAT_S = 5e-3
 """On the host a repeat is the mean of this long a run of calls: a step pays for the odd slow call too."""
 
@@ -26,6 +26,7 @@ class Probe(NamedTuple):
     """One kernel, on each of several sets of buffers."""
     is_host: bool = False
     """The call waits for the device, and the host's clock times it."""
+    gap: Gap = Gap()
 
 
 class Timing(NamedTuple):
@@ -45,31 +46,22 @@ class Timer:
         self._device = device
         self._visit_s = point_s / passes
         self._min_repeats = -(-MIN_REPEATS // passes)
-        # A GPU's cache is emptied before each repeat. A CPU streams a small layer's worth before each call.
-        num_bytes = 2 * device.cache_bytes if device.is_cuda else CPU_STREAM_BYTES
-        count = -(-2 * device.cache_bytes // num_bytes)
-        self._fillers = cycle(torch.rand(count, num_bytes // 4096, 1024, device=device.place).unbind())
-        self._row = torch.rand(1, num_bytes // 4096, device=device.place)
+        self._displace_cache = cache_displacer(device)
         self.was_eager = False
         """Whether the last kernel waited for the GPU, and so could not be timed in a graph."""
 
     def measure(self, probe: Probe) -> Timing:
         self.was_eager = False
         on_gpu = self._device.is_cuda and not probe.is_host
-        repeat = self._on_gpu(probe.calls) if on_gpu else self._on_host(probe.calls)
+        repeat = self._on_gpu(probe.calls) if on_gpu else self._on_host(probe)
         times: list[float] = []
         deadline = time.perf_counter() + self._visit_s
         while len(times) < self._min_repeats or time.perf_counter() < deadline:
             times.append(repeat())
         return summarise(times)
 
-    def _displace_cache(self) -> None:
-        # In a step, each kernel follows a stream of weights. On a CPU that also displaces the interpreter,
-        # which then takes several times as long over a small kernel as it does in a tight loop.
-        torch.mm(self._row, next(self._fillers))
-
-    def _on_host(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
-        turns, now = cycle(calls), self._device.now
+    def _on_host(self, probe: Probe) -> Callable[[], float]:
+        turns, now = cycle(probe.calls), self._device.now
         next(turns)()
 
         def repeat() -> float:
@@ -78,7 +70,7 @@ class Timer:
             while not times or time.perf_counter() < deadline:
                 call = next(turns)
                 if not self._device.is_cuda:
-                    self._displace_cache()
+                    self._displace_cache(probe.gap)
                 start = now()
                 call()
                 times.append(now() - start)
@@ -101,8 +93,8 @@ class Timer:
 
     def _between_events(self, run: Callable[[], object]) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-        # This also keeps the GPU busy while the host launches, so that the events enclose no wait.
-        self._displace_cache()
+        # The host launches while the GPU does this, so the events enclose no wait.
+        self._displace_cache(Gap())
         start.record()
         run()
         end.record()

@@ -9,7 +9,16 @@ from simkit.calibration.kernels import graphs
 from simkit.calibration.kernels.batch import Span
 from simkit.calibration.kernels.device import open_device
 from simkit.calibration.kernels.rank import open_rank
-from simkit.calibration.samples import KIND_NAMES, Decode, Head, Matmul, Mixed, Prefill, read_samples
+from simkit.calibration.samples import (
+    KIND_NAMES,
+    Decode,
+    Elementwise,
+    Head,
+    Matmul,
+    Mixed,
+    Prefill,
+    read_samples,
+)
 from simkit.calibration.sweep import probes
 from simkit.calibration.sweep.buffers import Buffers
 from simkit.calibration.sweep.grid import Grid
@@ -137,6 +146,18 @@ def test_the_timer_warms_up_rotates_and_gives_the_median_and_spread(monkeypatch)
     timing = Timer(CPU, point_s=0).measure(Probe([lambda: call("a"), lambda: call("b")]))
     assert order == ["a", "b", "a", "b"]
     assert timing == (3, (3 + 50) / 2 - (1 + 3) / 2)
+
+
+@pytest.mark.parametrize(
+    ("operation", "tokens", "rows"), [("rope", 8, [8] * 4), ("norm", 8, [8] * 2), ("rope", 100, [64] * 4)]
+)
+def test_a_cpu_runs_a_layers_products_between_a_kernels_calls(monkeypatch, operation, tokens, rows):
+    rank, products = tiny_rank(), []
+    width = (rank.heads.num_heads + rank.heads.num_kv_heads) * rank.heads.head_dim
+    probe = probes.Probes(rank, Buffers(CPU)).build(Elementwise(operation, tokens, width, "fp32"))
+    monkeypatch.setattr(torch, "mm", lambda hidden, weight: products.append(len(hidden)))
+    Timer(CPU, point_s=0, passes=3).measure(probe)
+    assert products == rows
 
 
 def test_a_gpus_time_is_that_of_one_call_in_a_graph(cuda_runtime, monkeypatch):
