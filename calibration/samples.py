@@ -6,8 +6,7 @@ Data types are named as in an experiment: `fp32`, `bf16`, `fp16`, `fp8`.
 
     with SampleLog(path, header) as log:                  # resumes the file if it exists
         for kernel in kernels:
-            if kernel not in log:
-                log.add(Sample(kernel, median_s, spread_s))   # or Sample(kernel, None): out of memory
+            log.add(Sample(kernel, median_s, spread_s))   # or Sample(kernel, None): out of memory
     samples = read_samples(path)
     profile = simkit.calibration.fit.fit_profile(samples)
     profile.save(out)                                     # profile.lines() is a table for the terminal
@@ -282,25 +281,19 @@ class SampleLog:
     """A file of samples, open for adding. Each sample reaches the file as it is added."""
 
     def __init__(self, path: Path, header: Header) -> None:
-        self.samples = read_samples(path) if path.exists() else Samples(header, [])
+        earlier = read_samples(path) if path.exists() else Samples(header, [])
         for name in ("device", "software", "attention_backend"):
-            old, new = getattr(self.samples.header, name), getattr(header, name)
+            old, new = getattr(earlier.header, name), getattr(header, name)
             if old != new:
                 mend = "Delete the file to start again, or choose another."
                 raise InputError(f"its samples are from {name} {old}, not {new}. {mend}", place=str(path))
         # Writing it afresh drops a torn last line, which would spoil the next.
-        write_samples(path, self.samples)
-        self._kernels = {sample.kernel for sample in self.samples.samples}
+        write_samples(path, earlier)
         self._file = path.open("a", encoding="utf-8")
-
-    def __contains__(self, kernel: Kernel) -> bool:
-        return kernel in self._kernels
 
     def add(self, sample: Sample) -> None:
         self._file.write(_line(sample))
         self._file.flush()
-        self._kernels.add(sample.kernel)
-        self.samples.samples.append(sample)
 
     def __enter__(self) -> Self:
         return self

@@ -151,7 +151,7 @@ def _held_out_errors(samples: Samples) -> dict[str, FitError]:
         seen += [sample for sample in members if sample.kernel not in hidden]
     trial = _fit(Samples(samples.header, seen))
     errors = {}
-    for name, members in held_out.items():
+    for name, members in sorted(held_out.items()):
         if members:
             signed = np.array([predict(trial, s.kernel) / s.median_s - 1 for s in members if s.median_s])
             errors[name] = FitError(

@@ -1,6 +1,9 @@
-"""Costs that no table holds, carried over from a GPU that runs the same kernels."""
+"""Costs that no table holds, carried over from the nearest that one does."""
+
+from math import sqrt
 
 from simkit.core.specs.presets import GPUS
+from simkit.cost_models.profile.curve import Curve
 from simkit.cost_models.profile.format import Profile
 from simkit.cost_models.profile.kernels import DecodeCost
 
@@ -23,6 +26,24 @@ def with_experts(profile: Profile, donor: Profile) -> Profile:
     experts = {dtype: cost.converted(ratio, 1.0) for dtype, cost in donor.kernels.experts.items()}
     note = f"Experts are the {donor.origin.gpu}'s, with memory-bound time multiplied by {ratio:.2f}."
     return _borrowing(profile, note, experts=experts)
+
+
+def with_tuned_fp8(profile: Profile) -> Profile:
+    """For a table whose FP8 kernel leaves the tensor cores idle, so that it is no faster than bf16.
+
+    FP8's peak rate is twice bf16's and half nvfp4's, so its time is taken as the geometric mean of theirs.
+    Products that wait for memory keep their measured time.
+    """
+    matmul = profile.kernels.matmul
+    wide, own, narrow = (matmul[dtype].weight_s for dtype in ("bf16", "fp8", "nvfp4"))
+
+    def weight_s(rows: float) -> float:
+        return float(f"{min(own(rows), max(own(1), sqrt(wide(rows) * narrow(rows)))):.4g}")
+
+    fp8 = matmul["fp8"].model_copy(update={"weight_s": Curve.through(weight_s, own.x)})
+    note = "Not measured: compute-bound FP8 products take the geometric mean of bf16's and nvfp4's times."
+    errors = {name: error for name, error in profile.errors.items() if name != "matmul fp8"}
+    return _borrowing(profile.model_copy(update={"errors": errors}), note, matmul={**matmul, "fp8": fp8})
 
 
 def _borrowing(profile: Profile, note: str, **costs: object) -> Profile:

@@ -15,7 +15,12 @@ from simkit.calibration.fit.kernels import product_shape
 from simkit.calibration.fit.plot import plot_fit
 from simkit.calibration.fit.profile import family
 from simkit.calibration.importers.aiconfigurator import import_aiconfigurator
-from simkit.calibration.importers.borrowing import with_experts, with_mixed_steps, with_slower_memory
+from simkit.calibration.importers.borrowing import (
+    with_experts,
+    with_mixed_steps,
+    with_slower_memory,
+    with_tuned_fp8,
+)
 from simkit.calibration.importers.llmservingsim import import_llmservingsim
 from simkit.calibration.samples import (
     Decode,
@@ -204,6 +209,8 @@ def build_profiles(data: Path) -> Iterator[tuple[Profile, Samples | None]]:
             profile = with_mixed_steps(profile, profiles["rtx-4090"])
         if name == "h200-sxm":
             profile = with_experts(profile, profiles["h100-sxm"])
+        if name == "b200":
+            profile = with_tuned_fp8(profile)
         profiles[name] = profile
         yield profile, samples
     yield with_slower_memory(profiles["a100-80gb"], "a100-40gb"), None

@@ -55,6 +55,10 @@ class Kernels(Options):
                 raise InputError(f"unknown data type. {suggest(dtype, BYTES)}", (dtype,))
         return table
 
+    def __hash__(self) -> int:
+        # So that prices can be cached by content, which a rewritten file cannot leave stale.
+        return hash(self.model_dump_json())
+
 
 class Overhead(Options):
     """What the engine adds to the kernels."""

@@ -1,7 +1,7 @@
 """The cost model that prices steps from a profile."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import inf, log2
 from pathlib import Path
 from typing import Literal, Self
@@ -27,6 +27,9 @@ from simkit.cost_models.profile.shipped import (
 
 _FAR = 4
 """A run that goes this many times beyond the measured range gets a warning."""
+
+_pricing = lru_cache(maxsize=64)(Pricing)
+"""Tabulating takes as long as a small run, and a sweep or a search binds the same costs many times."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +120,7 @@ class Profiled(CostModel):
         # An unknown device's link and peak rates can come only from the experiment.
         gpu = _device(profile) if has_data_sheet or deployment.gpu is None else deployment.gpu
         tp = deployment.tensor_parallel_size
-        pricing = Pricing(profile.kernels, deployment.model, gpu, tp, has_data_sheet)
+        pricing = _pricing(profile.kernels, deployment.model, gpu, tp, has_data_sheet)
         overhead = self._overhead(profile)
         has_graphs = profile.origin.device_type == "cuda" and self.engine == "auto" and not self.enforce_eager
         return _Bound(
@@ -209,8 +212,9 @@ class Profiled(CostModel):
             ("decodes in a step", reach.decode_seqs, measured.decode_seqs),
             ("tokens of context", reach.context_tokens, measured.context_tokens),
         ]
+        # The text is the same for every run, so that an experiment gives it once.
         warnings = [
-            f"{name} extrapolates: the run reached {reached:,} {what}, and it was measured up to {limit:,}."
+            f"{name} extrapolates: it was measured up to {limit:,} {what}, and a run passed {_FAR * limit:,}."
             for what, reached, limit in extents
             if reached > _FAR * limit
         ]

@@ -19,7 +19,7 @@ def test_a_log_resumes_after_a_torn_line(toy, tmp_path):
             log.add(Sample(Host(seqs), None if seqs == 2 else 0.5))
     path.write_bytes(path.read_bytes()[:-20])
     with SampleLog(path, header) as log:
-        assert [Host(seqs) in log for seqs in (1, 2, 3)] == [True, True, False]
+        assert [sample.kernel for sample in read_samples(path).samples] == [Host(1), Host(2)]
         log.add(Sample(Host(3), 0.25))
     assert read_samples(path).timed(Host) == [(Host(1), 0.5), (Host(3), 0.25)]
 

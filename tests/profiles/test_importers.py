@@ -4,6 +4,7 @@ import pytest
 from simkit.calibration.fit import fit_profile
 from simkit.calibration.fit.kernels import predict
 from simkit.calibration.importers.aiconfigurator import import_aiconfigurator
+from simkit.calibration.importers.borrowing import with_tuned_fp8
 from simkit.calibration.importers.llmservingsim import import_llmservingsim
 from simkit.calibration.importers.shipped import gather
 from simkit.calibration.samples import AllReduce, Decode, Elementwise, Heads, Matmul, Mixed, Prefill
@@ -76,3 +77,18 @@ def test_a_shipped_profile_is_what_its_tables_give(shared_data):
     assert [predict(shipped, k) for k in kernels] == pytest.approx(
         [predict(fitted, k) for k in kernels], rel=0.005
     )
+
+
+def test_the_rule_for_fp8_holds_on_the_other_gpu_with_tables_of_three_types():
+    measured = shipped_profile("rtx-pro-6000")
+    matmul = measured.kernels.matmul
+    # An FP8 kernel that is no faster than bf16 for many rows, as in the B200's table.
+    curve = matmul["bf16"].weight_s
+    slow = curve.model_copy(update={"y": (matmul["fp8"].weight_s(1), *curve.y[1:])})
+    table = {**matmul, "fp8": matmul["fp8"].model_copy(update={"weight_s": slow})}
+    spoilt = measured.model_copy(update={"kernels": measured.kernels.model_copy(update={"matmul": table})})
+    derived = with_tuned_fp8(spoilt).kernels.matmul["fp8"]
+    for rows in (1, 1024, 8192):
+        assert derived.time_s(rows, 8192, 8192) == pytest.approx(
+            matmul["fp8"].time_s(rows, 8192, 8192), rel=0.1
+        )

@@ -12,7 +12,7 @@ from simkit.core.specs.presets import GPUS, MODELS
 from simkit.core.specs.work import rank_work
 from simkit.cost_models.default import default_cost_model
 from simkit.cost_models.profile import Profiled
-from simkit.cost_models.profile.shipped import shipped_names
+from simkit.cost_models.profile.shipped import shipped_names, shipped_profile
 
 LLAMA = MODELS["llama-3.1-8b"]
 H100 = Deployment(LLAMA, GPUS["h100-sxm"])
@@ -144,7 +144,8 @@ def test_graphs_pad_steps_and_eager_steps_wait_for_launches():
 def test_caveats_name_extrapolation_and_another_device(toy_path):
     assert Profiled().bind(H100).caveats(Reach(8192, 256, 8192, 10**5)) == []
     far, other = Profiled(path=toy_path).bind(H100).caveats(Reach(4096, 256, 100_000, 10**5))
-    assert "100,000 tokens of context, and it was measured up to 4,096" in far
+    assert "up to 4,096 tokens of context, and a run passed 16,384" in far
+    assert far in Profiled(path=toy_path).bind(H100).caveats(Reach(4096, 256, 50_000, 10**5))
     assert "Toy, not of h100-sxm" in other
 
 
@@ -153,6 +154,12 @@ def test_a_bound_model_survives_copying_and_rebinding():
     for twin in (copy.deepcopy(costs), pickle.loads(pickle.dumps(costs))):
         assert step_s(twin, 500, 10, 20, 9000) == step_s(costs, 500, 10, 20, 9000)
     assert costs.bind(Deployment(LLAMA, GPUS["l40s"])).tokens_s(1) > 3 * costs.tokens_s(1)
+
+
+def test_a_rewritten_profile_gives_new_prices(toy_path):
+    before = Profiled(path=toy_path).bind(H100).tokens_s(4096)
+    shipped_profile("h100-sxm").save(toy_path)
+    assert Profiled(path=toy_path).bind(H100).tokens_s(4096) == Profiled().bind(H100).tokens_s(4096) != before
 
 
 def test_the_default_is_a_profile_only_for_the_very_gpu():
