@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Self
 
 from simkit.core.run import Run
@@ -16,6 +17,7 @@ TOO_SHORT = "workload too short"
 EXPECTED_PROBES = 15
 _LIGHTER = (0.6, 0.3, 0.1)
 _NEARLY_IDLE = 0.1
+_BARELY_SETTLES = 0.1
 _LENGTHEN = "Raise workload.num_requests, or play a trace again with workload.repeat."
 
 
@@ -81,7 +83,10 @@ class Capacity:
         """A load far below what the engine can compute looks like a mistake, unless it is explained."""
         if self.best is None or self.is_closed:
             return
-        most = max(probe.load for probe in self.probes if probe.keeps_up)
+        # Far past its limit, a short workload can be over before it shows as overload.
+        higher = (probe for probe in self.probes if probe.load >= self.best.load)
+        steady = takewhile(lambda probe: probe.keeps_up, higher)
+        most = max((probe.load for probe in steady if probe.crowding <= _BARELY_SETTLES), default=0)
         if most * _NEARLY_IDLE < self.best.load:
             return
         text = (
@@ -103,7 +108,7 @@ class Capacity:
             )
         if self.best is None:
             return
-        if self.best.crowding > 0.1:
+        if self.best.crowding > _BARELY_SETTLES:
             yield (
                 "At this load a request lasts over a tenth of the workload, so the engine "
                 "barely settles. The load may be too high to sustain, and close rankings may change. "
