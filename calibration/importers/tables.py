@@ -38,8 +38,7 @@ def read_table(
         kinds = {plain(name): kind for name, kind in columns.items() if plain(name) in present}
         whole = {name for name, kind in kinds.items() if kind is int}
         numbers = NumberReader(None, table.delimiter)
-        # A table tells blank rows by a column of counts. Any column will do, since it falls back to text.
-        for chunk in table.chunks(Wanted(kinds.keys(), whole or {min(kinds)}, "")):
+        for chunk in table.chunks(Wanted(kinds.keys(), whole, "")):
             size = len(chunk.positions)
             cells = {name: chunk.cells.get(name, np.full(size, None)) for name in kinds}
             counts = [cells[name] for name in whole]
