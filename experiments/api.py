@@ -4,20 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from simkit.core.errors import InputError
 from simkit.experiments.config.experiment import plan
 from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.config.source import ExperimentLike
 from simkit.experiments.execution.runner import Outcome, execute
 from simkit.experiments.execution.workers import Cluster, Workers
+from simkit.experiments.failures import Failures
 from simkit.experiments.results import Results
 from simkit.experiments.results.folder import recording_files
-
-
-class RunError(RuntimeError):
-    """A run crashed, or a plot failed. `results` holds the runs that finished."""
-
-    results: Results
 
 
 def run(
@@ -51,9 +45,7 @@ def run(
     workers = Workers(jobs, executor, progress)
     folder = None if out is None else Path(out).expanduser()
     outcome = execute(plan(experiment, overrides), workers, folder, fresh=fresh, keep=True)
-    plot_failures = draw(outcome) if plots else []
-    if outcome.errors or plot_failures:
-        raise _error(outcome, plot_failures)
+    Failures("run", outcome.errors, draw(outcome) if plots else []).raise_if_any(outcome.results)
     return outcome.results
 
 
@@ -68,17 +60,3 @@ def draw(outcome: Outcome, formats: Sequence[str] = ("png",)) -> list[str]:
             return write_report(outcome.results, outcome.folder, tuple(formats))
         except Exception as error:  # The tables are saved, and the caller still has them to show.
             return [f"the report failed: {type(error).__name__}: {error}"]
-
-
-def failure_messages(outcome: Outcome) -> list[str]:
-    return [f"run {label} failed: {error}" for label, error in outcome.errors.items()]
-
-
-def _error(outcome: Outcome, plot_failures: list[str]) -> Exception:
-    errors = list(outcome.errors.values())
-    text = "\n".join([*failure_messages(outcome), *plot_failures])
-    is_bad_input = errors and all(isinstance(error, InputError) for error in errors)
-    error = type(errors[0])(text) if is_bad_input else RunError(text)
-    vars(error)["results"] = outcome.results
-    error.__cause__ = errors[0].__cause__ if errors else None
-    return error

@@ -22,7 +22,7 @@ from simkit.experiments.commands.run import run
 from simkit.experiments.commands.schema import schema
 from simkit.experiments.commands.tune import tune
 from simkit.experiments.commands.validate import validate
-from simkit.experiments.explain.wording import printable
+from simkit.experiments.failures import fail
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     run,
@@ -69,20 +69,15 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(*arguments, **options)
         except InputError as error:
-            _fail(str(error), 2)
+            fail([str(error)], 2)
         except BrokenPipeError:
             raise
         except OSError as error:
-            _fail(str(error), 1)
+            fail([str(error)], 1)
         except KeyboardInterrupt:
-            _fail("interrupted. Whatever had been saved is whole.", 1)
+            fail(["interrupted. Whatever had been saved is whole."], 1)
 
     return guarded
-
-
-def _fail(message: str, status: int) -> None:
-    typer.secho("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True, fg="red")
-    raise typer.Exit(status)
 
 
 for _command in COMMANDS:

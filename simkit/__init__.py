@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from simkit.core.policy import Limits, Policy
     from simkit.core.router import ReplicaState, Router
     from simkit.core.run import Run
-    from simkit.experiments.api import RunError, run
+    from simkit.experiments.api import run
+    from simkit.experiments.failures import RunError
     from simkit.experiments.results import Results, load
     from simkit.experiments.search.api import capacity, tune
 
@@ -49,7 +50,8 @@ _MODULES = {
     "core.policy": ("Limits", "Policy"),
     "core.router": ("ReplicaState", "Router"),
     "core.run": ("Run",),
-    "experiments.api": ("RunError", "run"),
+    "experiments.api": ("run",),
+    "experiments.failures": ("RunError",),
     "experiments.results": ("Results", "load"),
     "experiments.search.api": ("capacity", "tune"),
 }

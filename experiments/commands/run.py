@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simkit.core.errors import InputError
 from simkit.experiments.commands.options import (
     DaskOption,
     ExperimentArgument,
@@ -26,6 +25,7 @@ from simkit.experiments.explain.wording import count, printable
 
 if TYPE_CHECKING:
     from simkit.experiments.execution.runner import Outcome
+from simkit.experiments.failures import Failures
 
 
 def run(
@@ -45,7 +45,7 @@ def run(
     ] = False,
 ) -> None:
     """Simulate an experiment, and write its tables, plots and report. Run it again to resume."""
-    from simkit.experiments.api import draw, failure_messages
+    from simkit.experiments.api import draw
     from simkit.experiments.config.experiment import plan
     from simkit.experiments.execution.runner import execute
     from simkit.experiments.execution.workers import Workers
@@ -67,11 +67,7 @@ def run(
     plot_failures = [] if no_plots else draw(outcome, [suffix.value for suffix in plot_format or ()])
     for line in _closing_lines(outcome, folder, is_brief=as_json):
         typer.echo(printable(line), err=as_json)
-    for message in [*failure_messages(outcome), *plot_failures]:
-        typer.secho("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True, fg="red")
-    if outcome.errors or plot_failures:
-        is_bad_input = all(isinstance(error, InputError) for error in outcome.errors.values())
-        raise typer.Exit(2 if is_bad_input and not plot_failures else 1)
+    Failures("run", outcome.errors, plot_failures).exit_if_any()
 
 
 def _closing_lines(outcome: "Outcome", folder: Path, is_brief: bool) -> Iterator[str]:

@@ -6,12 +6,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from simkit.core.errors import InputError
-from simkit.experiments.api import RunError
 from simkit.experiments.config.experiment import Experiment
 from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.config.source import ExperimentLike
 from simkit.experiments.execution.workers import Cluster, Workers
+from simkit.experiments.failures import Failures
 from simkit.experiments.search.output.capacities import Capacities
 from simkit.experiments.search.output.findings import Findings
 from simkit.experiments.search.output.saving import draw, holding, save
@@ -27,9 +26,7 @@ class Concluded(NamedTuple, Generic[F]):
     findings: F
     summary: Path | None
     """Where the summary is, if it was saved."""
-    failures: list[str]
-    is_bad_input: bool
-    """Whether that is the cause of every failure."""
+    failures: Failures
 
 
 def capacity(
@@ -78,11 +75,7 @@ def conclude(
         findings = search(experiment, workers)
         summary = save(findings, folder) if folder and findings.runs else None
         plot_failures = draw(findings, summary) if summary and plots else []
-    failures = [f"the search for {label} failed: {error}" for label, error in findings.errors.items()]
-    is_bad_input = not plot_failures and all(
-        isinstance(error, InputError) for error in findings.errors.values()
-    )
-    return Concluded(findings, summary, [*failures, *plot_failures], is_bad_input)
+    return Concluded(findings, summary, Failures("the search for", findings.errors, plot_failures))
 
 
 def _answer(
@@ -93,9 +86,5 @@ def _answer(
     plots: bool,
 ) -> F:
     done = conclude(search, experiment, workers, None if out is None else Path(out).expanduser(), plots)
-    if not done.failures:
-        return done.findings
-    first = next(iter(done.findings.errors.values()), None)
-    error = (type(first) if first and done.is_bad_input else RunError)("\n".join(done.failures))
-    vars(error)["results"] = done.findings
-    raise error from (first and first.__cause__)
+    done.failures.raise_if_any(done.findings)
+    return done.findings

@@ -33,14 +33,11 @@ def search_and_print(
             folder = results_folder(out, planned.name)
         if not as_json:
             typer.echo("\n".join(setup_lines(planned)) + "\n")
-        findings, summary, failures, is_bad_input = conclude(search, planned, workers, folder, plots)
+        findings, summary, failures = conclude(search, planned, workers, folder, plots)
     if as_json:
         typer.echo(json.dumps(findings.rows, indent=2, allow_nan=False))
     elif findings.runs:
         typer.echo("\n".join(findings.lines()) + "\n")
-    if summary is not None and (failures or not as_json):
+    if summary is not None and (failures.messages or not as_json):
         typer.echo(printable(f"Results: {summary}"), err=as_json)
-    for message in failures:
-        typer.secho("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True, fg="red")
-    if failures:
-        raise typer.Exit(2 if is_bad_input else 1)
+    failures.exit_if_any()

@@ -43,3 +43,11 @@ def test_overload_shows_with_many_seats_and_long_replies(load, expected):
 
     capacity = summary({"kind": "all_at_once"})["request_throughput"]
     assert summary({"kind": "poisson", "rate": load * capacity})["overloaded"] is expected
+
+
+@pytest.mark.parametrize("gap_s", [0.5, 0.2, 0.1])
+def test_overload_is_not_hidden_by_the_long_lives_that_it_causes(gap_s):
+    costs = {"kind": "linear", "decode_seq_ms": 100, "prefill_token_ms": 100}
+    requests = [(gap_s * i, 1, 10) for i in range(400)]  # each needs a second of the GPU
+    result = run({"kind": "continuous", "max_num_seqs": 10_000}, requests, cost_model=costs)
+    assert result.summary["overloaded"] is True

@@ -32,6 +32,8 @@ class Latencies:
         self.admission = self.finish.copy()
         queued = line.marks_in(log.QUEUED)
         self.admission[line.id[queued]] = line.start[line.end_row[queued]]
+        decode_times = line.rows["first"][line.decode_seqs > 0]
+        self._fastest_decode = int(decode_times.min()) if len(decode_times) else 0
         gaps = Gaps(line)
 
         self.ttft_ms = _ms(self.first_token - self.arrival, self.is_completed)
@@ -50,7 +52,8 @@ class Latencies:
         if self._scenario.workload.concurrency is not None:
             return None
         served = self.status != REJECTED
-        return is_overloaded(self.arrival[served], self.admission[served], self.finish[served])
+        life = self._fastest_decode * np.median(self.generated[served]) if served.any() else 0.0
+        return is_overloaded(self.arrival[served], self.admission[served], self.finish[served], float(life))
 
     def _figures(self, gaps: Gaps, group: Array) -> dict[str, Any]:
         """Rates are over the whole run, also for a class."""

@@ -9,12 +9,13 @@ from simkit.core.analysis.arrays import Array
 _SAMPLES = 400
 
 
-def is_overloaded(arrival: Array, admission: Array, finish: Array) -> bool | None:
+def is_overloaded(arrival: Array, admission: Array, finish: Array, life: float) -> bool | None:
     """True if, throughout the last tenth of the arrivals' span, either
 
     - more requests are in the system than in the middle of it, beyond noise and any rise in the rate, or
     - a queue stands that is long, and much longer than in the first quarter.
 
+    `life` is how long a typical request runs when steps are at their fastest.
     Looking at the lowest level of that tenth is what lets a burst that drains pass.
     """
     if len(arrival) < 2 or arrival.min() == arrival.max():
@@ -35,7 +36,6 @@ def is_overloaded(arrival: Array, admission: Array, finish: Array) -> bool | Non
     level = present[middle].mean() * (after / before if after > before + 2 * math.sqrt(2 * before) else 1)
     noise = max(2 * math.sqrt(level) + 4, len(arrival) / 200)
     # While arrivals last only a few requests' lives, an engine with room to spare is still filling up.
-    life = np.median((finish - admission)[arrival <= times[early.stop]])
     is_steady_rise = (np.diff(present.reshape(5, -1).mean(axis=1)) > 0).all()
     margin = 1.0 if is_steady_rise else 1.1
     is_growing = np.ptp(arrival) > 3 * life and present[late].min() > margin * level + noise

@@ -107,9 +107,9 @@ class Settlement:
         record, cohort, kv, num_steps = books.record, books.cohort, books.kv, stretch.num_steps
         decode_seqs = cohort.size if step._with_all else 0
         record.rows += pack_row(
-            stretch.first, stretch.growth, cohort.kv_tokens, cohort.window_tokens, kv.free, kv.shared, kv.spare,
-            num_steps, decode_seqs, cohort.num_short, cohort.num_finished, books.waiting.size, len(books.running),
-            stretch.condition, log.STEP, step._stop,
+            stretch.first, stretch.growth, cohort.kv_tokens, cohort.window_tokens, kv.free, kv.shared,
+            kv.spare, num_steps, decode_seqs, cohort.num_short, cohort.num_finished, books.waiting.size,
+            len(books.running), stretch.condition, log.STEP, step._stop,
         )  # fmt: skip
         record.num_rows += 1
         record.end = record.end + stretch.first if num_steps == 1 else stretch.end(num_steps)
