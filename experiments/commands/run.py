@@ -22,10 +22,10 @@ from simkit.experiments.commands.options import (
 )
 from simkit.experiments.commands.report import PlotFormat
 from simkit.experiments.explain.wording import count, printable
+from simkit.experiments.failures import Failures
 
 if TYPE_CHECKING:
     from simkit.experiments.execution.runner import Outcome
-from simkit.experiments.failures import Failures
 
 
 def run(

@@ -1,4 +1,4 @@
-"""Every name that users may rely on, one a line. `python -m tests.release.surface` adds new ones to surface.txt."""
+"""Every name that users may rely on. `python -m tests.release.surface` adds new ones to surface.txt."""
 
 import inspect
 from pathlib import Path
@@ -26,7 +26,8 @@ def _members(path, value):
     if inspect.isfunction(value):
         parameters = inspect.signature(value).parameters.values()
         for position, parameter in enumerate(p for p in parameters if p.name not in ("self", "cls")):
-            yield f"{path}({'' if parameter.kind is parameter.KEYWORD_ONLY else f'{position}: '}{parameter.name})"
+            place = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{position}: "
+            yield f"{path}({place}{parameter.name})"
     elif inspect.isclass(value):
         for owner in (owner for owner in value.__mro__ if owner.__module__.startswith("simkit")):
             names = {*vars(owner), *vars(owner).get("__annotations__", {})}

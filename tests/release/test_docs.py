@@ -14,7 +14,7 @@ from tests.experiments.helpers import cli
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# These take minutes, a GPU or a server's results. tests/calibration and tests/profiles run them on small cases.
+# These take minutes, a GPU or a server's results. Their own tests run them on small cases.
 PARSED_ONLY = ("calibrate", "validate")
 # tests/report and tests/search draw the plots, and search at full size.
 FASTER = {

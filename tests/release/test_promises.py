@@ -1,6 +1,6 @@
 """Programs written against a release keep working, and what it stored keeps opening.
 
-Never edit `stored/` or take a line out of `surface.txt`. A new format version adds a folder beside the old one.
+Never edit `stored/` or take a line out of `surface.txt`. A new format version adds a folder.
 """
 
 import shutil
