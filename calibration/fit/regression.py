@@ -71,7 +71,8 @@ def _solve(design: Floats, measured: Floats, known: Floats, reluctance: Floats) 
     weight = 1 / measured
     for _ in range(_ROUNDS):
         weighted = design * weight[:, None]
-        norms = np.maximum(np.linalg.norm(weighted, axis=0), 1e-300)
+        norms = np.linalg.norm(weighted, axis=0)
+        norms[norms == 0] = np.inf  # a term that no sample has gets no time, whatever the solver rounds to
         system = np.column_stack([weighted / norms, (measured - known) * weight])
         ridge = np.column_stack([np.diag(reluctance), np.zeros(len(norms))])
         reduced = np.asarray(np.linalg.qr(np.vstack([system, ridge]), mode="r"))

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import scipy.optimize
 
 from simkit.calibration.fit import fit_profile
 from simkit.calibration.fit.kernels import predict
 from simkit.calibration.fit.plot import plot_fit
+from simkit.calibration.fit.regression import Term, fit_curves
 from simkit.calibration.samples import Decode, Heads, Matmul, Mixed, Prefill, Sample, Samples
 from simkit.core.errors import InputError
 
@@ -91,6 +93,14 @@ def test_timings_that_fall_give_a_fit_that_does_not(toy):
     profile = fit_profile(noisy(toy.samples(), 0.5))
     times = [predict(profile, Matmul(m, 4096, 4096, "bf16")) for m in range(1, 9000, 7)]
     assert times == sorted(times)
+
+
+def test_a_term_that_no_sample_has_gets_no_time_whatever_the_solver_rounds_to(monkeypatch):
+    exact = scipy.optimize.nnls
+    monkeypatch.setattr(scipy.optimize, "nnls", lambda *args, **kw: (exact(*args, **kw)[0] + 1e-14, 0))
+    sizes = np.arange(1.0, 20)
+    unused, rate = fit_curves(3 * sizes, [Term(0.0), Term(sizes, is_main=True)])
+    assert (unused(1), rate(1)) == (0, 3)
 
 
 def test_a_cpu_pays_for_each_chunk(toy, toy_profile):
