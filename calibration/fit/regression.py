@@ -15,6 +15,8 @@ _ROUNDS = 6
 _OUTLIER = 0.1
 """Relative errors beyond this count by their size, not its square."""
 _RELUCTANCE = 1e-3
+_ROUND_OFF = 1e-7
+"""A smaller share of the samples' times is the solver's noise, which differs between machines."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,12 @@ def _solve(design: Floats, measured: Floats, known: Floats, reluctance: Floats) 
     for _ in range(_ROUNDS):
         weighted = design * weight[:, None]
         norms = np.linalg.norm(weighted, axis=0)
-        norms[norms == 0] = np.inf  # a term that no sample has gets no time, whatever the solver rounds to
+        norms[norms == 0] = 1  # a term that no sample has
         system = np.column_stack([weighted / norms, (measured - known) * weight])
         ridge = np.column_stack([np.diag(reluctance), np.zeros(len(norms))])
         reduced = np.asarray(np.linalg.qr(np.vstack([system, ridge]), mode="r"))
-        rises: Floats = nnls(reduced[:, :-1], reduced[:, -1], maxiter=100 * len(norms))[0] / norms
+        shares = nnls(reduced[:, :-1], reduced[:, -1], maxiter=100 * len(norms))[0]
+        rises: Floats = np.where(shares > _ROUND_OFF, shares, 0) / norms
         # Errors relative to the samples would favour the fast ones, and a step is a sum of kernels.
         predicted = np.maximum(design @ rises + known, measured / 2)
         weight = np.sqrt(_OUTLIER / np.maximum(np.abs(measured / predicted - 1), _OUTLIER)) / predicted
