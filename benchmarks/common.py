@@ -65,6 +65,6 @@ def on_trace(trace, policy, gpu="a100-80gb", **more):
 
 def report(name, value, at_most):
     print(
-        f"{name:<68} {value:>8.3g}   target {at_most:<5g} {'met' if value <= at_most else 'MISSED'}",
+        f"{name:<68} {value:>8.4g}   target {at_most:<5g} {'met' if value <= at_most else 'MISSED'}",
         flush=True,
     )

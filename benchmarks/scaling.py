@@ -52,9 +52,9 @@ def scale(name, policy, num_requests, loads):
     capacity = float(simkit.run(saturated).summary.request_throughput[0])
     for load in loads:
         arrivals = {"kind": "poisson", "rate": LOADS[load] * capacity}
-        small, large = (
-            cpu_seconds(experiment(policy, n, arrivals)) for n in (num_requests // 10, num_requests)
-        )
+        sizes = (num_requests // 10, num_requests, num_requests // 10)
+        before, large, after = (cpu_seconds(experiment(policy, size, arrivals)) for size in sizes)
+        small = (before + after) / 2  # a shared machine's speed drifts
         report(f"{name}, {load}: {large:.1f} s / {small:.2f} s", large / small, 13)
 
 

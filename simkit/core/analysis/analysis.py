@@ -83,6 +83,7 @@ class Analysis:
         del times.num_tokens, times.decode_attention  # memory peaks here, and only the ledger reads these
         attribution = Attribution(times, self.roster)
         del times
+        line.drop_costs()
         culprits = Culprits(line, np.asarray(self.roster.prompt_tokens), self.padding)
         self.causes = attribution.causes
         self.blockers = Blame(

@@ -69,7 +69,7 @@ def top_two(starts: Array, ends: Array, keys: Array, size: int) -> tuple[Array, 
 
     Of equal keys, the earlier range wins.
     """
-    order = np.argsort(-keys, kind="stable")[::-1]
+    order = np.argsort(-keys, kind="stable")[::-1].astype(np.int32)
     starts, ends = starts[order], ends[order]
     best, second = np.full((2, size), -1, np.int32)
     for width, which in reversed(list(_levels(starts, ends))):
@@ -87,5 +87,5 @@ def top_two(starts: Array, ends: Array, keys: Array, size: int) -> tuple[Array, 
         np.maximum.at(
             second, rows, np.maximum(np.where(ranks < after, ranks, -1), np.where(before < after, before, -1))
         )
-    order = np.append(order, -1).astype(np.int32)
+    order = np.append(order, np.int32(-1))
     return order[best], order[second]

@@ -28,6 +28,7 @@ _PHASE_CAUSES = {
     log.TRANSFER: "transfer",
     log.HELD: "straggler",
 }
+_WEIGHED = ("others_prefill", "padding")
 _ROW_CAUSES = {
     log.IDLE: "queue_window",
     log.STALL: "memory_stall",
@@ -37,7 +38,9 @@ _ROW_CAUSES = {
 
 
 class Attribution:
-    """`causes` has picoseconds per request, for the causes that occur. `row_times` has them per row."""
+    """`causes` has picoseconds per request, for the causes that occur. `row_times` has two of them per row,
+    by which their culprits are weighed.
+    """
 
     def __init__(self, times: StepTimes, roster: Roster) -> None:
         self._times, self._line, self._tariff, self._roster = times, times.timeline, times.tariff, roster
@@ -52,6 +55,7 @@ class Attribution:
         del prompts_alone
         self._book_own_decodes()
         del self._times  # large, and no longer needed
+        self.row_times = {cause: times for cause, times in self.row_times.items() if cause in _WEIGHED}
         self._book_waiting()
 
     def _book(self, cause: str, ids: Array, times: Array) -> None:

@@ -14,7 +14,8 @@ class Leaders:
     """Per row, the request that leads (place 0) and the one after it (place 1), each with a size."""
 
     def __init__(self, places: tuple[Array, Array], ids: Array, sizes: Array) -> None:
-        self._places, self._ids, self._sizes = places, np.append(ids, np.int32(-1)), np.append(sizes, 0)
+        self._places = places
+        self._ids, self._sizes = np.append(ids, np.int32(-1)), np.append(sizes, np.int32(0))
 
     def ids(self, place: int = 0) -> Array:
         """-1 where there is none."""
@@ -33,10 +34,9 @@ class Culprits:
         """The largest chunk; of equals, that of the longer prompt."""
         line = self._line
         ids = line.id[line.chunks]
-        tokens = (line.chunk_tokens - self._padding[ids]).astype(np.int64)
-        return self._lead(
-            ids, line.chunk_rows, line.chunk_rows + 1, (tokens << 31) + self._prompt_tokens[ids], tokens
-        )
+        tokens = line.chunk_tokens - self._padding[ids]
+        keys = (tokens.astype(np.int64) << 31) + self._prompt_tokens[ids]
+        return self._lead(ids, line.chunk_rows, line.chunk_rows + 1, keys, tokens)
 
     @cached_property
     def context(self) -> Leaders:

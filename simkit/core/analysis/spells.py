@@ -33,9 +33,8 @@ class Spells:
     """
 
     def __init__(self, culprits: Array, weights: Array) -> None:
-        rows = np.flatnonzero((culprits >= 0) & (weights > 0))
-        culprits, weights = culprits[rows], weights[rows].astype(np.float64)
-        self._rows = rows.astype(np.int32)
+        self._rows = rows = np.flatnonzero((culprits >= 0) & (weights > 0)).astype(np.int32)
+        culprits, weights = culprits[rows], weights[rows].astype(np.float64, copy=False)
         is_first = np.diff(culprits, prepend=-1) != 0
         firsts = np.flatnonzero(is_first)
         self._spell_of = np.cumsum(is_first, dtype=np.int32) - 1
@@ -47,9 +46,11 @@ class Spells:
             (weight.astype(np.float32).view(np.int32).astype(np.int64) << 32) + self._culprits
             for weight in (by_spell, by_culprit)
         ]
+        del firsts, by_spell, by_culprit  # a run's memory peaks here
         order = np.argsort(culprits, kind="stable")
-        self._keys = (culprits[order].astype(np.int64) << 32) + self._rows[order]
         self._sums = running_sum(weights[order])
+        self._keys = culprits[order].astype(np.int64) << 32
+        self._keys += rows[order]
 
     def own(self, ranges: Ranges) -> tuple[Ranges, Ranges]:
         """The part of each range that its victim's own rows span, and the parts around it."""
@@ -65,7 +66,10 @@ class Spells:
         return Ranges(struck.victims, starts, ends), Ranges(*map(np.concatenate, zip(*parts, strict=True)))
 
     def charges(self, ranges: Ranges) -> Iterator[Charge]:
-        starts, ends = self._rows.searchsorted(ranges.starts), self._rows.searchsorted(ranges.ends)
+        # In the rows' own type, or NumPy would widen them all for each search.
+        starts, ends = (
+            self._rows.searchsorted(edge.astype(np.int32)) for edge in (ranges.starts, ranges.ends)
+        )
         ranges, starts, ends = ranges.where(starts < ends), starts[starts < ends], ends[starts < ends]
         first, last = self._spell_of[starts], self._spell_of[ends - 1]
         suspects = [self._culprits[first], self._culprits[last]]

@@ -9,7 +9,7 @@ from simkit.core.analysis.arrays import Array, running_sum, series_sum, sum_by
 from simkit.core.engine import record as log
 from simkit.core.engine.record import Record
 
-_NARROWED = ("growth", "kv_tokens", "window_tokens", "kv_shared", "kv_spare")
+_NARROWED = ("growth", "kv_tokens", "window_tokens", "kv_free", "kv_shared", "kv_spare")
 
 
 class Timeline:
@@ -55,6 +55,11 @@ class Timeline:
         self.chunk_rows = self.row[self.chunks]
         self.num_chunks = np.bincount(self.chunk_rows, minlength=self.size).astype(np.int32)
         self.prefill_tokens = sum_by(self.chunk_rows, self.chunk_tokens, self.size)
+
+    def drop_costs(self) -> None:
+        """Free the columns that only pricing reads."""
+        for name in ("first", "growth", "kv_tokens", "window_tokens", "short_seqs"):
+            del self.rows[name]
 
     def drop_marks(self) -> None:
         """Free all but the rows."""
