@@ -21,7 +21,17 @@ class OutputReserve:
     The ratio is a function of the decode index, so it needs no call for the steps that are leapt.
     """
 
-    __slots__ = ("_decay", "_floor", "_largest", "_outlook", "_since", "_start", "_value")
+    __slots__ = (
+        "_counted",
+        "_decay",
+        "_floor",
+        "_largest",
+        "_outlook",
+        "_since",
+        "_start",
+        "_total",
+        "_value",
+    )
 
     def __init__(self, conservativeness: float) -> None:
         self._start = self._value = min(_START_RATIO * conservativeness, 1.0)
@@ -30,6 +40,11 @@ class OutputReserve:
         self._since = 0  # the decode index at which the ratio was `_value`
         self._largest = 0  # of the limits seen, clipped
         self._outlook = (0.0, 0.0)  # the reserve at the last refusal, and the most that a step lowers it
+        self.open_admission()
+
+    def open_admission(self) -> None:
+        """Until the next call, the running list only grows, so each of its requests is counted once."""
+        self._counted = self._total = 0
 
     def reset(self, step: Step) -> None:
         self._value, self._since = self._start, step.decode_index
@@ -55,8 +70,7 @@ class OutputReserve:
             return True
         # A workload pins all its lengths or none.
         ratio, decay = (1.0, 0.0) if request.is_length_pinned else self._ratio(step)
-        limits = [other.prompt_tokens + other.max_tokens - other.length for other in step.running]
-        remaining = sum(limits) if self._largest < _CLIP else sum(min(limit, _CLIP) for limit in limits)
+        remaining = self._count(step.running)
         reserve = ratio * remaining + (1 - ratio) * sum(map(_remaining, admitted))
         self._outlook = (reserve, decay * remaining + ratio * step.num_decoding)
         return _fits(step, request, reserve)
@@ -70,6 +84,13 @@ class OutputReserve:
                 return UNLIMITED
             steps, horizon = horizon + 1, 4 * horizon
         return steps
+
+    def _count(self, running: Sequence[Request]) -> int:
+        """What is left of their output limits, each clipped."""
+        limits = [other.prompt_tokens + other.max_tokens - other.length for other in running[self._counted :]]
+        self._total += sum(limits) if self._largest < _CLIP else sum(min(limit, _CLIP) for limit in limits)
+        self._counted = len(running)
+        return self._total
 
     def _ratio(self, step: Step) -> tuple[float, float]:
         """Now, and the most that it falls in a step."""

@@ -166,6 +166,7 @@ class SGLang(Preset):
         page, seats = step.block_size, state.seats or self._count_seats(step, state)
         budget, used = self._chunk_size() or UNLIMITED, step.num_tokens
         admitted: list[Request] = []
+        state.reserve.open_admission()
         step.allow_repeat()
         for request in self._prompts(step):
             if not request.is_running and len(step.running) >= seats:
