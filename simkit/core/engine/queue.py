@@ -1,11 +1,15 @@
 """The requests that wait for admission."""
 
+from collections import deque
 from collections.abc import Iterator
 from heapq import heappop, heappush
 
 from simkit.core.engine.request import Request
 
 _Ticket = tuple[float, int, Request]
+
+LARGEST_HEAP = 4096
+"""More tickets are set down as a sorted run: popping a huge heap misses the CPU's cache at every level."""
 
 
 class Queue:
@@ -14,13 +18,14 @@ class Queue:
     Requests may be admitted or evicted during the iteration.
     """
 
-    __slots__ = ("_aside", "_heap", "head", "size")
+    __slots__ = ("_aside", "_heap", "_runs", "head", "size")
 
     head: Request | None
     """The first in order."""
 
     def __init__(self) -> None:
         self._heap: list[_Ticket] = []
+        self._runs: list[deque[_Ticket]] = []  # a heap too, by their first tickets
         self._aside: list[_Ticket] = []
         self.head = None
         self.size = 0
@@ -29,15 +34,12 @@ class Queue:
         return self.size
 
     def __iter__(self) -> Iterator[Request]:
-        heap, last = self._heap, None
+        last = None
         self._restore()
         try:
-            while heap:
-                ticket = heap[0]
-                if ticket[2]._ticket is not ticket:
-                    heappop(heap)
-                elif last is not None and ticket <= last:
-                    self._aside.append(heappop(heap))
+            while (ticket := self._first()) is not None:
+                if last is not None and ticket <= last:
+                    self._aside.append(heappop(self._heap))
                 else:
                     last = ticket
                     yield ticket[2]
@@ -46,6 +48,9 @@ class Queue:
 
     def _add(self, request: Request, rank: float, serial: int) -> None:
         request._ticket = ticket = (rank, serial, request)
+        if len(self._heap) >= LARGEST_HEAP:
+            heappush(self._runs, deque(sorted(self._heap)))
+            self._heap = []
         heappush(self._heap, ticket)
         self.size += 1
         first = None if self.head is None else self.head._ticket
@@ -60,9 +65,21 @@ class Queue:
 
     def _restore(self) -> None:
         """Put back what an iteration passed over, and find the head again."""
-        heap = self._heap
         while self._aside:
-            heappush(heap, self._aside.pop())
-        while heap and heap[0][2]._ticket is not heap[0]:
+            heappush(self._heap, self._aside.pop())
+        ticket = self._first()
+        self.head = None if ticket is None else ticket[2]
+
+    def _first(self) -> _Ticket | None:
+        """Bring the first valid ticket to the top of the heap."""
+        heap, runs = self._heap, self._runs
+        while heap or runs:
+            if runs and (not heap or runs[0][0] < heap[0]):
+                run = heappop(runs)
+                heappush(heap, run.popleft())
+                if run:
+                    heappush(runs, run)
+            if (ticket := heap[0])[2]._ticket is ticket:
+                return ticket
             heappop(heap)
-        self.head = heap[0][2] if heap else None
+        return None
