@@ -57,7 +57,9 @@ class Spells:
         low, high = self._find(ranges.victims, ranges)
         has_own = low < high
         struck, low, high = ranges.where(has_own), low[has_own], high[has_own]
-        starts, ends = self._keys[low] & _LOW_BITS, (self._keys[high - 1] & _LOW_BITS) + 1
+        # Rows are 32 bits. Wider edges would make NumPy widen all of `_rows` for each search.
+        starts, lasts = (self._keys[np.stack([low, high - 1])] & _LOW_BITS).astype(np.int32)
+        ends = lasts + 1
         parts = [
             ranges.where(~has_own),
             Ranges(struck.victims, struck.starts, starts),
@@ -66,10 +68,7 @@ class Spells:
         return Ranges(struck.victims, starts, ends), Ranges(*map(np.concatenate, zip(*parts, strict=True)))
 
     def charges(self, ranges: Ranges) -> Iterator[Charge]:
-        # In the rows' own type, or NumPy would widen them all for each search.
-        starts, ends = (
-            self._rows.searchsorted(edge.astype(np.int32)) for edge in (ranges.starts, ranges.ends)
-        )
+        starts, ends = self._rows.searchsorted(ranges.starts), self._rows.searchsorted(ranges.ends)
         ranges, starts, ends = ranges.where(starts < ends), starts[starts < ends], ends[starts < ends]
         first, last = self._spell_of[starts], self._spell_of[ends - 1]
         suspects = [self._culprits[first], self._culprits[last]]
