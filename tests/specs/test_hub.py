@@ -3,8 +3,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
 import pytest
+from huggingface_hub import constants
 
 from simkit.core.errors import InputError
+from simkit.core.specs.huggingface.hub import fetch_config, fetch_optional
 from simkit.core.specs.loading import load_model
 
 CONFIG = json.dumps(
@@ -47,10 +49,19 @@ def serve():
 @pytest.fixture
 def hub(serve, tmp_path, monkeypatch):
     server = serve()
-    for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE"):
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    # The library reads its other variables once, as it is imported.
+    settings = {
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hf/hub"),
+        "HF_TOKEN_PATH": str(tmp_path / "token"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
     monkeypatch.setenv("SIMKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return server
@@ -63,9 +74,35 @@ def test_a_config_is_fetched_once(hub):
     assert hub.seen == [(PATH, None)]
 
 
-def test_a_revision(hub):
-    hub.pages[PATH.replace("main", "v2")] = 200, CONFIG
-    assert load_model("acme/tiny@v2").num_layers == 3
+@pytest.mark.parametrize(("revision", "in_url"), [("v2", "v2"), ("refs/pr/1", "refs%2Fpr%2F1")])
+def test_a_revision(hub, revision, in_url):
+    hub.pages[PATH.replace("main", in_url)] = 200, CONFIG
+    assert load_model(f"acme/tiny@{revision}").num_layers == 3
+
+
+def test_an_optional_file_or_its_absence_is_fetched_once(hub):
+    hub.pages[PATH.replace("config", "extra")] = 200, "{}"
+    for _ in range(2):
+        assert fetch_optional("acme/tiny", "extra.json")[0] == "{}"
+        assert fetch_optional("acme/tiny", "other.json") is None
+    assert len(hub.seen) == 2
+
+
+def test_an_optional_file_that_cannot_be_had_is_asked_for_again(hub):
+    hub.pages[PATH.replace("config", "extra")] = 503, ""
+    assert fetch_optional("acme/tiny", "extra.json") is None
+    hub.pages[PATH.replace("config", "extra")] = 200, "{}"
+    assert fetch_optional("acme/tiny", "extra.json")[0] == "{}"
+
+
+def test_a_saved_login_is_used_and_a_damaged_token_is_not_shown(hub, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("made-up\n")
+    hub.pages[PATH] = 200, CONFIG
+    fetch_config("acme/tiny")
+    assert hub.seen == [(PATH, "Bearer made-up")]
+    monkeypatch.setenv("HF_TOKEN", "made up")
+    with pytest.raises(InputError, match="stray characters"):
+        fetch_config("acme/other")
 
 
 def test_the_token_follows_redirects_only_within_the_hub(hub, serve, monkeypatch):
@@ -79,7 +116,7 @@ def test_the_token_follows_redirects_only_within_the_hub(hub, serve, monkeypatch
 
 
 def test_the_hubs_own_cache_serves_offline(hub, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
         load_model("acme/tiny")
     for name, text in {"refs/main": "abc123", "snapshots/abc123/config.json": CONFIG}.items():
