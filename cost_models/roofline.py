@@ -79,7 +79,7 @@ class Roofline(CostModel):
     scale: float = Field(1.0, ge=1e-6, le=1e6, description="A factor on every time, for what-if checks.")
 
     def bind(self, deployment: Deployment) -> Self:
-        bound = super().bind(deployment)
+        bound: Self = super().bind(deployment)
         _ = bound._rates  # Refuse a deployment now, not at its first step.
         return bound
 

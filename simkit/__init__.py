@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from simkit.core.engine.request import Request
     from simkit.core.engine.step import Step
     from simkit.core.errors import InputError, PolicyError
+    from simkit.core.markers import Flag, LaunchCommand, Role, Search
     from simkit.core.policy import Limits, Policy
     from simkit.core.router import ReplicaState, Router
     from simkit.core.run import Run
@@ -24,16 +25,20 @@ if TYPE_CHECKING:
 __all__ = [
     "Attention",
     "CostModel",
+    "Flag",
     "InputError",
+    "LaunchCommand",
     "Limits",
     "Policy",
     "PolicyError",
     "ReplicaState",
     "Request",
     "Results",
+    "Role",
     "Router",
     "Run",
     "RunError",
+    "Search",
     "Step",
     "__version__",
     "capacity",
@@ -47,6 +52,7 @@ _MODULES = {
     "core.engine.request": ("Request",),
     "core.engine.step": ("Step",),
     "core.errors": ("InputError", "PolicyError"),
+    "core.markers": ("Flag", "LaunchCommand", "Role", "Search"),
     "core.policy": ("Limits", "Policy"),
     "core.router": ("ReplicaState", "Router"),
     "core.run": ("Run",),

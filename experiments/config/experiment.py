@@ -10,6 +10,7 @@ from simkit.core.errors import InputError
 from simkit.core.scenario import Scenario
 from simkit.experiments.config.facts import Facts, facts
 from simkit.experiments.config.inputs import Input, find_files
+from simkit.experiments.config.option_roles import roles_to_store
 from simkit.experiments.config.overrides import Overrides, apply_overrides
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.resolved import resolve, settled
@@ -55,6 +56,7 @@ def plan(experiment: ExperimentLike, overrides: Overrides = ()) -> Experiment:
         drafts = list(grid(source.settings, axes, settings.repeats, source.base_dir))
     read = cache(Input.read)
     runs, defaults, about = {}, {}, {}
+    roles: Tree = {}
     # Runs that share a workload are checked together, so that it is built once.
     for draft in sorted(drafts, key=lambda run: [repr(run.swept.get(name)) for name in _workload_axes(axes)]):
         try:
@@ -68,9 +70,11 @@ def plan(experiment: ExperimentLike, overrides: Overrides = ()) -> Experiment:
                 )
             raise located from error.__cause__
         defaults[draft.label], about[draft.label] = settled(draft, scenario), facts(scenario)
+        if own := roles_to_store(scenario):
+            roles[draft.policy] = roles.get(draft.policy, {}) | own
     name = settings.name or source.name
     ordered = [runs[draft.label] for draft in drafts]
-    resolved = resolve(name, source, axes, ordered, defaults)
+    resolved = resolve(name, source, axes, ordered, defaults) | ({"option_roles": roles} if roles else {})
     about = {run.label: about[run.label] for run in ordered}
     return Experiment(name, settings.repeats, ordered, axes, resolved, about, source)
 

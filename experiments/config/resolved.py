@@ -61,6 +61,7 @@ def resolve(
         "name": name,
         "base_dir": os.path.abspath(source.base_dir),
     }
+    experiment.pop("option_roles", None)  # The policies may have changed since these were written.
     swept = {target for axis in axes for target in axis.targets.values()}
     shared = {key: value for key, value in _agreed(defaults.values()).items() if key[0] != "policy"}
     shared |= {

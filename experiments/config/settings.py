@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from simkit.core.errors import InputError
+from simkit.core.markers import Role
 from simkit.core.options import Options
 from simkit.experiments.config.tree import Tree
 from simkit.experiments.config.tune import TuneSettings
@@ -107,6 +108,9 @@ class ExperimentSettings(SharedSettings):
         None, coerce_numbers_to_str=True, description="Names the report and the folder. Default: the file's."
     )
     base_dir: str | None = Field(None, description="What paths are relative to. Default: the file's folder.")
+    option_roles: dict[str, dict[str, Role]] | None = Field(
+        None, description="Written with results: by label, the roles that a user's policy declares."
+    )
     format_version: int = Field(
         1, ge=1, description="The version of these keys that the file was written for."
     )

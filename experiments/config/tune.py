@@ -1,26 +1,14 @@
 """The `tune` section. Only `simkit tune` reads it."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from simkit.core.errors import InputError
+from simkit.core.markers import Range
 from simkit.core.options import Options
 
 Price = Annotated[float, Field(gt=0, le=1e9)]
-
-
-class Range(Options):
-    """Numbers from `min` to `max`: whole ones, unless either has a decimal point."""
-
-    min: int | float = Field(ge=0, le=2**29, description="The least value to try.")
-    max: int | float = Field(ge=0, le=2**29, description="The greatest value to try.")
-
-    @model_validator(mode="after")
-    def _check_order(self) -> Self:
-        if self.max <= self.min:
-            raise InputError(f"{self.max:g} is not above min, {self.min:g}. Raise it.", ("max",))
-        return self
 
 
 class TuneSettings(Options):

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from simkit.core.causes import CAUSES
+from simkit.core.markers import Role, declared
 from simkit.core.policy import Policy
 from simkit.core.run import Run
+from simkit.experiments.config.option_roles import option_roles
 from simkit.experiments.explain.blockers import peculiarity, worst_blockers
 from simkit.experiments.explain.gaps import describe_gap, worst_gaps
 from simkit.experiments.explain.kinds import is_lockstep, setup_of
@@ -76,7 +78,9 @@ def explain_gaps(run: Run, policy: Policy) -> str:
     tail = _gaps(run, measured(run))
     if tail is None or not tail.causes:
         return ""
-    return " ".join([tail.text, *advise(tail.causes, Setup(dict(policy), policy.is_lockstep))])
+    roles = option_roles(declared(type(policy), Role))
+    setup = Setup(policy.model_dump(by_alias=True), roles, policy.is_lockstep)
+    return " ".join([tail.text, *advise(tail.causes, setup)])
 
 
 def in_its_terms(run: Run, findings: list[Finding]) -> list[Finding]:

@@ -1,12 +1,14 @@
 """What is known of a run's policy from its kind and its settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
+from simkit.core.markers import Role, declared
 from simkit.core.policy import Policy
 from simkit.core.run import Run
+from simkit.experiments.config.option_roles import option_roles
 from simkit.experiments.explain.remedies import Setup
 from simkit.policies import POLICIES
 
@@ -26,21 +28,29 @@ def is_lockstep(summary: Mapping[Any, Any]) -> bool:
 
 
 def setup_of(run: Run, experiment: Mapping[str, Any]) -> Setup:
-    options = _policy_options(experiment, run.summary)
+    policy = _built_in(run.summary["kind"])
+    stored = (experiment.get("option_roles") or {}).get(run.summary["policy"], {})
+    own = {**stored, **declared(policy, Role)} if policy else stored
+    options = _policy_options(experiment, run.summary, own)
     fleet = (experiment.get("fleet") or {}) | (options.get("fleet") or {})
     roles = set(run.replicas["role"]) - {"both"}
     pools = {role: (fleet.get(role) or {}).get("policy") or {} for role in roles}
     most_running = int(run.steps["running"].max()) if len(run.steps) else 0
-    return Setup(options, is_lockstep(run.summary), pools, most_running)
+    return Setup(options, option_roles(own), is_lockstep(run.summary), pools, most_running)
 
 
-def _policy_options(experiment: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a run's policy, and its `kv_cache`, with the values that it ran under."""
+def _policy_options(
+    experiment: Mapping[str, Any], summary: Mapping[str, Any], names: Iterable[str]
+) -> dict[str, Any]:
+    """The options of a run's policy, and its `kv_cache`, with the values that it ran under.
+
+    `names` are further options, which the experiment may give only in its sweep.
+    """
     policy = _built_in(summary["kind"])
     options = {name: field.default for name, field in policy.model_fields.items()} if policy else {}
     options |= experiment.get("policies", {}).get(summary["policy"], {})
     options["kv_cache"] = (experiment.get("kv_cache") or {}) | (options.get("kv_cache") or {})
-    for name in options:
+    for name in (*options, *names):
         for key in (f"policy.{name}", f"policies.{summary['policy']}.{name}"):
             if key in (experiment.get("sweep") or {}):
                 options[name] = summary.get(key)

@@ -5,69 +5,35 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simkit.core.causes import CAUSES
+from simkit.core.markers import Role
 from simkit.experiments.explain.wording import listing, printable
 
-_SEATS = ("max_num_seqs", "max_batch_size", "batch_size", "max_running_requests", "max_bs")
-_BUDGETS = (
-    "max_num_batched_tokens",
-    "max_num_tokens",
-    "chunk_size",
-    "chunked_prefill_size",
-    "max_batch_prefill_tokens",
-    "high_chunk_size",
-)
-_POOL_LIMITS = ("n_slots", "num_gpu_blocks_override", "max_batch_total_tokens")
-_CHUNKING = ("enable_chunked_prefill", "prefill_chunking")
-_OFF_IF_UNSET = (
-    *("step_budget_ms", "interval_ms", "max_padded_tokens", "max_batch_size", "prefill_max_requests"),
-    *("high_chunk_size", *_POOL_LIMITS),
-)
-"""Any other option without a value has one that the engine works out."""
-_SHORTER_STEPS = {
-    **dict.fromkeys((*_CHUNKING, "enable_mixed_chunk"), "turn on"),
-    **dict.fromkeys((*_BUDGETS, "step_budget_ms"), "lower"),
-}
+_SEATS = (Role.SEATS, Role.OPTIONAL_SEATS, Role.BATCH_SIZE)
+_BUDGETS = (Role.BUDGET, Role.OPTIONAL_BUDGET)
+_SHORTER_STEPS = {Role.CHUNKING: "turn on", Role.MIXING: "turn on", **dict.fromkeys(_BUDGETS, "lower")}
 _FEWER_SEATS = dict.fromkeys(_SEATS, "lower")
-_WINDOWS = (
-    "timeout_ms",
-    "max_wait_ms",
-    "interval_ms",
-    "batch_size",
-    "max_waiting_tokens",
-    "waiting_served_ratio",
-    "scheduler_delay_factor",
-)
+_SMALLER_BATCHES = {Role.PADDED_BUDGET: "cap", Role.BATCH_SIZE: "lower"}
 
-_OPTIONS: Mapping[str, Mapping[str, str]] = {
-    "others_prefill": {
-        "prefill_first": "turn off",
-        **_SHORTER_STEPS,
-        "max_padded_tokens": "cap",
-        "batch_size": "lower",
-    },
+_VERBS: Mapping[str, Mapping[Role, str]] = {
+    "others_prefill": {Role.PREFILL_FIRST: "turn off", **_SHORTER_STEPS, **_SMALLER_BATCHES},
     "others_decode": _FEWER_SEATS,
-    "padding": {"bucket_by_length": "turn on", "max_padded_tokens": "cap", "batch_size": "lower"},
-    "straggler": {"stream": "turn on", **_FEWER_SEATS},
-    "queue_window": {**dict.fromkeys(_WINDOWS, "lower"), "timeout_ms": "cap"},
+    "padding": {Role.BUCKETING: "turn on", **_SMALLER_BATCHES},
+    "straggler": {Role.STREAMING: "turn on", **_FEWER_SEATS},
+    "queue_window": {
+        Role.TIMEOUT: "cap",
+        **dict.fromkeys((Role.WINDOW, Role.BATCH_SIZE, Role.MIN_BATCH), "lower"),
+    },
     "queue_busy": _SHORTER_STEPS,
-    "queue_seats": dict.fromkeys((*_SEATS, "prefill_max_requests"), "raise"),
-    "queue_budget": {
-        **dict.fromkeys((*_BUDGETS, "step_budget_ms", "max_padded_tokens"), "raise"),
-        "long_prefill_token_threshold": "cap",
-    },
-    "queue_kv": {
-        **dict.fromkeys(_POOL_LIMITS, "raise"),
-        "watermark": "lower",
-        "capacity_scheduler_policy": "change",
-        "schedule_conservativeness": "lower",
-    },
+    "queue_seats": dict.fromkeys((*_SEATS, Role.PREFILL_SEATS), "raise"),
+    "queue_budget": {**dict.fromkeys((*_BUDGETS, Role.PADDED_BUDGET), "raise"), Role.PROMPT_CAP: "cap"},
+    "queue_kv": {Role.POOL_SIZE: "raise", Role.HEADROOM: "lower", Role.RESERVATION: "change"},
     "preempted": {
         **_FEWER_SEATS,
-        **dict.fromkeys((*_POOL_LIMITS, "watermark", "schedule_conservativeness"), "raise"),
-        **dict.fromkeys(("preemption", "preemption_mode", "capacity_scheduler_policy"), "change"),
+        **dict.fromkeys((Role.POOL_SIZE, Role.HEADROOM), "raise"),
+        **dict.fromkeys((Role.PREEMPTION, Role.RESERVATION), "change"),
     },
 }
-"""For each cause, what to do with the options that bear on it, in whichever policies have them.
+"""For each cause, what to do with the options whose roles bear on it.
 
 To cap is to set a limit that is not in force, or to lower one that is.
 """
@@ -102,6 +68,8 @@ class Setup:
 
     options: Mapping[str, Any]
     """Its policy's, and `kv_cache`."""
+    roles: Mapping[str, Role]
+    """By option."""
     is_lockstep: bool = False
     pools: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """If prefill and decode are apart: by role, the options that each pool sets for itself."""
@@ -145,46 +113,41 @@ def _remedy(cause: str, setup: Setup) -> str:
 
 def _moves(cause: str, options: Mapping[str, Any], setup: Setup) -> list[str]:
     """Changes to the policy."""
+
+    def having(*roles: Role) -> list[str]:
+        return [name for name in options if setup.roles.get(name) in roles]
+
     is_lockstep = setup.is_lockstep
-    if cause in ("others_prefill", "queue_busy") and any(options.get(name) is False for name in _CHUNKING):
+    wants_shorter_steps = cause in ("others_prefill", "queue_busy")
+    verbs = _VERBS.get(cause, {})
+    if wants_shorter_steps and any(options[name] is False for name in having(Role.CHUNKING)):
         # A budget cannot be below the longest prompt until prompts are chunked.
-        options = {name: value for name, value in options.items() if name not in _BUDGETS}
-    moves = [
-        _move(verb, name, options[name]) + _slack(verb, name, options[name], setup)
-        for name, verb in _OPTIONS.get(cause, {}).items()
-        if name in options
-    ]
+        verbs = {role: verb for role, verb in verbs.items() if role not in _BUDGETS}
     if cause == "queue_busy" and is_lockstep:  # a smaller batch ends sooner, and serves fewer
-        moves += [_move("sweep", name, options[name]) for name in _SEATS if name in options]
+        verbs = {**verbs, **dict.fromkeys(_SEATS, "sweep")}
+    moves = [_move(verb, name, options[name], setup) for role, verb in verbs.items() for name in having(role)]
     if cause == "queue_kv" and (is_lockstep or (options.get("kv_cache") or {}).get("kind") == "contiguous"):
         moves.append(
             "lower workload.max_tokens, which is reserved" if is_lockstep else "set kv_cache.kind to paged"
         )
-    if (
-        not is_lockstep
-        and cause in ("others_prefill", "queue_busy")
-        and not {*_BUDGETS, *_CHUNKING} & set(options)
-    ):
+    if wants_shorter_steps and not is_lockstep and not having(*_BUDGETS, Role.CHUNKING):
         moves.append(_UNCHUNKED)
     return list(filter(None, moves))
 
 
-def _slack(verb: str, name: str, value: object, setup: Setup) -> str:
-    """Lowering a limit that was never reached changes nothing at first."""
-    is_slack = (
-        verb == "lower" and name in _SEATS and isinstance(value, int) and value > setup.most_running > 0
-    )
-    return f" to below the {setup.most_running:,} that ran at once" * is_slack
-
-
-def _move(verb: str, name: str, value: object) -> str:
+def _move(verb: str, name: str, value: object, setup: Setup) -> str:
     """Empty if the option cannot move that way."""
+    role = setup.roles[name]
     if verb.startswith("turn"):
         return f"{verb} {name}" if bool(value) == (verb == "turn off") else ""
     if verb == "cap" and not value:
         return f"set {name}"
-    if value is None:
-        return "" if name in _OFF_IF_UNSET else f"{verb} {name}"
+    if value is None:  # The engine works out these two. Any other is not in force.
+        return f"{verb} {name}" if role in (Role.SEATS, Role.BUDGET) else ""
     if verb == "lower" and not value:
         return ""
-    return f"{'lower' if verb == 'cap' else verb} {name} (now {printable(value).removesuffix('.0')})"
+    move = f"{'lower' if verb == 'cap' else verb} {name} (now {printable(value).removesuffix('.0')})"
+    if verb == "lower" and role in _SEATS and isinstance(value, int) and value > setup.most_running > 0:
+        # Lowering a limit that was never reached changes nothing at first.
+        return f"{move} to below the {setup.most_running:,} that ran at once"
+    return move

@@ -1,7 +1,7 @@
 """Orca's iteration-level scheduler (OSDI 2022)."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -9,7 +9,9 @@ from simkit.core.deployment import Deployment
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
+from simkit.core.markers import Role
 from simkit.core.policy import Limits, Policy
+from simkit.policies.declarations import SEATS
 from simkit.policies.engines.preset import MAX_POOL_TOKENS, pool_of, profiled
 from simkit.policies.parts import admit, decode_evicting
 
@@ -19,8 +21,10 @@ class Orca(Policy):
 
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 1}
 
-    max_bs: int = Field(128, ge=1, description="Seats: the most requests in an iteration.")
-    n_slots: int | None = Field(
+    max_bs: Annotated[int, Role.SEATS, SEATS] = Field(
+        128, ge=1, description="Seats: the most requests in an iteration."
+    )
+    n_slots: Annotated[int | None, Role.POOL_SIZE] = Field(
         None,
         ge=1,
         le=MAX_POOL_TOKENS,
@@ -34,7 +38,7 @@ class Orca(Policy):
     _least_reservation: int = 0
 
     def resolve(self, deployment: Deployment) -> Self:
-        resolved = self.model_copy()
+        resolved: Self = self.model_copy()
         if self.reserve == "max_model_len":
             if deployment.max_model_len is None:
                 raise InputError("there is no context limit to reserve. Set max_model_len.", ("reserve",))

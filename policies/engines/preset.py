@@ -39,7 +39,8 @@ class Preset(Policy):
             whole = plan_memory(deployment, 1.0)
         except InputError:
             whole = None  # if the pool needs a plan, sizing it reports the fault
-        copy, most_tokens = self.model_copy(), getattr(self, bound)
+        copy: Self = self.model_copy()
+        most_tokens = getattr(self, bound)
         if most_tokens and (whole is None or most_tokens * whole.kv_bytes_per_token <= kv_bytes(whole)):
             block_size = {**self.kv_defaults, **self.kv_options()}["block_size"]
             copy._pool = pool_of(most_tokens, cast(int, block_size), bound)

@@ -1,7 +1,7 @@
 """Sarathi-Serve's stall-free scheduler, as of commit 96f9911."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -9,7 +9,9 @@ from simkit.core.deployment import Deployment
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
+from simkit.core.markers import Flag, LaunchCommand, Role
 from simkit.core.policy import Limits
+from simkit.policies.declarations import BUDGETS, SEATS
 from simkit.policies.engines.preset import profiled
 from simkit.policies.engines.watermarked import Watermarked, decode_in_order, decode_with_room, watermark
 from simkit.policies.parts import admit, by_arrival, continue_prompts
@@ -21,17 +23,29 @@ _SCHEDULE = ("low_chunk_size", "high_chunk_size", "chunk_schedule_max_tokens", "
 class Sarathi(Watermarked):
     """Sarathi-Serve: every decode, then started prompts, then new ones, in steps of one chunk."""
 
+    launch_command = LaunchCommand(
+        "Sarathi-Serve's OSDI artifact",
+        "python sarathi/benchmark/main.py --replica_scheduler_provider sarathi",
+        {
+            "tensor_parallel_size": Flag("--model_tensor_parallel_degree"),
+            "max_model_len": Flag("--model_max_model_len"),
+        },
+    )
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 16, "gpu_memory_utilization": 0.8}
 
-    chunk_size: int = Field(
+    chunk_size: Annotated[int, Role.BUDGET, BUDGETS, Flag("--sarathi_scheduler_chunk_size")] = Field(
         512, ge=1, description="The token budget of a step. Decodes count, but always run."
     )
-    max_num_seqs: int = Field(128, ge=1, description="Seats.")
+    max_num_seqs: Annotated[int, Role.SEATS, SEATS, Flag("--replica_scheduler_max_batch_size")] = Field(
+        128, ge=1, description="Seats."
+    )
     enable_dynamic_chunking_schedule: bool = Field(
         False, description="Shrink the budget, from high_chunk_size to low_chunk_size, as a prompt advances."
     )
     low_chunk_size: int | None = Field(None, ge=1, description="The last stage's budget: a multiple of 32.")
-    high_chunk_size: int | None = Field(None, ge=1, description="The first stage's budget: a multiple of 32.")
+    high_chunk_size: Annotated[int | None, Role.OPTIONAL_BUDGET] = Field(
+        None, ge=1, description="The first stage's budget: a multiple of 32."
+    )
     chunk_schedule_max_tokens: int | None = Field(
         None, ge=1, description="The prompt length that the stages divide."
     )

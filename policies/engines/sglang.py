@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PrivateAttr
 
@@ -12,7 +12,9 @@ from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.kv.settings import KVSettings
+from simkit.core.markers import Flag, LaunchCommand, Role
 from simkit.core.policy import Limits
+from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS
 from simkit.policies.engines.output_reserve import OutputReserve
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled
 from simkit.policies.parts import UNLIMITED
@@ -39,49 +41,62 @@ class _State:
 class SGLang(Preset):
     """SGLang: prefill first, admitting against a falling estimate of the output still to come."""
 
+    launch_command = LaunchCommand(
+        "SGLang",
+        "python -m sglang.launch_server --model-path MODEL",
+        {
+            "tensor_parallel_size": Flag("--tp-size"),
+            "max_model_len": Flag("--context-length"),
+            "kv_cache_dtype": Flag(values={"fp8": "fp8_e4m3"}),
+        },
+    )
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 1, "enable_prefix_caching": True}
     kv_names: ClassVar[Mapping[str, str]] = {"page_size": "block_size"}
 
-    chunked_prefill_size: int | None = Field(
+    chunked_prefill_size: Annotated[int | None, Role.BUDGET, BUDGETS, Flag()] = Field(
         None,
         ge=-1,
         description="The budget of a prefill step; -1 for no chunking. Default: 2048 to 16384, by GPU.",
     )
-    max_prefill_tokens: int = Field(
+    max_prefill_tokens: Annotated[int, Flag()] = Field(
         16384,
         ge=1,
         description="A second limit on a prefill step. It cuts nothing, and spares the first prompt.",
     )
-    enable_mixed_chunk: bool = Field(False, description="Add the decodes to chunked prefill steps.")
-    schedule_policy: Literal["fcfs", "lpm", "lof"] = Field(
+    enable_mixed_chunk: Annotated[bool, Role.MIXING, ON_OFF, Flag()] = Field(
+        False, description="Add the decodes to chunked prefill steps."
+    )
+    schedule_policy: Annotated[Literal["fcfs", "lpm", "lof"], Flag()] = Field(
         "fcfs", description="The queue's order: arrival, longest cached prefix, or longest output limit."
     )
-    schedule_conservativeness: float = Field(
+    schedule_conservativeness: Annotated[float, Role.HEADROOM, Flag()] = Field(
         1.0, ge=0, description="Scales the memory set aside for running requests' output."
     )
-    max_running_requests: int | None = Field(
+    max_running_requests: Annotated[int | None, Role.SEATS, SEATS, Flag()] = Field(
         None, ge=1, description="Seats. Default: 2048 to 4096, by the pool's size."
     )
-    max_queued_requests: int | None = Field(
+    max_queued_requests: Annotated[int | None, Flag()] = Field(
         None, ge=1, description="The most requests that wait; more are rejected. Default: no limit."
     )
-    prefill_max_requests: int | None = Field(
+    prefill_max_requests: Annotated[int | None, Role.PREFILL_SEATS, Flag()] = Field(
         None, ge=1, description="The most prompts in a step. Default: no limit."
     )
-    disable_overlap_schedule: bool = Field(
+    disable_overlap_schedule: Annotated[bool, Flag()] = Field(
         False, description="Plan each step only when the one before has ended."
     )
-    disable_radix_cache: bool | None = Field(
+    disable_radix_cache: Annotated[bool | None, Flag()] = Field(
         None, description="Sets kv_cache.enable_prefix_caching, inverted."
     )
-    page_size: int | None = Field(None, ge=1, le=MAX_BLOCK_SIZE, description="Sets kv_cache.block_size.")
-    mem_fraction_static: float | None = Field(
+    page_size: Annotated[int | None, Flag()] = Field(
+        None, ge=1, le=MAX_BLOCK_SIZE, description="Sets kv_cache.block_size."
+    )
+    mem_fraction_static: Annotated[float | None, Flag()] = Field(
         None,
         gt=0,
         le=1,
         description="The share of GPU memory for weights and KV. Default: by GPU and budget.",
     )
-    max_total_tokens: int | None = Field(
+    max_total_tokens: Annotated[int | None, Flag()] = Field(
         None, ge=1, le=MAX_POOL_TOKENS, description="An upper bound on the KV pool, in tokens."
     )
 
@@ -90,7 +105,7 @@ class SGLang(Preset):
     def resolve(self, deployment: Deployment) -> Self:
         default_size, _ = _gpu_defaults(deployment)
         size = default_size if self.chunked_prefill_size is None else self.chunked_prefill_size
-        resolved = self.model_copy(update={"chunked_prefill_size": size})
+        resolved: Self = self.model_copy(update={"chunked_prefill_size": size})
         reserve = OutputReserve(self.schedule_conservativeness)
         resolved._state = _State(reserve, deployment.max_model_len or UNLIMITED)
         deployment = resolved.profile(deployment)

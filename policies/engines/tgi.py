@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -10,7 +10,9 @@ from simkit.core.deployment import Deployment
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
+from simkit.core.markers import Flag, LaunchCommand, Role, Search
 from simkit.core.policy import Limits
+from simkit.policies.declarations import BUDGETS
 from simkit.policies.engines.preset import MAX_POOL_TOKENS, Preset, pool_of, profiled
 from simkit.policies.parts import (
     UNLIMITED,
@@ -36,6 +38,11 @@ class _State:
 class TGI(Preset):
     """TGI: KV is allocated for the output limit, and prompts are chunked or batched by a waiting ratio."""
 
+    launch_command = LaunchCommand(
+        "TGI",
+        "text-generation-launcher --model-id MODEL",
+        {"tensor_parallel_size": Flag("--num-shard"), "kv_cache_dtype": Flag(values={"fp8": "fp8_e4m3fn"})},
+    )
     kv_defaults: ClassVar[Mapping[str, object]] = {
         "block_size": 1,
         "gpu_memory_utilization": _WIGGLE_ROOM,
@@ -43,38 +50,42 @@ class TGI(Preset):
     }
     kv_names: ClassVar[Mapping[str, str]] = {"prefix_caching": "enable_prefix_caching"}
 
-    max_concurrent_requests: int = Field(
+    max_concurrent_requests: Annotated[int, Search([128, 512, 2048]), Flag()] = Field(
         128, ge=1, description="The most requests that run or wait. Any more are rejected."
     )
-    max_batch_prefill_tokens: int | None = Field(
+    max_batch_prefill_tokens: Annotated[int | None, Role.BUDGET, BUDGETS, Flag()] = Field(
         None,
         ge=1,
         description="The token budget. Default: what the GPUs compute in a second at peak, else 4096.",
     )
-    prefill_chunking: bool = Field(
+    prefill_chunking: Annotated[bool, Role.CHUNKING] = Field(
         True, description="Cut prompts to the budget and mix them with decodes (TGI's PREFILL_CHUNKING)."
     )
-    waiting_served_ratio: float = Field(
+    waiting_served_ratio: Annotated[float, Role.MIN_BATCH, Flag()] = Field(
         0.3,
         ge=0,
         le=1e6,
         description="Without chunking: a prefill needs this many prompts per running request.",
     )
-    max_waiting_tokens: int = Field(
+    max_waiting_tokens: Annotated[int, Role.WINDOW, Flag()] = Field(
         20, ge=0, description="Without chunking: the count of decode steps that waives the ratio."
     )
-    max_batch_size: int | None = Field(None, ge=1, description="Without chunking: seats. Default: no limit.")
-    max_input_tokens: int | None = Field(None, ge=1, description="Longer prompts are rejected.")
-    max_total_tokens: int | None = Field(
+    max_batch_size: Annotated[int | None, Role.OPTIONAL_SEATS, Flag()] = Field(
+        None, ge=1, description="Without chunking: seats. Default: no limit."
+    )
+    max_input_tokens: Annotated[int | None, Flag()] = Field(
+        None, ge=1, description="Longer prompts are rejected."
+    )
+    max_total_tokens: Annotated[int | None, Flag()] = Field(
         None, ge=1, description="A request whose prompt + max_tokens is above this is rejected."
     )
-    max_batch_total_tokens: int | None = Field(
+    max_batch_total_tokens: Annotated[int | None, Role.POOL_SIZE, Flag()] = Field(
         None,
         ge=1,
         le=MAX_POOL_TOKENS,
         description="The KV pool, in blocks of one token. Default: what memory holds.",
     )
-    cuda_memory_fraction: float | None = Field(
+    cuda_memory_fraction: Annotated[float | None, Flag()] = Field(
         None, gt=0, le=1, description="Sets kv_cache.gpu_memory_utilization to 0.9 of this."
     )
     prefix_caching: bool | None = Field(
@@ -96,7 +107,7 @@ class TGI(Preset):
             deployment.model.max_model_len if deployment.model else UNLIMITED,
             self.max_batch_total_tokens or UNLIMITED,
         )
-        resolved = self.model_copy(update={"max_batch_prefill_tokens": budget})
+        resolved: Self = self.model_copy(update={"max_batch_prefill_tokens": budget})
         if not self.prefill_chunking:
             resolved._require("max_input_tokens", "max_batch_prefill_tokens")
         return resolved

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import chain, takewhile
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
 from simkit.core.deployment import Deployment
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
+from simkit.core.markers import Flag, LaunchCommand, Role
 from simkit.core.policy import Limits
+from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled
 from simkit.policies.parts import by_arrival, decode_evicting, overlong, shortlist
 
@@ -20,20 +22,31 @@ _FREE_GPU_MEMORY_FRACTION = 0.9
 class TRTLLM(Preset):
     """TensorRT-LLM: a capacity policy picks requests by memory, then a token budget picks the step."""
 
+    launch_command = LaunchCommand(
+        "TensorRT-LLM",
+        "trtllm-serve MODEL",
+        {"tensor_parallel_size": Flag("--tp_size"), "max_model_len": Flag("--max_seq_len")},
+    )
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 32, "enable_prefix_caching": True}
     kv_names: ClassVar[Mapping[str, str]] = {
         "tokens_per_block": "block_size",
         "enable_block_reuse": "enable_prefix_caching",
     }
 
-    max_batch_size: int = Field(2048, ge=1, description="Seats.")
-    max_num_tokens: int = Field(8192, ge=1, description="The token budget of a step. Decodes count.")
-    capacity_scheduler_policy: Literal["GUARANTEED_NO_EVICT", "MAX_UTILIZATION", "STATIC_BATCH"] = Field(
+    max_batch_size: Annotated[int, Role.SEATS, SEATS, Flag("--max_batch_size")] = Field(
+        2048, ge=1, description="Seats."
+    )
+    max_num_tokens: Annotated[int, Role.BUDGET, BUDGETS, Flag("--max_num_tokens")] = Field(
+        8192, ge=1, description="The token budget of a step. Decodes count."
+    )
+    capacity_scheduler_policy: Annotated[
+        Literal["GUARANTEED_NO_EVICT", "MAX_UTILIZATION", "STATIC_BATCH"], Role.RESERVATION
+    ] = Field(
         "GUARANTEED_NO_EVICT",
         description="Reserve KV to the output limit; or pause requests when it runs out; or reserve, and "
         "admit only while nothing generates.",
     )
-    enable_chunked_prefill: bool = Field(
+    enable_chunked_prefill: Annotated[bool, Role.CHUNKING, ON_OFF, Flag("--enable_chunked_prefill")] = Field(
         False, description="Cut prompts to the budget, in whole blocks. Otherwise longer ones are rejected."
     )
     context_chunking_policy: Literal["FIRST_COME_FIRST_SERVED", "EQUAL_PROGRESS"] = Field(
@@ -44,7 +57,7 @@ class TRTLLM(Preset):
         None, ge=1, le=MAX_BLOCK_SIZE, description="Sets kv_cache.block_size. A power of two."
     )
     enable_block_reuse: bool | None = Field(None, description="Sets kv_cache.enable_prefix_caching.")
-    free_gpu_memory_fraction: float | None = Field(
+    free_gpu_memory_fraction: Annotated[float | None, Flag("--kv_cache_free_gpu_memory_fraction")] = Field(
         None,
         gt=0,
         le=1,

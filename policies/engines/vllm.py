@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -10,7 +10,9 @@ from simkit.core.deployment import Deployment
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
+from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
+from simkit.policies.declarations import BUDGETS, ON_OFF, PROMPT_CAPS, SEATS, VLLM_SERVE
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, Preset
 from simkit.policies.parts import UNLIMITED, Victim, admit, continue_prompts, grant_evicting, latest_admitted
 
@@ -20,6 +22,7 @@ _GIB = 2**30
 class VLLM(Preset):
     """vLLM V1: running requests in order of admission, then the queue, all under one token budget."""
 
+    launch_command = VLLM_SERVE
     kv_defaults: ClassVar[Mapping[str, object]] = {
         "block_size": 64,
         "gpu_memory_utilization": 0.92,
@@ -27,29 +30,33 @@ class VLLM(Preset):
     }
     kv_names: ClassVar[Mapping[str, str]] = {key: key for key in kv_defaults}
 
-    max_num_seqs: int | None = Field(
+    max_num_seqs: Annotated[int | None, Role.SEATS, SEATS, Flag()] = Field(
         None, ge=1, description="Seats. Default: 1024 from the H100 up, else 256."
     )
-    max_num_batched_tokens: int | None = Field(
+    max_num_batched_tokens: Annotated[int | None, Role.BUDGET, BUDGETS, Flag()] = Field(
         None,
         ge=1,
         description="The token budget. Default: 16384 on a B200, 8192 on an H100 or H200, else 2048.",
     )
-    enable_chunked_prefill: bool = Field(True, description="Cut prompts to the budget.")
-    long_prefill_token_threshold: int = Field(
+    enable_chunked_prefill: Annotated[bool, Role.CHUNKING, ON_OFF, Flag()] = Field(
+        True, description="Cut prompts to the budget."
+    )
+    long_prefill_token_threshold: Annotated[int, Role.PROMPT_CAP, PROMPT_CAPS, Flag()] = Field(
         0, ge=0, description="The most tokens of one prompt in a step, unless it is alone; 0 for no cap."
     )
-    scheduling_policy: Literal["fcfs", "priority"] = Field(
+    scheduling_policy: Annotated[Literal["fcfs", "priority"], Flag()] = Field(
         "fcfs", description="The order of queue and evictions."
     )
-    scheduler_reserve_full_isl: bool = Field(
+    scheduler_reserve_full_isl: Annotated[bool, Flag()] = Field(
         True, description="Admit only when the whole prompt fits. Otherwise its first chunk is enough."
     )
-    watermark: float = Field(
+    watermark: Annotated[float, Role.HEADROOM, Flag()] = Field(
         0.0, ge=0, lt=1, description="The share of the pool that an admission must leave free."
     )
-    async_scheduling: bool = Field(True, description="Plan each step while the one before it runs.")
-    performance_mode: Literal["balanced", "throughput"] = Field(
+    async_scheduling: Annotated[bool, Flag()] = Field(
+        True, description="Plan each step while the one before it runs."
+    )
+    performance_mode: Annotated[Literal["balanced", "throughput"], Flag()] = Field(
         "balanced", description="throughput doubles the default seats and budget."
     )
     block_size: int | None = Field(None, ge=1, le=MAX_BLOCK_SIZE, description="Sets kv_cache.block_size.")

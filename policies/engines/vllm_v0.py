@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PrivateAttr
 
@@ -11,8 +11,10 @@ from simkit.core.deployment import Deployment
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
+from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
 from simkit.core.specs.gpu import GIB
+from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS, VLLM_SERVE
 from simkit.policies.engines.preset import MAX_POOL_TOKENS
 from simkit.policies.engines.watermarked import Watermarked, decode_in_order, decode_with_room, watermark
 from simkit.policies.parts import UNLIMITED, admit, continue_prompts, overlong, prefill_whole
@@ -32,6 +34,7 @@ class _State:
 class VLLMV0(Watermarked):
     """vLLM V0: whole prompts go first, in steps of their own, while all decodes stall."""
 
+    launch_command = replace(VLLM_SERVE, title="vLLM V0", has_negations=False)
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 16, "gpu_memory_utilization": 0.9}
     kv_names: ClassVar[Mapping[str, str]] = {
         **Watermarked.kv_names,
@@ -39,26 +42,28 @@ class VLLMV0(Watermarked):
         "num_gpu_blocks_override": "num_blocks",
     }
 
-    max_num_seqs: int = Field(256, ge=1, description="Seats.")
-    max_num_batched_tokens: int | None = Field(
+    max_num_seqs: Annotated[int, Role.SEATS, SEATS, Flag()] = Field(256, ge=1, description="Seats.")
+    max_num_batched_tokens: Annotated[int | None, Role.BUDGET, BUDGETS, Flag()] = Field(
         None,
         ge=1,
         description="The token budget. Default: 512 if chunked, else max_model_len and at least 2048.",
     )
-    enable_chunked_prefill: bool | None = Field(
+    enable_chunked_prefill: Annotated[bool | None, Role.CHUNKING, ON_OFF, Flag()] = Field(
         None,
         description="Decodes first, then prompts cut to the budget. Default: on for contexts above 32,768 "
         "without a sliding window.",
     )
-    preemption_mode: Literal["recompute", "swap"] = Field(
+    preemption_mode: Annotated[Literal["recompute", "swap"], Role.PREEMPTION, Flag()] = Field(
         "recompute", description="Whether an evicted request's KV is computed again, or moved to the host."
     )
-    swap_space: float = Field(4.0, ge=0, le=1e6, description="Host memory for swapping, in GiB per GPU.")
-    scheduler_delay_factor: float = Field(
+    swap_space: Annotated[float, Flag()] = Field(
+        4.0, ge=0, le=1e6, description="Host memory for swapping, in GiB per GPU."
+    )
+    scheduler_delay_factor: Annotated[float, Role.WINDOW, Flag()] = Field(
         0.0, ge=0, description="Let prompts gather for this many times the last prefill's duration."
     )
     enable_prefix_caching: bool | None = Field(None, description="Sets kv_cache.enable_prefix_caching.")
-    num_gpu_blocks_override: int | None = Field(
+    num_gpu_blocks_override: Annotated[int | None, Role.POOL_SIZE, Flag()] = Field(
         None, ge=1, le=MAX_POOL_TOKENS, description="Sets kv_cache.num_blocks."
     )
 
@@ -82,7 +87,7 @@ class VLLMV0(Watermarked):
                 "Raise it, or lower max_num_seqs."
             )
             raise InputError(message, ("max_num_batched_tokens",))
-        resolved = self.model_copy(
+        resolved: Self = self.model_copy(
             update={"enable_chunked_prefill": is_chunked, "max_num_batched_tokens": budget}
         )
         if model is not None:

@@ -1,7 +1,7 @@
 """Chunked prefill."""
 
 from bisect import bisect_right
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -12,8 +12,10 @@ from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.kv.settings import KVSettings
+from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
 from simkit.core.pricing import Pricer
+from simkit.policies.declarations import BUDGETS, PROMPT_CAPS, SEATS, nearest_vllm
 from simkit.policies.generic.iteration import IterationLevel
 from simkit.policies.parts import UNLIMITED, admit, continue_prompts, decode_evicting
 
@@ -21,20 +23,24 @@ from simkit.policies.parts import UNLIMITED, admit, continue_prompts, decode_evi
 class ChunkedPrefill(IterationLevel):
     """Continuous batching under a token budget: decodes go first, and prompts are cut to fill the rest."""
 
-    max_num_batched_tokens: int = Field(2048, ge=1, description="The token budget of a step. Decodes count.")
-    max_num_seqs: int | None = Field(
+    launch_command = nearest_vllm("--enable-chunked-prefill")
+
+    max_num_batched_tokens: Annotated[int, Role.BUDGET, BUDGETS, Flag()] = Field(
+        2048, ge=1, description="The token budget of a step. Decodes count."
+    )
+    max_num_seqs: Annotated[int | None, Role.SEATS, SEATS, Flag()] = Field(
         None,
         ge=1,
         description="Seats: the most requests that run at once. Default: 256, or the budget if less.",
     )
-    long_prefill_token_threshold: int = Field(
+    long_prefill_token_threshold: Annotated[int, Role.PROMPT_CAP, PROMPT_CAPS, Flag()] = Field(
         0, ge=0, description="The most tokens of one prompt in a step; 0 for no cap."
     )
     prefill_order: Literal["started_first", "new_first"] = Field(
         "started_first",
         description="Whether the budget goes first to started prompts, or to starting new ones.",
     )
-    step_budget_ms: float | None = Field(
+    step_budget_ms: Annotated[float | None, Role.OPTIONAL_BUDGET] = Field(
         None, gt=0, description="Also size chunks so that the cost model keeps a step within this time."
     )
 

@@ -1,9 +1,13 @@
 """Continuous batching."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from simkit.core.engine.step import Step
+from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
+from simkit.policies.declarations import SEATS, nearest_vllm
 from simkit.policies.generic.iteration import IterationLevel
 from simkit.policies.parts import admit, decode_evicting
 
@@ -11,8 +15,12 @@ from simkit.policies.parts import admit, decode_evicting
 class Continuous(IterationLevel):
     """Requests join and leave between steps. A prompt is computed whole, in one step."""
 
-    max_num_seqs: int = Field(256, ge=1, description="Seats: the most requests that run at once.")
-    prefill_first: bool = Field(
+    launch_command = nearest_vllm("--no-enable-chunked-prefill")
+
+    max_num_seqs: Annotated[int, Role.SEATS, SEATS, Flag()] = Field(
+        256, ge=1, description="Seats: the most requests that run at once."
+    )
+    prefill_first: Annotated[bool, Role.PREFILL_FIRST] = Field(
         False, description="Run new prompts in steps of their own, ahead of the decodes, not mixed with them."
     )
 

@@ -9,10 +9,13 @@ from pydantic import Field, model_validator
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
+from simkit.core.markers import Flag, LaunchCommand, Role
 from simkit.core.policy import Limits
+from simkit.policies.declarations import BATCH_SIZES, WINDOWS_MS
 from simkit.policies.generic.lockstep import Lockstep
 
 Size = Annotated[int, Field(ge=1, strict=True)]
+_QUEUE_DELAY = Flag("dynamic_batching { max_queue_delay_microseconds: {} }", scale=1000)
 
 
 @dataclass
@@ -25,17 +28,21 @@ class _Bucket:
 class Dynamic(Lockstep):
     """Whole-request batches that form within a wait window, and then run in lockstep."""
 
-    max_batch_size: int = Field(32, ge=1, description="The largest batch.")
-    max_wait_ms: float = Field(
+    launch_command = LaunchCommand("Triton's config.pbtxt", "")
+
+    max_batch_size: Annotated[int, Role.SEATS, BATCH_SIZES, Flag("max_batch_size:")] = Field(
+        32, ge=1, description="The largest batch."
+    )
+    max_wait_ms: Annotated[float, Role.WINDOW, WINDOWS_MS, _QUEUE_DELAY] = Field(
         0.0, ge=0, description="How long the oldest request may wait for a batch to grow."
     )
     preferred_batch_sizes: list[Size] = Field(
         [], description="Sizes that start at once, without the wait. Default: max_batch_size alone."
     )
-    max_padded_tokens: int | None = Field(
+    max_padded_tokens: Annotated[int | None, Role.PADDED_BUDGET] = Field(
         None, ge=1, description="The most for batch size x longest prompt. A longer prompt runs alone."
     )
-    bucket_by_length: bool | list[Size] = Field(
+    bucket_by_length: Annotated[bool | list[Size], Role.BUCKETING] = Field(
         False,
         description="Batch prompts of like length: true for powers of two, or the buckets' upper bounds.",
     )

@@ -1,16 +1,17 @@
 """What `continuous` and `chunked_prefill` share: the queue order, the idle window and the way to preempt."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
+from simkit.core.markers import Role
 from simkit.core.policy import Policy
 
 
 class IterationLevel(Policy):
-    max_wait_ms: float = Field(
+    max_wait_ms: Annotated[float, Role.WINDOW] = Field(
         0.0,
         ge=0,
         description="Hold an idle engine this long after an arrival, or until its seats would fill.",
@@ -24,7 +25,7 @@ class IterationLevel(Policy):
         le=10,
         description="The standard deviation of the predicted length's log error; 0 is an oracle.",
     )
-    preemption: Literal["recompute", "swap"] = Field(
+    preemption: Annotated[Literal["recompute", "swap"], Role.PREEMPTION] = Field(
         "recompute",
         description="Whether an evicted request's KV is computed again, or copied to the host and back.",
     )

@@ -1,18 +1,21 @@
 """What `static` and `dynamic` share: whole batches, padded and decoded in lockstep."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 from pydantic import Field
 
 from simkit.core.engine.request import Request
 from simkit.core.engine.step import Step
+from simkit.core.markers import Role
 from simkit.core.policy import Policy
+from simkit.policies.declarations import ON_OFF
 
 
 class Lockstep(Policy):
     is_lockstep = True
 
-    stream: bool = Field(
+    stream: Annotated[bool, Role.STREAMING, ON_OFF] = Field(
         False, description="Send tokens as they come. Otherwise all results arrive at the end."
     )
 

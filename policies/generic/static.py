@@ -2,22 +2,27 @@
 
 import math
 from itertools import islice
+from typing import Annotated
 
 from pydantic import Field
 
 from simkit.core.engine.step import Step
+from simkit.core.markers import Role
 from simkit.core.policy import Limits
+from simkit.policies.declarations import BATCH_SIZES, WINDOWS_MS
 from simkit.policies.generic.lockstep import Lockstep
 
 
 class Static(Lockstep):
     """A batch starts when it is full, at its timeout or at a tick, and ends when its longest member does."""
 
-    batch_size: int = Field(32, ge=1, le=2**29, description="The size that starts a batch, and its largest.")
-    timeout_ms: float | None = Field(
+    batch_size: Annotated[int, Role.BATCH_SIZE, BATCH_SIZES] = Field(
+        32, ge=1, le=2**29, description="The size that starts a batch, and its largest."
+    )
+    timeout_ms: Annotated[float | None, Role.TIMEOUT, WINDOWS_MS] = Field(
         None, ge=0, description="Start a partial batch when its oldest request has waited this long."
     )
-    interval_ms: float | None = Field(
+    interval_ms: Annotated[float | None, Role.WINDOW] = Field(
         None,
         ge=1e-3,
         description="Start a partial batch at each multiple of this time that finds the engine free.",

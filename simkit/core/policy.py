@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
 from simkit.core.kv.settings import KVSettings
+from simkit.core.markers import LaunchCommand
 from simkit.core.options import Options
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Policy(Options):
     """The `kv_cache` options that this kind brings, where the experiment sets none."""
     is_lockstep: ClassVar[bool] = False
     """Whether it starts whole batches, with `Step.start_batch`."""
+    launch_command: ClassVar[LaunchCommand | None] = None
+    """The real engine's command, for `tune` to print. A subclass has none unless it states one."""
 
     @abstractmethod
     def plan(self, step: "Step") -> None:

@@ -5,11 +5,14 @@ from typer import Typer
 from typer.testing import CliRunner
 
 import simkit
+from simkit.core.causes import CAUSES
+from simkit.core.markers import declared
 from simkit.experiments.commands.explain import explain
+from simkit.experiments.config.option_roles import option_roles
 from simkit.experiments.explain.comparison import compare
 from simkit.experiments.explain.findings import find
 from simkit.experiments.explain.gaps import worst_gaps
-from simkit.experiments.explain.remedies import _OPTIONS, Setup, advise
+from simkit.experiments.explain.remedies import Setup, advise
 from simkit.experiments.explain.selection import select_runs
 from simkit.experiments.explain.story import tell
 from simkit.experiments.explain.wording import duration, number, percent
@@ -60,16 +63,24 @@ def test_advice_names_the_kinds_own_option_at_its_swept_value(simulate, long_pro
     ],
 )
 def test_advice_moves_only_options_that_can_move(options, advice):
-    [sentence] = advise(["others_prefill"], Setup(options))
+    [sentence] = advise(["others_prefill"], Setup(options, option_roles({})))
     assert sentence.startswith(f"Against other requests' prompts: {advice}")
 
 
-def test_advice_names_real_options_and_every_kind_has_some():
-    options = {kind: set(POLICIES.find(kind).model_fields) for kind in POLICIES.built_in}
-    assert {name for names in _OPTIONS.values() for name in names} <= set().union(*options.values())
-    assert all(own & _OPTIONS["queue_seats"].keys() for own in options.values())
-    unbounded = {kind for kind, own in options.items() if not own & _OPTIONS["queue_budget"].keys()}
+def test_every_kind_has_advice_on_seats_and_those_with_a_budget_on_that():
+    def has_advice(kind, cause):
+        roles = declared(POLICIES.find(kind), simkit.Role)
+        return ": raise " in advise([cause], Setup(dict.fromkeys(roles, 8), roles))[0]
+
+    assert all(has_advice(kind, "queue_seats") for kind in POLICIES.built_in)
+    unbounded = {kind for kind in POLICIES.built_in if not has_advice(kind, "queue_budget")}
     assert unbounded == {"static", "continuous", "orca"}
+
+
+@pytest.mark.parametrize("role", simkit.Role)
+def test_every_role_bears_on_some_cause(role):
+    setups = [Setup({"knob": value}, {"knob": role}) for value in (0, 8)]
+    assert any("knob" in " ".join(advise(list(CAUSES), setup)) for setup in setups)
 
 
 def test_advice_on_separate_pools_names_the_pool_and_its_own_values(simulate):

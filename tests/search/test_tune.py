@@ -1,13 +1,11 @@
 import pytest
 
 import simkit
+from simkit.core.markers import Range
 from simkit.experiments.config.experiment import plan
-from simkit.experiments.config.tune import Range
 from simkit.experiments.search.load.curve import Curve, probe_together
 from simkit.experiments.search.tuning.flags import engine_flags
-from simkit.experiments.search.tuning.kinds import KINDS
 from simkit.experiments.search.tuning.knobs import spread
-from simkit.policies import POLICIES
 from tests.experiments.helpers import PLUGIN, write
 from tests.search.cases import long_prompts, one_seat, passes
 
@@ -165,12 +163,6 @@ def test_ranges_spread_over_round_numbers():
     assert spread(Range(min=100, max=512)) == [100, 112, 128, 160, 192, 224, 256, 320, 384, 448, 512]
     assert spread(Range(min=0.8, max=0.96)) == [0.8, 0.82, 0.84, 0.86, 0.88, 0.9, 0.92, 0.94, 0.96]
     assert spread(Range(min=0, max=3)) == [0, 1, 2, 3]
-
-
-@pytest.mark.parametrize("name", POLICIES.built_in)
-def test_every_kind_has_ranges_of_its_own_options(name):
-    assert KINDS[name].ranges
-    assert KINDS[name].ranges.keys() <= POLICIES.find(name).model_fields.keys()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,15 @@
 """A run's settings as the real engine takes them."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from simkit.core.markers import Flag, Search, declared
 from simkit.core.pool import Pool
 from simkit.core.specs.dtypes import short_name
 from simkit.experiments.config.facts import roles
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.tree import ABSENT, get, show
-from simkit.experiments.search.tuning.kinds import Engine, kind_of
 
 
 class Flags(NamedTuple):
@@ -23,26 +24,30 @@ class Flags(NamedTuple):
 def engine_flags(run: PlannedRun) -> Iterator[Flags]:
     scenario = run.scenario()
     for role, pool in zip(roles(scenario), scenario.pools, strict=True):
-        if (engine := kind_of(pool.policy).engine) is None:
+        kind = type(pool.policy)
+        # Not inherited: no real engine is known to behave like a subclass.
+        if (command := vars(kind).get("launch_command")) is None:
             continue
-        settings = _settings(run, pool)
-        spelled = [name for name, value in settings.items() if _has_flag(engine, name, value)]
-        words = [_spell(engine, name, settings[name]) for name in spelled]
-        defaults = {name: field.default for name, field in type(pool.policy).model_fields.items()}
-        left_over = [
-            f"{name}={show(value)}"
-            for name, value in settings.items()
-            if name not in spelled and value != defaults.get(name, ABSENT)
-        ]
-        yield Flags(role, engine.title, " ".join(filter(None, [engine.command, *words])), left_over)
+        flags = {**command.flags, **declared(kind, Flag)}
+        defaults = {field.alias or name: field.default for name, field in kind.model_fields.items()}
+        words, left_over = [command.start], []
+        for name, value in _settings(run, pool).items():
+            default = defaults.get(name, ABSENT)
+            is_off_unless_named = name in flags and value is False and default is not True
+            if name in flags and (word := _spell(flags[name], name, value, command.has_negations)):
+                words.append(word)
+            elif value != default and not is_off_unless_named:
+                left_over.append(f"{name}={show(value)}")
+        yield Flags(role, command.title, " ".join(words).lstrip(), left_over)
 
 
 def _settings(run: PlannedRun, pool: Pool) -> dict[str, Any]:
-    """The kind's main options, and whatever else was chosen. The rest is left to the engine."""
-    named = {*kind_of(pool.policy).ranges, *pool.policy.model_fields_set}
+    """The options that are searched, and whatever else was chosen. The rest is left to the engine."""
+    policy = pool.policy
+    named = {*declared(type(policy), Search), *policy.model_dump(by_alias=True, exclude_unset=True)}
     given = {
         **(run.settings.get("kv_cache") or {}),
-        **pool.policy.model_dump(include=named),
+        **{name: value for name, value in policy.model_dump(by_alias=True).items() if name in named},
         "max_model_len": run.settings.get("max_model_len"),
         **{name: short_name(get(run.settings, ("model", name))) for name in ("dtype", "kv_cache_dtype")},
     }
@@ -51,14 +56,14 @@ def _settings(run: PlannedRun, pool: Pool) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None and value is not ABSENT}
 
 
-def _has_flag(engine: Engine, name: str, value: Any) -> bool:
-    """Engines differ in their names for a cache's types, and only that of FP8 is known for each."""
-    return name in engine.spelling and (name != "kv_cache_dtype" or value == "fp8")
-
-
-def _spell(engine: Engine, name: str, value: Any) -> str:
-    form = engine.spelling[name]
-    if not isinstance(value, bool):
-        return form.format(value, us=round(value * 1000) if name.endswith("_ms") else None)
-    flag = form.removesuffix(" {}")
-    return flag if value else flag.replace("--", "--no-", 1) if engine.has_negations else ""
+def _spell(flag: Flag, setting: str, value: Any, has_negations: bool) -> str:
+    """Empty if the flag has no words for this value."""
+    name = flag.name_for(setting)
+    if flag.values:
+        if (value := flag.values.get(value)) is None:
+            return ""
+    elif isinstance(value, bool):
+        return name if value else name.replace("--", "--no-", 1) if has_negations else ""
+    values = value if isinstance(value, list) else [value]
+    text = shlex.join(str(each if flag.scale == 1 else round(each * flag.scale)) for each in values)
+    return text and (name.replace("{}", text) if "{}" in name else f"{name} {text}")

@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from simkit.core.markers import Range
 from simkit.experiments.config.tree import ABSENT
-from simkit.experiments.config.tune import Range
 
 Values = Sequence[Any] | Range
-SWITCH = (True, False)
-"""An option that is on when the search opens, since the other options matter only then."""
 
 _NUM_COARSE = 8
 _PER_OCTAVE = (1, 1.25, 1.5, 1.75)
@@ -26,6 +24,7 @@ class Knob:
     start: int
     """The position as written."""
     is_switch: bool = False
+    """A switch is on when the search opens, since the other options matter only then."""
 
     @classmethod
     def of(cls, key: str, given: Values, present: Any, keeps_present: bool) -> Self:
@@ -37,12 +36,15 @@ class Knob:
             is_ordered = all(map(_is_number, [present, *values]))
             values = sorted([present, *values]) if is_ordered else [*values, present]
         positions = [{key: value} for value in values]
-        return cls(
-            positions, [values.index(value) for value in coarse], _nearest(values, present), given is SWITCH
-        )
+        is_switch = keeps_present and is_on_off(given)
+        return cls(positions, [values.index(value) for value in coarse], _nearest(values, present), is_switch)
 
     def near(self, position: int) -> list[int]:
         return [other for other in range(position - 2, position + 3) if 0 <= other < len(self.positions)]
+
+
+def is_on_off(given: Values) -> bool:
+    return given == [True, False]
 
 
 def spread(given: Values) -> list[Any]:

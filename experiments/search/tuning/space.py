@@ -6,6 +6,8 @@ from itertools import product
 from typing import Any
 
 from simkit.core.errors import InputError, Key
+from simkit.core.markers import Range, Role, Search, declared
+from simkit.core.policy import Policy
 from simkit.core.scenario import Scenario
 from simkit.experiments.config.experiment import Experiment
 from simkit.experiments.config.facts import roles
@@ -14,9 +16,8 @@ from simkit.experiments.config.resolved import settled
 from simkit.experiments.config.settings import ENTRY_KEYS
 from simkit.experiments.config.sweep import read_axes
 from simkit.experiments.config.tree import ABSENT, dotted, get, is_within, show
-from simkit.experiments.config.tune import Range, TuneSettings
-from simkit.experiments.search.tuning.kinds import kind_of
-from simkit.experiments.search.tuning.knobs import Knob, spread
+from simkit.experiments.config.tune import TuneSettings
+from simkit.experiments.search.tuning.knobs import Knob, Values, is_on_off, spread
 
 Choice = tuple[int, ...]
 """A position for each knob."""
@@ -129,10 +130,17 @@ def _kinds_knobs(scenario: Scenario, swept: Sequence[Key]) -> Iterator[Knob]:
     """Separate pools do different work, so each has its own."""
     for role, pool in zip(roles(scenario), scenario.pools, strict=True):
         section = ("fleet", role, "policy") if role else ("policy",)
-        for option, values in kind_of(pool.policy).ranges.items():
+        for option, values in _own_ranges(type(pool.policy)):
             if (*section, option) not in swept and ("policy", option) not in swept:
-                present = getattr(pool.policy, option, ABSENT)
+                present = pool.policy.model_dump(by_alias=True).get(option, ABSENT)
                 yield Knob.of(dotted((*section, option)), values, present, keeps_present=True)
+
+
+def _own_ranges(kind: type[Policy]) -> list[tuple[str, Values]]:
+    """In the order of the search: budgets and timeouts, which decide most bounds, first; switches last."""
+    leading = {name for name, role in declared(kind, Role).items() if role in (Role.BUDGET, Role.TIMEOUT)}
+    ranges = [(name, search.values) for name, search in declared(kind, Search).items()]
+    return sorted(ranges, key=lambda each: (is_on_off(each[1]), each[0] not in leading))
 
 
 def _split_knob(scenario: Scenario) -> Knob:
