@@ -107,7 +107,7 @@ def declared(kind: type[Options], marker: type[Marker]) -> dict[str, Marker]:
                 # In `Annotated[int, ...] | None`, pydantic leaves the markers on the union's arm.
                 nested = [each for arm in get_args(stated.annotation) for each in get_args(arm)]
                 for each in (*nested, *stated.metadata):
-                    if each is marker:
+                    if isinstance(each, type) and each in (Role, Search, Flag):
                         raise InputError(f"{kind.__name__}.{name} has a bare {each.__name__}: {_USAGE}.")
                     if isinstance(each, marker):
                         found[option.alias or name] = each

@@ -170,9 +170,18 @@ def test_a_bad_search_is_refused(make, message):
         make()
 
 
-def test_a_marker_without_its_brackets_is_refused():
+@pytest.mark.parametrize("marker", [Role, Search, Flag])
+def test_a_bare_marker_is_refused_before_anything_runs(marker):
     class Forgetful(Continuous):
-        depth: Annotated[int, Search] = 1
+        depth: Annotated[int, marker] = 1
 
-    with pytest.raises(simkit.InputError, match=r"Forgetful\.depth has a bare Search"):
-        searched(Forgetful)
+    with pytest.raises(simkit.InputError, match=rf"Forgetful\.depth has a bare {marker.__name__}"):
+        plan(long_prompts(policies={"p": {"kind": Forgetful}}))
+
+
+def test_one_and_zero_are_not_a_switch():
+    class Counted(Continuous):
+        retries: Annotated[int, Search([1, 0])] = 0
+
+    space = build_spaces(plan(long_prompts(policies={"p": {"kind": Counted}})), TuneSettings())["p"]
+    assert space.settings(space.opening)["policy.retries"] == 0

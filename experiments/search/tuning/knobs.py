@@ -44,7 +44,7 @@ class Knob:
 
 
 def is_on_off(given: Values) -> bool:
-    return given == [True, False]
+    return given == [True, False] and not any(map(_is_number, spread(given)))
 
 
 def spread(given: Values) -> list[Any]:
