@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from simkit.core.errors import InputError, suggest
-from simkit.core.files import write_text
+from simkit.core.files import replacing, write_text
 from simkit.experiments.explain.comparison import compare
 from simkit.experiments.explain.findings import Finding, find
 from simkit.experiments.explain.wording import printable
@@ -60,9 +60,5 @@ def _noting_failure(what: str, failures: list[str]) -> Iterator[None]:
 def _save(folder: Path, name: str, picture: Picture) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for suffix, image in picture.images.items():
-        draft = folder / f".{name}.{os.getpid()}.tmp"
-        try:
+        with replacing(folder / f"{name}.{suffix}") as draft:
             draft.write_bytes(image)
-            draft.replace(folder / f"{name}.{suffix}")
-        finally:
-            draft.unlink(missing_ok=True)

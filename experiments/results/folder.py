@@ -1,8 +1,8 @@
 """The results folder. Earlier results stay whole until later ones are, and users' own files stay for good.
 
-Runs are saved as they finish: in the folder itself or, if it holds earlier results, in `unfinished/`.
-One rename then commits those, and their files are moved up. Whoever next opens the folder completes a move
-that was cut short.
+Runs gather in `unfinished/` as they end, each under the key of all that decided it. One rename commits them.
+Their files then move up to the documented paths, and the manifest is swapped last. Whoever next opens the
+folder completes a move that was cut short.
 """
 
 import os
@@ -17,7 +17,14 @@ from simkit.core.errors import InputError
 from simkit.core.files import write_text
 from simkit.core.run import Run
 from simkit.experiments.config.yaml_text import format_yaml, read_yaml
-from simkit.experiments.results.manifest import MANIFEST, claim, locked, read_manifest, write_manifest
+from simkit.experiments.results.manifest import (
+    MANIFEST,
+    claim,
+    holding,
+    read_manifest,
+    remove_if_unused,
+    write_manifest,
+)
 from simkit.experiments.results.results import Results
 from simkit.experiments.results.runs import SavedRun, copy_run, find_run, folder_names, remove_run
 from simkit.experiments.results.tables import format_rows
@@ -37,8 +44,7 @@ class ResultsFolder:
         self.path = path
         self._names = folder_names(labels)
         self._keys: dict[str, str] = {}
-        self._earlier = read_manifest(path) or {}
-        self._workspace = path / _UNFINISHED if "runs" in self._earlier else path
+        self._workspace = path / _UNFINISHED
         claim(self._workspace)
         _remove_derived(self._workspace)
         # Only the folders listed here are ever tidied away.
@@ -71,7 +77,7 @@ class ResultsFolder:
         write_text(folder / "experiment.yaml", format_yaml(results.experiment))
         about = {field: getattr(results, field) for field in _FIELDS}
         write_manifest(folder, about | {"folders": kept, "runs": entries})
-        if folder != self.path and (not results.failures or self._is_bettered_by(entries)):
+        if not results.failures or self._is_bettered_by(entries):
             folder.rename(self.path / _COMMITTED)
             _complete_commit(self.path)
             folder = self.path
@@ -83,39 +89,35 @@ class ResultsFolder:
         return {"folder": name, "key": key, "notes": run.notes, "summary": run.summary}
 
     def _is_bettered_by(self, entries: Entries) -> bool:
-        keys = {entry["key"] for entry in entries.values()}
-        earlier = self._earlier["runs"].values()
-        return bool(self._earlier["failures"]) and all(entry["key"] in keys for entry in earlier)
+        """Whether the earlier results, if any, had failures too, and no run that the new ones lack."""
+        earlier = read_manifest(self.path) or {}
+        old, new = ({entry["key"] for entry in each.values()} for each in (earlier.get("runs", {}), entries))
+        return not old or (bool(earlier["failures"]) and old <= new)
 
 
 @contextmanager
 def writing(path: Path, labels: Iterable[str]) -> Iterator[ResultsFolder]:
     """Take a new, empty or simkit folder for the runs with these labels."""
-    is_new = not os.path.exists(path)
-    claim(path)
-    try:
-        with locked(path):
-            _complete_commit(path)
-            try:
-                yield ResultsFolder(path, labels)
-            finally:
-                _remove_if_unused(path / _UNFINISHED)
-    finally:
-        if is_new:
-            _remove_if_unused(path)
+    with holding(path):
+        _complete_commit(path)
+        try:
+            yield ResultsFolder(path, labels)
+        finally:
+            remove_if_unused(path / _UNFINISHED)
 
 
 def load(folder: str | os.PathLike[str]) -> Results:
     """The results in a folder, as the run gave them. Each table is read when it is first used."""
     path = Path(folder).expanduser()
     if (path / _COMMITTED).is_dir():
-        with locked(path):
+        with holding(path):
             _complete_commit(path)
     manifest = read_manifest(path)
     if manifest is None:
         fault = f"it has no {MANIFEST} of simkit's" if path.is_dir() else "there is no such folder"
         raise InputError(f"{fault}. Name a folder that `simkit run` wrote.", place=str(path))
-    if "folders" not in manifest and (tables := sorted(file.name for file in path.glob("*.csv"))):
+    is_begun = "folders" in manifest or (path / _UNFINISHED).is_dir()
+    if not is_begun and (tables := sorted(file.name for file in path.glob("*.csv"))):
         message = f"it holds only a search's tables ({', '.join(tables)}). For runs, use `simkit run`."
         raise InputError(message, place=str(path))
     if "runs" not in manifest:
@@ -188,9 +190,3 @@ def _prune(folder: Path, names: list[str], kept: list[str], repeats: int) -> Non
     kept_inodes = {paths[name].stat().st_ino for name in kept if name in paths}
     for path in paths.values():
         remove_run(path, repeats if path.stat().st_ino in kept_inodes else 0)
-
-
-def _remove_if_unused(folder: Path) -> None:
-    if read_manifest(folder) is not None and [file.name for file in folder.iterdir()] == [MANIFEST]:
-        (folder / MANIFEST).unlink()
-        folder.rmdir()

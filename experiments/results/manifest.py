@@ -1,11 +1,13 @@
 """manifest.json: it marks a folder as simkit's, and says what the folder holds."""
 
 import json
-import sys
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from simkit.core.errors import InputError
 from simkit.core.files import write_text
@@ -57,21 +59,29 @@ def claim(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other processes out. The lock ends with its process, and workers do not inherit it."""
-    with (folder / _LOCK).open("w") as file:
-        if sys.platform != "win32":
-            import fcntl
+def holding(folder: Path) -> Iterator[None]:
+    """Claim a folder, and keep other processes out of it. A new one that stays empty goes again."""
+    is_new = not os.path.exists(folder)
+    claim(folder)
+    lock = FileLock(folder / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        message = "another simkit is writing here. Wait for it, or name another folder with --out."
+        raise InputError(message, place=str(folder)) from None
+    except OSError:
+        pass  # Some network file systems have no locks.
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        if is_new:
+            remove_if_unused(folder)
 
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                message = "another simkit is writing here. Wait for it, or name another folder with --out."
-                raise InputError(message, place=str(folder)) from None
-            except OSError:
-                pass  # Some network file systems have no locks.
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                (folder / _LOCK).unlink()
+
+def remove_if_unused(folder: Path) -> None:
+    if read_manifest(folder) is not None and [file.name for file in folder.iterdir()] == [MANIFEST]:
+        (folder / MANIFEST).unlink()
+        folder.rmdir()

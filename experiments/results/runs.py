@@ -79,23 +79,19 @@ def folder_names(labels: Iterable[str]) -> dict[str, str]:
 
 def save_run(run: Run, path: Path, key: str, repeat: int = 0) -> None:
     """Save a run under `key`, the digest of all that decided it. Only the first repeat keeps its tables."""
-    path.mkdir(parents=True, exist_ok=True)
+    _clear(path, repeat)
     tables = {}
     for table in () if repeat else TABLES:
-        frame, draft = getattr(run, table), path / f".tmp.{_FILES[table]}"
-        columns = write_table(frame, draft)
-        tables[table] = {"rows": len(frame), "bytes": draft.stat().st_size, "columns": columns}
-    record = _record_path(path, repeat)
-    record.unlink(missing_ok=True)
-    for table in tables:
-        (path / f".tmp.{_FILES[table]}").replace(path / _FILES[table])
-    write_text(record, json.dumps({"key": key, "summary": run.summary, "notes": run.notes, "tables": tables}))
+        frame, file = getattr(run, table), path / _FILES[table]
+        columns = write_table(frame, file)
+        tables[table] = {"rows": len(frame), "bytes": file.stat().st_size, "columns": columns}
+    record = {"key": key, "summary": run.summary, "notes": run.notes, "tables": tables}
+    write_text(_record_path(path, repeat), json.dumps(record))
 
 
 def unpack_run(files: Mapping[str, bytes], path: Path, repeat: int = 0) -> None:
     """Save the files that `save_run` wrote on another machine, the record last."""
-    path.mkdir(parents=True, exist_ok=True)
-    for name in _start_replacing(path, repeat):
+    for name in _clear(path, repeat):
         (path / name).write_bytes(files[name])
 
 
@@ -112,8 +108,7 @@ def find_run(path: Path, key: str, repeat: int = 0) -> SavedRun | None:
 
 def copy_run(source: Path, target: Path, repeat: int = 0) -> None:
     """Copy one repeat's files, its record last. Links cost nothing, and files are only ever replaced."""
-    target.mkdir(parents=True, exist_ok=True)
-    for name in _start_replacing(target, repeat):
+    for name in _clear(target, repeat):
         try:
             os.link(source / name, target / name)
         except OSError:
@@ -131,8 +126,9 @@ def remove_run(path: Path, keep_repeats: int = 0) -> None:
         path.rmdir()
 
 
-def _start_replacing(path: Path, repeat: int) -> list[str]:
+def _clear(path: Path, repeat: int) -> list[str]:
     """Remove one repeat's files, and name them in the order to write them. They may be links to others."""
+    path.mkdir(parents=True, exist_ok=True)
     names = [*(() if repeat else _FILES.values()), _record_path(path, repeat).name]
     for name in reversed(names):
         (path / name).unlink(missing_ok=True)

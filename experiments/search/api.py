@@ -11,9 +11,10 @@ from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.config.source import ExperimentLike
 from simkit.experiments.execution.workers import Cluster, Workers
 from simkit.experiments.failures import Failures
+from simkit.experiments.results.manifest import holding
 from simkit.experiments.search.output.capacities import Capacities
 from simkit.experiments.search.output.findings import Findings
-from simkit.experiments.search.output.saving import draw, holding, save
+from simkit.experiments.search.output.saving import draw, save
 from simkit.experiments.search.output.tunings import Tunings
 from simkit.experiments.search.planning import plan_search
 from simkit.experiments.search.searches import find_capacities, find_tunings

@@ -1,19 +1,15 @@
 """Reads text as people save it, and writes files whole or not at all."""
 
 import codecs
+import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from simkit.core.errors import InputError
 
 CACHE_VARIABLE = "SIMKIT_CACHE"
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def cache_folder() -> Path:
@@ -25,18 +21,13 @@ def cache_folder() -> Path:
 
 def detect_encoding(head: bytes) -> str:
     """The encoding of a text file that starts with these bytes."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    if head[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    if head[0:4:2] == b"\0\0":
-        return "utf-16-be"
+    # Not charset-normalizer: it silently takes some short files of UTF-8 for Windows-1252 or UTF-16.
+    encoding = json.detect_encoding(head)
     try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
+        codecs.getincrementaldecoder(encoding)().decode(head)
     except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+        return "cp1252" if encoding == "utf-8" else encoding
+    return encoding
 
 
 def read_text(path: Path, max_bytes: int = 64 << 20) -> str:
@@ -59,11 +50,17 @@ def read_text(path: Path, max_bytes: int = 64 << 20) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one move, so that an interruption leaves the old one whole."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the file's place in one move. An interruption leaves the old one."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        draft.write_text(text, encoding="utf-8")
+        yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")

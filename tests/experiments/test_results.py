@@ -179,6 +179,22 @@ def test_a_failed_run_leaves_earlier_results_whole_and_keeps_the_rest(tmp_path):
     assert not (out / "unfinished").exists()
 
 
+def test_a_first_experiment_with_a_failure_is_published_and_then_bettered(tmp_path):
+    write(tmp_path / "mine.py", PLUGIN)
+    policies = {"bad": {"kind": "mine.py:Mine", "fault": "raise"}}
+    for label in ("static", "continuous"):
+        policies[label] = label
+        with pytest.raises(simkit.RunError):
+            run(tmp_path / "out", experiment(policies=policies))
+        assert list(simkit.load(tmp_path / "out").runs) == list(policies)[1:]
+        assert {file.name for file in (tmp_path / "out").iterdir()} == {
+            "experiment.yaml",
+            "manifest.json",
+            "runs",
+            "summary.csv",
+        }
+
+
 def test_stopping_at_any_rename_leaves_the_old_results_or_the_new(tmp_path, monkeypatch):
     small = experiment(policies={"a": "continuous"})
     old, new = run(tmp_path / "old", small), simkit.run(small | {"seed": 1})

@@ -3,6 +3,7 @@
 Never edit `stored/` or take a line out of `surface.txt`. A new format version adds a folder.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 import simkit
 from simkit.calibration.samples import read_samples
+from simkit.experiments.results.folder import writing
 from tests.experiments.helpers import cli
 from tests.release.surface import RECORDED, surface
 
@@ -39,6 +41,26 @@ def test_stored_results_open_whole(tmp_path):
     ]
     assert run.ledgers.share.sum() == pytest.approx(2)
     assert cli("explain", tmp_path / "results").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("place", "is_whole"), [(".", True), (".", False), ("unfinished", False), (".committed", True)]
+)
+def test_stored_results_resume_wherever_they_were_stopped(tmp_path, place, is_whole):
+    out = tmp_path / "out"
+    stored = json.loads((STORED / "results/manifest.json").read_text())
+    head = {field: stored[field] for field in ("generator", "format_version", "package_version")}
+    shutil.copytree(STORED / "results", out / place)
+    if place != ".":
+        (out / "manifest.json").write_text(json.dumps(head))
+    if not is_whole:
+        (out / place / "manifest.json").write_text(json.dumps(head | {"folders": stored["folders"]}))
+    with writing(out, stored["runs"]) as folder:
+        for label, entry in stored["runs"].items():
+            assert len(folder.find(label, entry["key"]).requests) == 3
+    simkit.run(STORED / "results/experiment.yaml", out=out, plots=False)
+    assert simkit.load(out).summary.max_itl_ms.tolist() == pytest.approx([320, 45.5])
+    assert {file.name for file in out.iterdir()} == {file.name for file in (STORED / "results").iterdir()}
 
 
 def test_a_stored_experiment_runs_again():

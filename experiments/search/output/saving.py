@@ -1,29 +1,11 @@
 """Puts a search's files in a results folder, beside whatever `run` or the other search left there."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from simkit.core.files import write_text
+from simkit.core.files import replacing, write_text
 from simkit.experiments.config.yaml_text import format_yaml
-from simkit.experiments.results.manifest import MANIFEST, claim, locked
 from simkit.experiments.results.tables import format_rows
 from simkit.experiments.search.output.findings import Findings
-
-
-@contextmanager
-def holding(folder: Path) -> Iterator[None]:
-    """Take the folder before searching, so that a refusal comes at once. A new one that stays empty goes."""
-    is_new = not folder.exists()
-    claim(folder)
-    try:
-        with locked(folder):
-            yield
-    finally:
-        if is_new and [file.name for file in folder.iterdir()] == [MANIFEST]:
-            (folder / MANIFEST).unlink()
-            folder.rmdir()
 
 
 def save(findings: Findings, folder: Path) -> Path:
@@ -46,7 +28,6 @@ def save(findings: Findings, folder: Path) -> Path:
 def draw(findings: Findings, summary: Path) -> list[str]:
     """Add the plot. Returns a message if that fails."""
     plot = _plot_of(summary)
-    draft = plot.with_name(f".{plot.name}.{os.getpid()}.tmp")
     try:
         from simkit.experiments.plots.style import styled
 
@@ -55,13 +36,10 @@ def draw(findings: Findings, summary: Path) -> list[str]:
             chart.lay_out()
             image = chart.render("png")
         plot.parent.mkdir(exist_ok=True)
-        draft.write_bytes(image)
-        draft.replace(plot)
+        with replacing(plot) as draft:
+            draft.write_bytes(image)
     except Exception as error:  # The tables are saved, and the caller still has them to show.
         return [f"the plot failed: {type(error).__name__}: {error}"]
-    finally:
-        with suppress(OSError):
-            draft.unlink()
     return []
 
 
