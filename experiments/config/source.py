@@ -10,7 +10,7 @@ from typing import Any
 
 from simkit.core.errors import InputError, Key, suggest
 from simkit.experiments.config.tree import ABSENT, Tree, dotted, get, is_within, put
-from simkit.experiments.config.yaml_text import MAX_DEPTH, MAX_VALUES, Node, at, read_yaml
+from simkit.experiments.config.yaml_text import MAX_DEPTH, MAX_VALUES, Document, at, read_yaml
 from simkit.experiments.recipes import recipes
 
 ExperimentLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -24,7 +24,7 @@ class Source:
     """What its paths are relative to, unless it sets `base_dir`."""
     name: str = "experiment"
     file: str = ""
-    root: Node | None = None
+    root: Document | None = None
     changes: Mapping[Key, str] = field(default_factory=dict)
     """The keys set from outside the file, each with the words that stand for its place."""
 

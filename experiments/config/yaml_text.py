@@ -1,12 +1,11 @@
 """Reads and writes YAML, keeping each value's line.
 
 Values follow YAML 1.2: `1e-3` is a number, `010` is ten, and `off`, `no`, `1:30` and dates are text, which
-on/off options then read as flags. Keys are always text. The tree is built from the parser's events, so that
-the limits hold before any work is done for what lies past them.
+on/off options then read as flags. Keys are always text.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -22,11 +21,14 @@ MAX_VALUES = 2_000_000
 """Counted with aliases expanded."""
 MAX_ALIASED_VALUES = 200_000
 
-_INT = re.compile(r"[-+]?[0-9](?:_?[0-9]){0,99}$")
-_HEX = re.compile(r"0x[0-9a-fA-F]{1,99}$")
-_FLOAT = re.compile(r"[-+]?(?:[0-9](?:_?[0-9])*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?$")
-_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)$", re.IGNORECASE)
+_NUMBERS: dict[re.Pattern[str], Callable[[str], float]] = {
+    re.compile(r"[-+]?[0-9](?:_?[0-9]){0,99}$"): int,
+    re.compile(r"[-+]?(?:[0-9](?:_?[0-9])*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?$"): float,
+    re.compile(r"0x[0-9a-fA-F]{1,99}$"): lambda text: int(text, 16),
+    re.compile(r"(?i)[-+]?\.(?:inf|nan)$"): lambda text: float(text.replace(".", "")),
+}
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_TEXT = "tag:yaml.org,2002:str"
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 _TOO_DEEP = f"the nesting is past the limit of {MAX_DEPTH} levels. Flatten it."
 _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019\u201a\u00ab"
@@ -41,39 +43,40 @@ _LOOKALIKES = (
     (re.compile(r"^\s*[\w.]+\s*="), "YAML has no = sign. Write key: value."),
     (re.compile(r'"[A-Za-z]:\\'), "a backslash in double quotes is an escape. Use single quotes."),
 )
+_BARE_KEY = re.compile(r"\d+$|\w+[:=]\S")
+"""Within braces, a slip of punctuation makes such a key, with no value."""
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ODD_SPACES = str.maketrans(dict.fromkeys("\u00a0\u2007\u202f", " "))
 
 
-@dataclass(slots=True)
-class Node:
-    """A value, with where it and its parts stand. Aliases share one value, so treat it as read-only."""
-
+@dataclass(frozen=True)
+class Document:
     value: Any
-    line: int
-    parts: dict[Any, "Node"] | None = None
-    size: int = 1
-    depth: int = 1
+    """Aliases share one value, so treat it as read-only."""
+    root: yaml.Node | None = None
 
     def line_of(self, key: Key) -> int:
         """The line of a key or, if it is absent, of the nearest thing that encloses it."""
-        node = self
+        found = node = self.root
         for part in key:
-            if node.parts is None or part not in node.parts:
-                break
-            node = node.parts[part]
-        return node.line
+            if isinstance(node, yaml.MappingNode):
+                found, node = {pair[0].value: pair for pair in node.value}.get(part, (found, None))
+            elif isinstance(node, yaml.SequenceNode):
+                node = dict[object, yaml.Node](enumerate(node.value)).get(part)
+                found = node or found
+        return _line(found) if found else 1
 
 
-def read_yaml(path: Path) -> Node:
+def read_yaml(path: Path) -> Document:
     return parse_yaml(read_text(path, MAX_BYTES), str(path))
 
 
-def parse_yaml(text: str, name: str) -> Node:
+def parse_yaml(text: str, name: str) -> Document:
     """One YAML document. `name` stands for it in errors."""
     # Text copied from a web page is often indented with no-break spaces.
     text = text.translate(_ODD_SPACES)
     try:
-        return _Reader(text, name).document()
+        return _Loader(text, name).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text.split("\n"), name) from None
     except yaml.YAMLError:
@@ -101,138 +104,108 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     is_plain = isinstance(_plain_value(text), str) and text[0] not in _CURLY_QUOTES
     style = '"' if not text.isprintable() else None if is_plain else "'"
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+    return dumper.represent_scalar(_TEXT, text, style)
 
 
 _Dumper.add_representer(str, _represent_text)
 
 
 def _plain_value(text: str) -> object:
-    if _INT.match(text):
-        return int(text)
-    if _FLOAT.match(text):
-        return float(text)
-    if _HEX.match(text):
-        return int(text, 16)
-    if _NOT_FINITE.match(text):
-        return float(text.replace(".", ""))
+    for pattern, read in _NUMBERS.items():
+        if pattern.match(text):
+            return read(text)
     return _WORDS.get(text.lower(), text)
 
 
-class _Reader:
-    def __init__(self, text: str, name: str) -> None:
-        self.events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        self.name = name
-        self.anchors: dict[str, Node] = {}
+def _line(node_or_event: Any) -> int:
+    return int(node_or_event.start_mark.line) + 1
+
+
+class _Loader(_SafeLoader, yaml.composer.Composer):  # type: ignore[misc]
+    """PyYAML's composer over its fast parser, so that the limits hold before what lies past them is read."""
+
+    def __init__(self, text: str, file: str) -> None:
+        _SafeLoader.__init__(self, text)
+        self.file, self.anchors = file, {}
+        self.key: Key = ()
+        self.sizes: dict[str, int] = {}
         self.num_values = self.num_aliased = 0
 
-    def document(self) -> Node:
-        root = Node(None, 1)
-        for event in self.events:
-            if isinstance(event, yaml.NodeEvent):
-                node = self.node(event, ())
-                if root.value is not None and node.value is not None:
-                    self.fail("a second document starts here. Keep one experiment in a file.", node.line)
-                root = root if node.value is None else node
-        return root
+    def document(self) -> Document:
+        found = Document(None)
+        while yaml.composer.Composer.check_node(self):
+            root = self.compose_document()
+            if (value := self.construct_document(root)) is not None:
+                if found.root:
+                    self.fail("a second document starts here. Keep one experiment in a file.", root)
+                found = Document(value, root)
+        return found
 
-    def node(self, event: Any, key: Key) -> Node:
-        line = event.start_mark.line + 1
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, outer, before = self.peek_event(), self.key, self.num_values
+        is_key = parent is not None and index is None
+        if is_key and not isinstance(event, yaml.ScalarEvent):
+            self.fail("a key must be plain text. Remove the brackets, or quote it.", event)
+        self.key = outer if index is None else (*outer, getattr(index, "value", index))
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(str(event.anchor), line, key)
-        self.count(Node(None, line), key)
-        if event.tag is not None and event.tag not in _TAGS:
-            self.fail(f"the tag {event.tag} has no meaning here. Remove it, or quote the text.", line, key)
-        if isinstance(event, yaml.ScalarEvent):
-            node = Node(self.scalar(event, line, key), line)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            parts = {index: self.node(item, (*key, index)) for index, item in enumerate(self.contents())}
-            node = _collection([part.value for part in parts.values()], line, parts)
+            self.num_values += self.follow(event)
         else:
-            parts = self.pairs(key)
-            node = _collection({name: part.value for name, part in parts.items()}, line, parts)
-        if event.anchor is not None:
-            self.anchors[event.anchor] = node
-        return node
-
-    def contents(self) -> Iterator[Any]:
-        """The first event of each entry of the open list or mapping."""
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield event
-
-    def alias(self, anchor: str, line: int, key: Key) -> Node:
-        if anchor not in self.anchors:
-            self.fail(
-                f"*{anchor} needs a finished &{anchor} above it. Add one, or quote the text.", line, key
-            )
-        named = self.anchors[anchor]
-        node = Node(named.value, line, named.parts, named.size, named.depth)
-        self.num_aliased += node.size
-        if self.num_aliased > MAX_ALIASED_VALUES:
-            self.fail(f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values. Use fewer.", line)
-        self.count(node, key)
-        return node
-
-    def count(self, node: Node, key: Key) -> None:
-        self.num_values += node.size
-        if len(key) + node.depth > MAX_DEPTH:
-            self.fail(_TOO_DEEP, node.line, key[:2])
+            self.num_values += not is_key
+            self.retag(event, is_key)
         if self.num_values > MAX_VALUES:
-            self.fail(f"this is past the limit of {MAX_VALUES:,} values. Put requests in a trace.", node.line)
+            self.fail(f"this is past the limit of {MAX_VALUES:,} values. Put requests in a trace.", event)
+        node: Any = super().compose_node(parent, index)
+        if isinstance(event, yaml.MappingStartEvent):
+            node.value = self.pairs(node)
+        self.sizes[event.anchor], self.key = self.num_values - before, outer
+        return node
 
-    def scalar(self, event: Any, line: int, key: Key) -> object:
-        is_text = event.tag.endswith(":str") if event.tag else event.style
-        if is_text:
-            return event.value
-        if event.value.startswith(tuple(_CURLY_QUOTES)):
-            self.fail(_CURLY_MEND, line, key)
-        return _plain_value(event.value)
+    def follow(self, alias: Any) -> int:
+        """The values that an alias stands for."""
+        if (name := alias.anchor) not in self.sizes:
+            self.fail(f"*{name} needs a finished &{name} above it. Add one, or quote the text.", alias)
+        self.num_aliased += self.sizes[name]
+        if self.num_aliased > MAX_ALIASED_VALUES:
+            self.fail(f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values. Use fewer.", alias)
+        return self.sizes[name]
 
-    def pairs(self, key: Key) -> dict[Any, Node]:
-        parts: dict[Any, Node] = {}
-        merged: dict[Any, Node] = {}
-        for event in self.contents():
-            line = event.start_mark.line + 1
-            if not isinstance(event, yaml.ScalarEvent):
-                self.fail("a key must be plain text. Remove the brackets, or quote it.", line, key)
-            name = event.value
-            self.scalar(event, line, key)
-            if name in parts:
-                message = f"duplicate key: it is also on line {parts[name].line}. Remove or rename one."
-                self.fail(message, line, (*key, name))
-            node = self.node(next(self.events), (*key, name))
-            if name == "<<" and not event.style:
-                merged = self.merge(node, key) | merged
-                continue
-            if node.value is None and not event.style:
-                self.check_bare_key(name, line, key)
-            parts[name] = Node(node.value, line, node.parts, node.size, node.depth)
-        return merged | parts
+    def retag(self, event: Any, is_key: bool) -> None:
+        """Check the start of a value, and say how it is to be read, in place of YAML 1.1's rules."""
+        if len(self.key) >= MAX_DEPTH:
+            raise InputError(_TOO_DEEP, self.key[:2], at(self.file, _line(event)))
+        if event.tag is not None and event.tag not in _TAGS:
+            self.fail(f"the tag {event.tag} has no meaning here. Remove it, or quote the text.", event)
+        for known in (self.anchors, self.sizes):
+            known.pop(event.anchor, None)  # An anchor's name may be used again.
+        if isinstance(event, yaml.ScalarEvent) and not (event.tag == _TEXT if event.tag else event.style):
+            if event.value and event.value[0] in _CURLY_QUOTES:
+                self.fail(_CURLY_MEND, event)
+            event.tag = _TEXT if is_key else "plain"
 
-    def merge(self, node: Node, key: Key) -> dict[Any, Node]:
-        merged: dict[Any, Node] = {}
-        for source in (node.parts or {}).values() if isinstance(node.value, list) else [node]:
-            if not isinstance(source.value, dict):
-                self.fail("<< merges mappings only. Give it an alias of one.", node.line, key)
-            merged = (source.parts or {}) | merged
-        return merged
+    def pairs(self, mapping: yaml.MappingNode) -> list[Any]:
+        """Its own entries, over those that it merges. PyYAML would drop all but one `<<` silently."""
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key, node in mapping.value:
+            if (name := key.value) == "<<" and not key.style:
+                for source in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+                    if not isinstance(source, yaml.MappingNode):
+                        self.fail("<< merges mappings only. Give it an alias of one.", key)
+                    merged = {pair[0].value: pair for pair in source.value} | merged
+            elif (first := own.setdefault(name, (key, node))[0]) is not key:
+                message = f"duplicate key: it is also on line {_line(first)}. Remove or rename one."
+                self.fail(message, key, name)
+            if _BARE_KEY.match(name) and not (key.style or node.style) and node.value in ("", "~", "null"):
+                comma = f"the comma before {name} ends the number. Write 1000 or 0.5, with no comma."
+                colon = f"{name!r} needs a colon and a space. Write key: value."
+                self.fail(comma if name.isdigit() else colon, key)
+        return list((merged | own).values())
 
-    def check_bare_key(self, name: str, line: int, key: Key) -> None:
-        """Within braces, a slip of punctuation makes a key with no value."""
-        if name.isdigit():
-            self.fail(
-                f"the comma before {name} ends the number. Write 1000 or 0.5, with no comma.", line, key
-            )
-        if re.match(r"\w+[:=]\S", name):
-            self.fail(f"{name!r} needs a colon and a space. Write key: value.", line, key)
-
-    def fail(self, message: str, line: int, key: Key = ()) -> NoReturn:
-        raise InputError(message, key, at(self.name, line))
+    def fail(self, message: str, where: object, *key: str) -> NoReturn:
+        raise InputError(message, (*self.key, *key), at(self.file, _line(where)))
 
 
-def _collection(value: object, line: int, parts: dict[Any, Node]) -> Node:
-    size = sum(part.size for part in parts.values())
-    return Node(value, line, parts, size + 1, max((part.depth for part in parts.values()), default=0) + 1)
+_Loader.add_constructor("plain", lambda loader, node: _plain_value(node.value))
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> InputError:

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from simkit import InputError
 from simkit.experiments.config import yaml_text
+from simkit.experiments.config.source import read_source
 from simkit.experiments.config.yaml_text import format_yaml, parse_yaml, read_yaml
 
 
@@ -41,6 +42,19 @@ def test_merges_yield_to_own_keys():
     root = parse_yaml("a: &base\n  x: 1\n  y: 2\nb:\n  <<: *base\n  y: 3\n", "f")
     assert root.value["b"] == {"x": 1, "y": 3}
     assert [root.line_of(key) for key in [("b", "x"), ("b", "y"), ("b", "absent")]] == [2, 6, 4]
+
+
+def test_the_first_merge_wins_and_an_anchor_may_be_named_again():
+    text = "a: &m {x: 1}\nb: &n {x: 2, y: 2}\nc: {<<: *m, <<: *n}\nd: &m {x: 3}\ne: {<<: [*m, *n]}\n"
+    value = parse_yaml(text, "f").value
+    assert (value["c"], value["e"]) == ({"x": 1, "y": 2}, {"x": 3, "y": 2})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("word", ["\u20ac", "\u00e9", "\u00b0", "\u2026", "\u00ab\u00e9\u00bb"])
+def test_a_short_file_is_not_taken_for_another_encoding(tmp_path, word, encoding):
+    (tmp_path / "e.yaml").write_bytes(f"name: a {word}\n".encode(encoding))
+    assert read_yaml(tmp_path / "e.yaml").value == {"name": f"a {word}"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
@@ -80,6 +94,13 @@ def test_an_alias_bomb_is_refused():
     levels = [f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 10)}]" for n in range(1, 20)]
     with pytest.raises(InputError, match="aliases expand past the limit"):
         parse_yaml("\n".join(["l0: &l0 x", *levels]), "f")
+
+
+def test_nesting_through_aliases_is_limited(tmp_path):
+    levels = [f"l{n}: &l{n} {'[' * 25}*l{n - 1}{']' * 25}" for n in range(1, 100)]
+    (tmp_path / "e.yaml").write_text("\n".join(["l0: &l0 x", *levels]))
+    with pytest.raises(InputError, match=r"line 3: .* limit of 32 levels"):
+        read_source(tmp_path / "e.yaml")
 
 
 def test_size_is_limited(monkeypatch):
