@@ -2,21 +2,21 @@
 
 import multiprocessing
 import os
-import signal
+import sys
 import threading
-from collections import deque
-from collections.abc import Iterator, MutableSequence, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator, MutableSequence, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from functools import partial
-from multiprocessing.connection import Connection
+from itertools import islice
 from typing import Any
+
+from pebble import CONSTS, ProcessExpired, ProcessPool
 
 from simkit.core.errors import InputError
 from simkit.experiments.execution.jobs import CAN_FORK, Crash, Job, T
 from simkit.experiments.execution.meter import Meter
 
+CONSTS.sleep_unit = 0.01  # Closing a pool takes this long, which is otherwise a tenth of a second.
 _jobs: Sequence[Job[Any]]
 _counts: MutableSequence[int]
 
@@ -29,75 +29,51 @@ def run_on_cores(
         import pandas  # noqa: F401
 
         import simkit.core.simulation  # noqa: F401
-    queue = deque(range(len(jobs)))
-    while queue:
-        # A worker's death takes the pool with it. Each job that was running then gets a second try, alone.
-        suspects: list[int] = []
-        yield from _run_until_broken(jobs, queue, workers, meter, suspects)
-        for index in suspects:
-            culprits: list[int] = []
-            yield from _run_until_broken(jobs, deque([index]), 1, meter, culprits)
-            if culprits:
-                yield index, Crash("its worker process died twice. It may have run out of memory.")
+    lost = yield from _run(jobs, range(len(jobs)), workers, meter)
+    for index in lost:
+        # Alone, a job has all the memory.
+        if (yield from _run(jobs, [index], 1, meter)):
+            yield index, Crash("its worker process died twice. It may have run out of memory.")
 
 
-def _run_until_broken(
-    jobs: Sequence[Job[T]], queue: deque[int], workers: int, meter: Meter, lost: list[int]
-) -> Iterator[tuple[int, T | InputError | Crash]]:
-    running: dict[Future[Any], int] = {}
-    is_broken = False
-    with _pool(jobs, min(workers, len(queue))) as (pool, counts):
-        while running or (queue and not is_broken):
-            try:
-                while queue and len(running) < workers and not is_broken:
-                    running[pool.submit(_attempt, queue[0])] = queue[0]
-                    queue.popleft()
-            except BrokenProcessPool:
-                is_broken = True
-            for future in wait(running, meter.PERIOD_S, FIRST_COMPLETED).done:
-                index, error = running.pop(future), future.exception()
-                if isinstance(error, BrokenProcessPool):
-                    is_broken = True
-                    lost.append(index)
-                else:
-                    yield (
-                        index,
-                        future.result() if error is None else Crash(f"{type(error).__name__}: {error}"),
-                    )
-            meter.show(sum(counts[index] for index in running.values()))
-
-
-@contextmanager
-def _pool(jobs: Sequence[Job[Any]], workers: int) -> Iterator[tuple[ProcessPoolExecutor, Any]]:
-    context = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
-    counts = context.RawArray("q", len(jobs))
-    lifeline, parents_end = context.Pipe(duplex=False)
+def _run(
+    jobs: Sequence[Job[Any]], indices: Sequence[int], workers: int, meter: Meter
+) -> Generator[tuple[int, Any], None, list[int]]:
+    """Yields the outcomes, and returns the jobs that have none because a worker died."""
+    context: Any = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
+    counts, lost = context.RawArray("q", len(jobs)), set(indices)
     # A fork inherits the jobs, so classes and functions that would not pickle work too.
-    pool = ProcessPoolExecutor(workers, context, partial(_start_worker, jobs, counts, lifeline, parents_end))
+    pool = ProcessPool(workers, initializer=_start_worker, initargs=(jobs, counts), context=context)
+    queue = ((pool.schedule(_attempt, [index]), index) for index in indices)
+    pending: dict[Future[Any], int] = {}
     try:
-        yield pool, counts
-        pool.shutdown()
+        while pending := pending | dict(islice(queue, 2 * workers - len(pending))):
+            for future in wait(pending, meter.PERIOD_S, FIRST_COMPLETED).done:
+                index, error = pending.pop(future), future.exception()
+                if not isinstance(error, ProcessExpired | BrokenExecutor):
+                    lost.remove(index)
+                    yield index, Crash(f"{type(error).__name__}: {error}") if error else future.result()
+            meter.show(sum(counts[index] for index in pending.values()))
+    except RuntimeError:
+        pass  # The pool takes no more jobs if a worker dies while none is running.
     finally:
-        parents_end.close()
-        pool.shutdown(cancel_futures=True)
-        lifeline.close()
+        pool.stop()  # type: ignore[no-untyped-call]
+        pool.join()
+    return sorted(lost)
 
 
-def _start_worker(
-    jobs: Sequence[Job[Any]], counts: Any, lifeline: Connection, parents_end: Connection
-) -> None:
+def _start_worker(jobs: Sequence[Job[Any]], counts: Any) -> None:
     global _jobs, _counts
     _jobs, _counts = jobs, counts
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parents_end.close()
-    threading.Thread(target=_exit_when_cut, args=(lifeline,), daemon=True).start()
+    threading.Thread(target=_exit_with, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
-def _exit_when_cut(lifeline: Connection) -> None:
-    with suppress(EOFError, OSError):
-        lifeline.recv()
+def _exit_with(parent: multiprocessing.Process) -> None:
+    parent.join()
     os._exit(1)
 
 
 def _attempt(index: int) -> Any:
-    return _jobs[index].attempt(partial(_counts.__setitem__, index))
+    outcome = _jobs[index].attempt(partial(_counts.__setitem__, index))
+    sys.stdout.flush()  # The pool ends its workers by a signal, which would lose what a plug-in printed.
+    return outcome

@@ -118,6 +118,37 @@ def test_a_killed_worker_costs_only_a_run_that_kills_it_again(tmp_path):
         assert list(simkit.load("out").runs) == ["once", "never"]
 
 
+def test_workers_that_are_not_forks_give_the_same_tables(monkeypatch):
+    monkeypatch.setattr("simkit.experiments.execution.local.CAN_FORK", False)
+    assert_same(simkit.run(experiment()), simkit.run(experiment(), jobs=2))
+
+
+TALKER = """
+
+class Talker(Mine):
+    def plan(self, step):
+        print("hello")
+        super().plan(step)
+"""
+
+
+def test_what_a_plug_in_prints_in_a_worker_is_not_lost(tmp_path):
+    write(tmp_path / "mine.py", PLUGIN + TALKER)
+    write(tmp_path / "e.yaml", json.dumps(experiment(policies={"mine": "mine.py:Talker"})))
+    command = [*COMMAND, "run", "e.yaml", "--no-plots", "--fresh", "--jobs"]
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    alone, pooled = (subprocess.check_output([*command, jobs], env=buffered) for jobs in "12")
+    assert pooled.count(b"hello") == alone.count(b"hello") > 0
+
+
+@on_posix
+def test_workers_that_die_before_their_first_job_fail_every_run(monkeypatch):
+    monkeypatch.setattr("simkit.experiments.execution.local._start_worker", lambda *_: os._exit(1))
+    with pytest.raises(simkit.RunError, match="worker process died twice") as error:
+        simkit.run(experiment(policies=dict.fromkeys("abcdef", "continuous")), jobs=2)
+    assert list(error.value.results.failures) == list("abcdef")
+
+
 def reused(path, **options):
     return runner.execute(
         plan(path, options.pop("overrides", ())), Workers(), Path("out"), **options
