@@ -1,9 +1,9 @@
 """Dates and clock times in their common spellings. Only the differences between them matter."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
+from itertools import product
 from typing import get_args
 
 import numpy as np
@@ -16,7 +16,6 @@ from simkit.workloads.traces.options import DateOrder
 
 NS_PER_S = 10**9
 _NS_PER_DAY = 86_400 * NS_PER_S
-_EPOCH = date(1970, 1, 1)
 _NOT_A_DATE = "is not a date and time. Write it as 2024-05-12 18:15:46.68, or remove the row."
 _CLOCK = re.compile(
     r"(?<!\d)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d+))?)?(?![\d:.,])"
@@ -25,7 +24,7 @@ _CLOCK = re.compile(
     r"|\s*(?P<zone>z|utc|[a-z]{1,4}t)\b)?",
     re.IGNORECASE,
 )
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_FIELDS = {"d": ["%d"], "m": ["%m", "%b"], "y": ["%Y", "%y"]}
 _FILLER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|t|at|of|st|nd|rd|th")
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3} | {
     f"{zone}{season}t": hours + (season == "d")
@@ -47,32 +46,29 @@ class DateReader:
 
     def __init__(self, order: DateOrder | None) -> None:
         self._orders = [order] if order else list(get_args(DateOrder))
-        self._parts: list[tuple[Ints, Ints | None]] = []
-        """Nanoseconds, since 1970 or since the start of the day with the given number."""
-        self._days: dict[str, tuple[int, Mapping[str, int]]] = {}
-        """Each day as written: its number, and its days since 1970 under each order that makes it a date."""
+        self._parts: list[tuple[Ints, Ints | int]] = []
+        """Nanoseconds since the start of a day, and that day's place in `_days`."""
+        self._days: dict[str, tuple[int, dict[str, int]]] = {}
+        """Each day as written: its place, and when it starts under each order that makes it a date."""
         self._zones: set[str] = set()
 
     def add(self, cells: Column) -> None:
-        stamps = self._read_iso(cells)
-        if stamps is not None:
-            self._parts.append((stamps, None))
-            return
-        pairs = np.array([self._read_one(cell, index) for index, cell in enumerate(cells)], np.int64)
-        self._parts.append((pairs[:, 0], pairs[:, 1]))
+        if (stamps := self._read_iso(cells)) is not None:
+            self._parts.append((stamps, self._place_of("1970-01-01")))
+        else:
+            pairs = np.array([self._read_one(cell, index) for index, cell in enumerate(cells)], np.int64)
+            self._parts.append((pairs[:, 0], pairs[:, 1]))
 
     def finish(self) -> Ints:
         """Every row's time, in nanoseconds from an arbitrary origin."""
-        readings = {order: [days[order] for _, days in self._days.values()] for order in self._orders}
-        can_shift = all(days is not None for _, days in self._parts)
-        gaps = {tuple(day - days[0] * can_shift for day in days) for days in readings.values()}
-        if len(gaps) > 1:
+        starts = {order: np.array([day[order] for _, day in self._days.values()]) for order in self._orders}
+        if len({tuple(each - each[0]) for each in starts.values()}) > 1:
+            example = next(day for day, (_, each) in self._days.items() if len(set(each.values())) > 1)
             raise InputError(
-                f"dates such as {next(iter(self._days))!r} can be read in more than one order, and the gaps "
-                f"between requests depend on it. Set `date_order` in the workload to {' or '.join(readings)}."
+                f"dates such as {example!r} can be read in more than one order, and the gaps "
+                f"between requests depend on it. Set `date_order` in the workload to {' or '.join(starts)}."
             )
-        day_ns = np.array(readings[self._orders[0]], np.int64) * _NS_PER_DAY
-        stamps = np.concatenate([ns if days is None else ns + day_ns[days] for ns, days in self._parts])
+        stamps = np.concatenate([ns + starts[self._orders[0]][places] for ns, places in self._parts])
         if "" in self._days and (len(self._days) > 1 or np.diff(stamps).min(initial=0) < -_NS_PER_DAY // 2):
             raise InputError("some times have no date, and they may span midnight. Add the dates.")
         return stamps
@@ -95,27 +91,27 @@ class DateReader:
         text = str(cell).strip()
         clock = _CLOCK.search(text)
         day = (f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text).strip()
-        if not day and not (clock and clock["second"]):
-            raise bad_cell(cell, index, _NOT_A_DATE)
-        if day not in self._days:
-            days = {order: d for order in self._orders if (d := _days_since_1970(day, order)) is not None}
-            if not days:
-                mend = (
-                    " A spreadsheet may have cut it short." if re.fullmatch(r"\d+:\d\d[.,]\d+", day) else ""
-                )
-                raise bad_cell(cell, index, _NOT_A_DATE + mend)
-            self._orders = list(days)
-            self._days[day] = len(self._days), days
+        hour = int(clock["hour"]) if clock else 0
+        is_clock = hour <= (12 if clock and clock["half"] else 24) and (day or (clock and clock["second"]))
+        if not is_clock or (place := self._place_of(day)) < 0:
+            mend = " A spreadsheet may have cut it short." if re.fullmatch(r"\d+:\d\d[.,]\d+", day) else ""
+            raise bad_cell(cell, index, _NOT_A_DATE + mend)
         if clock is None:
-            return 0, self._days[day][0]
-        hour = int(clock["hour"])
-        if hour > (12 if clock["half"] else 24):
-            raise bad_cell(cell, index, _NOT_A_DATE)
+            return 0, place
         if clock["half"]:
             hour = hour % 12 + 12 * (clock["half"] in "pP")
         minutes = hour * 60 + int(clock["minute"]) - self._offset_minutes(clock, cell, index)
         fraction_ns = int((clock["fraction"] or "")[:9].ljust(9, "0"))
-        return (minutes * 60 + int(clock["second"] or 0)) * NS_PER_S + fraction_ns, self._days[day][0]
+        return (minutes * 60 + int(clock["second"] or 0)) * NS_PER_S + fraction_ns, place
+
+    def _place_of(self, day: str) -> int:
+        """-1 if it is no date in any order that the earlier rows allow."""
+        if day not in self._days:
+            starts = {order: ns for order in self._orders if (ns := _start_of(day, order)) is not None}
+            if not starts:
+                return -1
+            self._orders, self._days[day] = list(starts), (len(self._days), starts)
+        return self._days[day][0]
 
     def _offset_minutes(self, clock: re.Match[str], cell: object, index: int) -> int:
         zone = (clock["zone"] or "").lower()
@@ -131,18 +127,18 @@ class DateReader:
         return _ZONE_HOURS.get(zone, 0) * 60
 
 
-def _days_since_1970(text: str, order: str) -> int | None:
-    if not text:
+def _start_of(day: str, order: str) -> int | None:
+    """Nanoseconds since 1970. pandas is given the format: left to guess, it swaps day and month silently."""
+    import pandas as pd
+
+    if not day:
         return 0
-    words = [word for word in re.findall(r"[^\W\d_]+|\d{1,8}", text.lower()) if not _FILLER.fullmatch(word)]
-    if len(words) == 1 and len(words[0]) == 8:
-        words = [words[0][:4], words[0][4:6], words[0][6:]]
-    if len(words) != 3:
-        return None
+    words = [word for word in re.findall(r"[^\W\d_]+|\d{1,8}", day.lower()) if not _FILLER.fullmatch(word)]
+    text = " ".join(word if word.isdigit() else word[:3] for word in words)
     # A year of four digits in front leaves no doubt, whatever order the other rows have.
-    part = dict(zip("ymd" if len(words[0]) == 4 and words[0].isdigit() else order, words, strict=True))
-    with suppress(ValueError):
-        month = int(part["m"]) if part["m"].isdigit() else _MONTHS.index(part["m"][:3]) + 1
-        day = date(int(part["y"]) + 2000 * (len(part["y"]) == 2), month, int(part["d"]))
-        return (day - _EPOCH).days if 1900 <= day.year <= 2200 else None
+    fields = [_FIELDS[field] for field in ("ymd" if re.match(r"\d{4}", text) else order)]
+    for form in ("%Y%m%d",) if re.fullmatch(r"\d{8}", text) else map(" ".join, product(*fields)):
+        with suppress(ValueError):
+            start = pd.to_datetime(text, format=form)
+            return start.value if 1900 <= start.year <= 2200 else None
     return None

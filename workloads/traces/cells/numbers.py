@@ -97,25 +97,22 @@ class NumberReader:
         return None
 
     def _read_each(self, cells: Column) -> Column:
-        known: dict[str, float] = {}
+        """Each distinct cell is rewritten plainly. pandas' own `thousands` would take 1,2,3 for 123."""
+        import pandas as pd
+
+        codes, texts = pd.factorize(np.array([_tidy(str(cell)) for cell in cells], object))
         settled: dict[str, str] = {}
-        values = []
-        for index, cell in enumerate(cells):
-            text = _tidy(str(cell))
-            if text not in known:
-                marks = _marks(text)
-                if not marks:
-                    raise bad_cell(cell, index, "is not a number. Mend it, or remove the row.")
-                mark = marks[0]
-                if either := _EITHER_WAY.fullmatch(text):
-                    if isinstance(cell, str) and either[1] not in settled:
-                        settled[either[1]] = self._settle(either[1], cells, index)
-                    mark = settled[either[1]] if isinstance(cell, str) else "."
-                digits = re.sub(rf"[{_OTHER_MARK[mark]} '\u2019]", "", text).replace(",", ".")
-                known[text] = int(digits) if digits.isdigit() and len(digits) < 20 else float(digits)
-            values.append(known[text])
-        is_exact = all(isinstance(value, int) and value < 2**63 for value in known.values())
-        return np.array(values, np.int64 if is_exact else np.float64)
+        plain = []
+        for text, index in zip(texts, np.unique(codes, return_index=True)[1], strict=True):
+            if not (marks := _marks(text)):
+                raise bad_cell(cells[index], index, "is not a number. Mend it, or remove the row.")
+            mark = marks[0]
+            if (either := _EITHER_WAY.fullmatch(text)) and isinstance(cells[index], str):
+                mark = settled[either[1]] = settled.get(either[1]) or self._settle(either[1], cells, index)
+            plain.append(re.sub(rf"[{_OTHER_MARK[mark]} '\u2019]", "", text).replace(",", "."))
+        with suppress(ValueError, OverflowError):
+            return np.array(plain, object).astype(np.int64)[codes]
+        return np.array(plain, object).astype(np.float64)[codes]
 
     def _settle(self, seen: str, cells: Column, index: int) -> str:
         """The decimal mark, for a cell such as 1.234 that holds the mark `seen`."""
