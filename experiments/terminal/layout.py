@@ -2,12 +2,15 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import typer
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from simkit.experiments.explain.wording import printable
 
@@ -52,7 +55,7 @@ def pairs(items: Iterable[tuple[str, str]], indent: int = 0) -> list[str]:
     for name, text in items:
         if cell_len(name) > size:
             lines.append(" " * indent + name)
-        first = " " * indent + _pad(name if cell_len(name) <= size else "", size) + _GAP
+        first = " " * indent + set_cell_size(name if cell_len(name) <= size else "", size) + _GAP
         lines.append(wrap(text, first, indent + size + len(_GAP)))
     return lines
 
@@ -62,36 +65,29 @@ def table(heading: str, labels: Sequence[str], columns: Sequence[Column]) -> lis
     labels = [printable(label) for label in labels]
     limit = width() * 3 // 5
     size = max(cell_len(label) for label in [heading, *labels] if cell_len(label) <= limit)
-    lines: list[str] = []
-    groups = [_group(name, list(alike)) for name, alike in groupby(columns, lambda column: column.group)]
-    for block in _blocks(groups, width() - size):
-        top, second, *rows = ("".join(_GAP + group[row] for group in block) for row in range(len(labels) + 2))
-        lines += [""] if lines else []
-        lines += [bold((" " * size + top).rstrip())] if top.strip() else []
-        lines.append(bold(_pad(heading, size) + second))
+    blocks: list[list[list[str]]] = [[]]
+    for name, alike in groupby(columns, lambda column: column.group):
+        group = _render(name, alike)
+        if blocks[-1] and size + sum(cell_len(each[1]) for each in (*blocks[-1], group)) > width():
+            blocks.append([])
+        blocks[-1].append(group)
+    lines = []
+    for block in blocks:
+        top, second, *rows = map("".join, zip(*block, strict=True))
+        lines += ["", bold((" " * size + top).rstrip())] if top.strip() else [""]
+        lines.append(bold(set_cell_size(heading, size) + second))
         for label, row in zip(labels, rows, strict=True):
-            lines += [label, " " * size + row] if cell_len(label) > size else [_pad(label, size) + row]
-    return lines
+            is_long = cell_len(label) > size
+            lines += [label, " " * size + row] if is_long else [set_cell_size(label, size) + row]
+    return lines[1:]
 
 
-def _group(name: str, columns: list[Column]) -> list[str]:
+def _render(name: str, columns: Iterable[Column]) -> list[str]:
     """The lines of neighbouring columns, all of one width, under their shared heading."""
-    texts = [[column.heading, *map(printable, column.cells)] for column in columns]
-    sizes = [max(map(len, text)) for text in texts]
-    lines = [_GAP.join(map(str.rjust, row, sizes)) for row in zip(*texts, strict=True)]
-    size = max(len(name), len(lines[0]))
-    return [line.rjust(size) for line in (name, *lines)]
-
-
-def _blocks(groups: list[list[str]], room: int) -> Iterator[list[list[str]]]:
-    block: list[list[str]] = []
-    for group in groups:
-        if block and sum(len(_GAP) + len(each[0]) for each in (*block, group)) > room:
-            yield block
-            block = []
-        block.append(group)
-    yield block
-
-
-def _pad(text: str, size: int) -> str:
-    return text + " " * (size - cell_len(text))
+    grid = Table.grid(padding=(0, 0, 0, len(_GAP)), pad_edge=True)
+    texts = ("\n".join([column.heading, *map(printable, column.cells)]) for column in columns)
+    grid.add_row(*(Text(text, justify="right") for text in texts))
+    rendered = Console(width=1 << 16).render_lines(grid, pad=False)
+    lines = [_GAP + name, *("".join(segment.text for segment in line) for line in rendered)]
+    size = max(map(cell_len, lines))
+    return [" " * (size - cell_len(line)) + line for line in lines]
