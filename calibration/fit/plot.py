@@ -9,6 +9,7 @@ from simkit.calibration.fit.kernels import grouped, predict
 from simkit.calibration.fit.profile import family
 from simkit.calibration.samples import Samples
 from simkit.core.errors import InputError
+from simkit.core.files import replacing
 from simkit.cost_models.profile.format import Profile
 
 _COLUMNS = 4
@@ -44,6 +45,7 @@ def plot_fit(profile: Profile, samples: Samples, path: Path) -> None:
     figure.supxlabel("Measured time of one call; the band is ±10%")
     figure.supylabel("Fitted ÷ measured - 1")
     try:
-        figure.savefig(path, dpi=110)
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:], dpi=110)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Choose another path.") from None

@@ -28,9 +28,9 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         return None
     if not isinstance(manifest, dict) or manifest.get("generator") != _GENERATOR:
         return None
-    if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
+    if (version := manifest.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"these results have format version {manifest.get('format_version')}, and simkit {VERSION} knows "
+            f"these results have format version {version!r}, and simkit {VERSION} knows "
             f"versions up to {FORMAT_VERSION}. Upgrade simkit, or use another folder.",
             place=str(folder / MANIFEST),
         )

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import PercentFormatter
 
+from simkit.core.files import replacing
 from simkit.experiments.plots.style import (
     FAINT,
     INK,
@@ -41,7 +42,8 @@ def plot_comparison(comparison: Comparison, path: Path) -> None:
             _draw_errors(top.add_subplot(), comparison)
         if len(heights) > 1:
             _draw_distributions(figure.add_subfigure(grid[1]), comparison)
-        figure.savefig(path, dpi=130)
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:], dpi=130)
 
 
 def _draw_errors(axes: Axes, comparison: Comparison) -> None:
