@@ -91,18 +91,19 @@ class DateReader:
         text = str(cell).strip()
         clock = _CLOCK.search(text)
         day = (f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text).strip()
-        hour = int(clock["hour"]) if clock else 0
-        is_clock = hour <= (12 if clock and clock["half"] else 24) and (day or (clock and clock["second"]))
+        hour, minute, second, fraction, half = clock.groups("")[:5] if clock else ("0", "0", "", "", "")
+        hours = int(hour)
+        is_clock = hours <= (12 if half else 24) and (day or second)
         if not is_clock or (place := self._place_of(day)) < 0:
             mend = " A spreadsheet may have cut it short." if re.fullmatch(r"\d+:\d\d[.,]\d+", day) else ""
             raise bad_cell(cell, index, _NOT_A_DATE + mend)
         if clock is None:
             return 0, place
-        if clock["half"]:
-            hour = hour % 12 + 12 * (clock["half"] in "pP")
-        minutes = hour * 60 + int(clock["minute"]) - self._offset_minutes(clock, cell, index)
-        fraction_ns = int((clock["fraction"] or "")[:9].ljust(9, "0"))
-        return (minutes * 60 + int(clock["second"] or 0)) * NS_PER_S + fraction_ns, place
+        if half:
+            hours = hours % 12 + 12 * (half in "pP")
+        minutes = hours * 60 + int(minute) - self._offset_minutes(clock, cell, index)
+        fraction_ns = int(fraction[:9].ljust(9, "0")) if fraction else 0
+        return (minutes * 60 + int(second or 0)) * NS_PER_S + fraction_ns, place
 
     def _place_of(self, day: str) -> int:
         """-1 if it is no date in any order that the earlier rows allow."""
