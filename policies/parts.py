@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 
 UNLIMITED = 2**29
 """A budget, cap or number of seats that never binds."""

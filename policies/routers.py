@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 
-from simkit.core.engine.request import Request
 from simkit.core.router import ReplicaState, Router
+from simkit.core.state.request import Request
 
 
 class RoundRobin(Router):

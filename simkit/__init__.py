@@ -10,13 +10,13 @@ from simkit.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from simkit.core.cost import Attention, CostModel
-    from simkit.core.engine.request import Request
-    from simkit.core.engine.step import Step
     from simkit.core.errors import InputError, PolicyError
     from simkit.core.markers import Flag, LaunchCommand, Role, Search
     from simkit.core.policy import Limits, Policy
     from simkit.core.router import ReplicaState, Router
     from simkit.core.run import Run
+    from simkit.core.schedule.step import Step
+    from simkit.core.state.request import Request
     from simkit.experiments.api import run
     from simkit.experiments.failures import RunError
     from simkit.experiments.results import Results, load
@@ -49,8 +49,8 @@ __all__ = [
 
 _MODULES = {
     "core.cost": ("Attention", "CostModel"),
-    "core.engine.request": ("Request",),
-    "core.engine.step": ("Step",),
+    "core.state.request": ("Request",),
+    "core.schedule.step": ("Step",),
     "core.errors": ("InputError", "PolicyError"),
     "core.markers": ("Flag", "LaunchCommand", "Role", "Search"),
     "core.policy": ("Limits", "Policy"),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from simkit.core.deployment import Deployment
-from simkit.core.fleet.disturbances import Disturbance, MemoryStall, SlowClient, ThermalThrottle, ToolCall
+from simkit.core.disturbances import Disturbance, MemoryStall, SlowClient, ThermalThrottle, ToolCall
 from simkit.core.invariants import differences, violations
 from simkit.core.policy import Policy
 from simkit.core.pool import build_pool

@@ -8,9 +8,8 @@ from typing import Any, get_args
 
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
+from simkit.core.disturbances import Disturbance, parse_disturbance
 from simkit.core.errors import InputError, Key, suggest
-from simkit.core.fleet.disturbances import Disturbance, parse_disturbance
-from simkit.core.kv.settings import KVSettings
 from simkit.core.options import Options
 from simkit.core.plugins import Registry, T
 from simkit.core.policy import Policy
@@ -18,6 +17,7 @@ from simkit.core.pool import Pool, build_pool
 from simkit.core.scenario import Scenario
 from simkit.core.specs.gpu import GPU
 from simkit.core.specs.loading import HardwareSettings, ModelSettings, load_hardware, load_model
+from simkit.core.state.kv.settings import KVSettings
 from simkit.core.workload import Workload
 from simkit.cost_models import COST_MODELS
 from simkit.cost_models.default import default_cost_model

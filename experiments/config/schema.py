@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from simkit.core.analysis.columns import FIGURES
-from simkit.core.fleet.disturbances import DISTURBANCES
-from simkit.core.kv.settings import KVSettings
+from simkit.core.disturbances import DISTURBANCES
 from simkit.core.scenario import RequestBounds
 from simkit.core.specs.loading import GPUS, MODELS, HardwareSettings, ModelSettings
+from simkit.core.state.kv.settings import KVSettings
 from simkit.cost_models import COST_MODELS
 from simkit.experiments.config.settings import ENTRY_KEYS, ExperimentSettings, FleetSettings, PoolSettings
 from simkit.policies import POLICIES, ROUTERS

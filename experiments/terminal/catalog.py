@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from simkit.core.deployment import Deployment
+from simkit.core.disturbances import DISTURBANCES
 from simkit.core.errors import InputError, suggest
-from simkit.core.fleet.disturbances import DISTURBANCES
 from simkit.core.options import Options
 from simkit.core.plugins import Registry
 from simkit.core.specs.loading import GPUS, MODELS

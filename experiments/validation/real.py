@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from simkit.calibration.requirement import require_torch
+from simkit.core.disturbances import Fault
 from simkit.core.errors import InputError
-from simkit.core.fleet.disturbances import Fault
 from simkit.core.pool import Pool
 from simkit.core.run import Run
 from simkit.core.scenario import Scenario

@@ -6,11 +6,11 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field
 
 from simkit.core.deployment import Deployment
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.markers import Role
 from simkit.core.policy import Limits, Policy
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 from simkit.policies.declarations import SEATS
 from simkit.policies.engines.preset import MAX_POOL_TOKENS, pool_of, profiled
 from simkit.policies.parts import admit, decode_evicting

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import ceil
 
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 from simkit.policies.parts import UNLIMITED
 
 _CLIP = 4096

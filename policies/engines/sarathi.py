@@ -6,11 +6,11 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, model_validator
 
 from simkit.core.deployment import Deployment
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.markers import Flag, LaunchCommand, Role
 from simkit.core.policy import Limits
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, SEATS
 from simkit.policies.engines.preset import profiled
 from simkit.policies.engines.watermarked import Watermarked, decode_in_order, decode_with_room, watermark
@@ -71,7 +71,7 @@ class Sarathi(Watermarked):
 
     def plan(self, step: Step) -> None:
         is_dynamic = self.enable_dynamic_chunking_schedule
-        if not decode_with_room(step, repeats_chunk=not is_dynamic):
+        if not decode_with_room(step):
             decode_in_order(step, sorted(step.running, key=by_arrival))
         if step.prefilling or step.waiting.head is not None:
             budget = self._budget()

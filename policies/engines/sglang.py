@@ -8,12 +8,12 @@ from pydantic import Field, PrivateAttr
 
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
-from simkit.core.kv.settings import KVSettings
 from simkit.core.markers import Flag, LaunchCommand, Role
 from simkit.core.policy import Limits
+from simkit.core.schedule.step import Step
+from simkit.core.state.kv.settings import KVSettings
+from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS
 from simkit.policies.engines.output_reserve import OutputReserve
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled

@@ -7,11 +7,11 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from simkit.core.deployment import Deployment
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.markers import Flag, LaunchCommand, Role, Search
 from simkit.core.policy import Limits
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS
 from simkit.policies.engines.preset import MAX_POOL_TOKENS, Preset, pool_of, profiled
 from simkit.policies.parts import (
@@ -149,7 +149,7 @@ class TGI(Preset):
             self._alternate(step)
             return
         decode_evicting(step)
-        step.allow_repeat(chunk=True)
+        step.allow_repeat()
         if step.prefilling or step.waiting.head is not None:
             budget = self._budget(step)
             continue_prompts(step, budget)

@@ -7,11 +7,11 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field
 
 from simkit.core.deployment import Deployment
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, PROMPT_CAPS, SEATS, VLLM_SERVE
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, Preset
 from simkit.policies.parts import UNLIMITED, Victim, admit, continue_prompts, grant_evicting, latest_admitted
@@ -140,7 +140,7 @@ class VLLM(Preset):
         # Losing cached blocks shrinks a first chunk's context, so a blocked head might then fit.
         head = step.waiting.head
         if self.scheduler_reserve_full_isl or head is None or not step.cached_tokens(head):
-            step.allow_repeat(chunk=True)
+            step.allow_repeat()
 
 
 def _is_order_moot(step: Step, budget: int, cap: int) -> bool:

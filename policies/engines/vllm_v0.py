@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, PrivateAttr
 
 from simkit.core.deployment import Deployment
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
+from simkit.core.schedule.step import Step
 from simkit.core.specs.gpu import GIB
+from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS, VLLM_SERVE
 from simkit.policies.engines.preset import MAX_POOL_TOKENS
 from simkit.policies.engines.watermarked import Watermarked, decode_in_order, decode_with_room, watermark
@@ -115,7 +115,7 @@ class VLLMV0(Watermarked):
         if may_admit and not self.enable_chunked_prefill:
             prefill_whole(step, self.max_num_seqs, budget, watermark(step))
         if not step.num_chunks:
-            self._run(step, budget, repeats_chunk=not (swapped or self.scheduler_delay_factor))
+            self._run(step, budget)
             if step.preempted:
                 step.stop("kv")
             elif swapped:
@@ -125,9 +125,9 @@ class VLLMV0(Watermarked):
         if self.scheduler_delay_factor and not swapped and len(step.running) > num_running:
             self._state.prefill_start_s = step.now_s
 
-    def _run(self, step: Step, budget: int, repeats_chunk: bool) -> None:
+    def _run(self, step: Step, budget: int) -> None:
         """The running requests: decodes, then started prompts."""
-        if not decode_with_room(step, repeats_chunk):
+        if not decode_with_room(step):
             is_swap = self.preemption_mode == "swap"
             decode_in_order(step, sorted(step.running, key=_is_prompt), is_swap)
             if is_swap and step.preempted:

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, Preset
 
 _WATERMARK = 0.01
@@ -35,13 +35,13 @@ def watermark(step: Step) -> int:
     return int(_WATERMARK * step.num_blocks)
 
 
-def decode_with_room(step: Step, repeats_chunk: bool) -> bool:
+def decode_with_room(step: Step) -> bool:
     """Grant all decodes at once, if each is sure to find a free block. Otherwise grant none: false.
 
     Either way, the step may repeat for as long as a block stays free.
     """
     block = step.blocks_for(1)
-    step.allow_repeat(keep_free=block, chunk=repeats_chunk)
+    step.allow_repeat(keep_free=block)
     return step.free_blocks >= step.num_decoding * block and step.decode_all()
 
 

@@ -8,13 +8,14 @@ from pydantic import Field
 from simkit.core.clock import PS_PER_MS
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
-from simkit.core.kv.settings import KVSettings
 from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
 from simkit.core.pricing import Pricer
+from simkit.core.schedule.step import Step
+from simkit.core.state.kv.settings import KVSettings
+from simkit.core.state.request import Request
+from simkit.core.timing.pricing import Pricer
 from simkit.policies.declarations import BUDGETS, PROMPT_CAPS, SEATS, nearest_vllm
 from simkit.policies.generic.iteration import IterationLevel
 from simkit.policies.parts import UNLIMITED, admit, continue_prompts, decode_evicting
@@ -80,7 +81,7 @@ class ChunkedPrefill(IterationLevel):
             continue_prompts(step, budget, cap, trim, self.preemption == "swap")
         if step.preempted:
             step.stop("kv")
-        step.allow_repeat(chunk=trim is None and not is_new_first)
+        step.allow_repeat()
 
     def _trim_to_time(self, step: Step, request: Request, num_tokens: int) -> int:
         budget_ms = self.step_budget_ms or 0.0

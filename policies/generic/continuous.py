@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from simkit.core.engine.step import Step
 from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
+from simkit.core.schedule.step import Step
 from simkit.policies.declarations import SEATS, nearest_vllm
 from simkit.policies.generic.iteration import IterationLevel
 from simkit.policies.parts import admit, decode_evicting

@@ -6,11 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.errors import InputError
 from simkit.core.markers import Flag, LaunchCommand, Role
 from simkit.core.policy import Limits
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 from simkit.policies.declarations import BATCH_SIZES, WINDOWS_MS
 from simkit.policies.generic.lockstep import Lockstep
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from simkit.core.engine.request import Request
-from simkit.core.engine.step import Step
 from simkit.core.markers import Role
 from simkit.core.policy import Policy
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
 from simkit.policies.declarations import ON_OFF
 
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from simkit.core.engine.step import Step
 from simkit.core.markers import Role
 from simkit.core.policy import Limits
+from simkit.core.schedule.step import Step
 from simkit.policies.declarations import BATCH_SIZES, WINDOWS_MS
 from simkit.policies.generic.lockstep import Lockstep
 

@@ -1,14 +1,16 @@
 """Simulated time is whole picoseconds, so that a leap lands exactly where single steps would."""
 
+from typing import Final
+
 from simkit.core.errors import InputError
 
-PS_PER_S = 10**12
-PS_PER_MS = 10**9
+PS_PER_S: Final = 10**12
+PS_PER_MS: Final = 10**9
 
-MAX_DAYS = 100
+MAX_DAYS: Final = 100
 """The longest run: the record holds times in 64 bits."""
-NEVER = 2**63 - 1
-HORIZON = MAX_DAYS * 86_400 * PS_PER_S
+NEVER: Final = 2**63 - 1
+HORIZON: Final = MAX_DAYS * 86_400 * PS_PER_S
 
 
 def to_ps(seconds: float) -> int:

@@ -1,18 +1,18 @@
 """The protocol of a batching policy."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
-from simkit.core.kv.settings import KVSettings
 from simkit.core.markers import LaunchCommand
 from simkit.core.options import Options
-
-if TYPE_CHECKING:
-    from simkit.core.engine.request import Request
-    from simkit.core.engine.step import Step
+from simkit.core.schedule.planner import Planner
+from simkit.core.schedule.step import Step
+from simkit.core.state.kv.settings import KVSettings
+from simkit.core.state.request import Request
 
 
 class Limits(NamedTuple):
@@ -36,7 +36,7 @@ class Policy(Options):
     """The real engine's command, for `tune` to print. A subclass has none unless it states one."""
 
     @abstractmethod
-    def plan(self, step: "Step") -> None:
+    def plan(self, step: Step) -> None:
         """Fill the step. Called whenever the engine is free and holds a request."""
 
     def resolve(self, deployment: Deployment) -> Self:
@@ -68,14 +68,14 @@ class Policy(Options):
         """Whether each step is planned while the one before it runs."""
         return False
 
-    def rank(self, request: "Request") -> float | None:
+    def rank(self, request: Request) -> float | None:
         """The request's place in the queue, smallest first, with ties by arrival.
 
         None keeps the order of arrival, with evicted requests in front.
         """
         return None
 
-    def reservation(self, request: "Request") -> int:
+    def reservation(self, request: Request) -> int:
         """Tokens of KV that the request holds from admission on, whether or not it fills them."""
         return 0
 
@@ -83,6 +83,20 @@ class Policy(Options):
         """Whether admission counts on `max_tokens` in some other way than through `reservation`."""
         return False
 
-    def refusal(self, request: "Request", step: "Step") -> str | None:
+    def refusal(self, request: Request, step: Step) -> str | None:
         """Why this engine would turn the request away on arrival, if it would."""
         return None
+
+
+def planner_of(policy: Policy) -> Planner:
+    """A copy of the policy, for one scheduler."""
+    policy, kind = copy.deepcopy(policy), type(policy)
+    return Planner(
+        name=kind.__name__,
+        plan=policy.plan,
+        rank=None if kind.rank is Policy.rank else policy.rank,
+        reservation=None if kind.reservation is Policy.reservation else policy.reservation,
+        refusal=None if kind.refusal is Policy.refusal else policy.refusal,
+        is_async=policy.is_async(),
+        is_lockstep=policy.is_lockstep,
+    )

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
-from simkit.core.kv.settings import KVSettings
 from simkit.core.policy import Policy
 from simkit.core.specs.memory import MemoryPlan, plan_memory
+from simkit.core.state.kv.settings import KVSettings
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from simkit.core.engine.request import Request
 from simkit.core.options import Options
+from simkit.core.state.request import Request
 
 
 class ReplicaState(Protocol):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from simkit.core.cost import Executor
+from simkit.core.disturbances import Disturbance, Fault, SlowLink, SlowRank
 from simkit.core.errors import InputError
-from simkit.core.fleet.disturbances import Disturbance, Fault, SlowLink, SlowRank
 from simkit.core.options import Options
 from simkit.core.pool import Pool
 from simkit.core.router import Router

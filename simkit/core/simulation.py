@@ -7,6 +7,7 @@ from typing import Any
 
 from simkit.core.analysis.analysis import Analysis
 from simkit.core.analysis.notes import notes
+from simkit.core.analysis.timeline import Timeline
 from simkit.core.fleet.fleet import Fleet
 from simkit.core.run import Run
 from simkit.core.scenario import Scenario
@@ -20,10 +21,10 @@ def simulate(scenario: Scenario, progress: Callable[[int], None] | None = None) 
     analysis = _run(scenario, progress)
     summary, run_notes = analysis.summary, notes(analysis)
     measured = perf_counter()
-    analysis.attribute()
+    why = analysis.explain()
     end = perf_counter()
     return Run(
-        {**summary, "wall_s": end - start, "causes_s": end - measured}, run_notes, **tabulate(analysis)
+        {**summary, "wall_s": end - start, "causes_s": end - measured}, run_notes, **tabulate(analysis, why)
     )
 
 
@@ -39,7 +40,9 @@ def _run(scenario: Scenario, progress: Callable[[int], None] | None) -> Analysis
     thresholds = gc.get_threshold()
     gc.set_threshold(max(thresholds[0], 100_000))
     try:
-        fleet.run()
+        record, logs = fleet.run()
     finally:
         gc.set_threshold(*thresholds)
-    return Analysis(fleet)
+    line = Timeline(logs, len(scenario.workload))
+    del logs
+    return Analysis(record, line)

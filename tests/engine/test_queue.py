@@ -2,8 +2,12 @@ import random
 
 import pytest
 
-from simkit.core.engine import queue
-from simkit.core.engine.request import Request
+from simkit.core.state import waiting as queue
+
+
+class Queued:
+    def __init__(self, id):
+        self.id, self.view, self.ticket = id, self, None
 
 
 @pytest.mark.parametrize("largest_heap", [1, 3, 4096])
@@ -11,25 +15,25 @@ from simkit.core.engine.request import Request
 def test_the_queue_keeps_the_order_of_a_sorted_list(monkeypatch, largest_heap, seed):
     monkeypatch.setattr(queue, "LARGEST_HEAP", largest_heap)
     rng, waiting, keys = random.Random(seed), queue.Queue(), {}
-    requests = [Request(None, id, 0, 1, 1, 1) for id in range(40)]
+    requests = [Queued(id) for id in range(40)]
 
     def admit_or_requeue():
         request = rng.choice(requests)
         if keys.pop(request, None) is not None:
-            waiting._remove(request)
+            waiting.remove(request)
         else:
             keys[request] = (rng.randrange(3), request.id)  # often the same ticket as its stale one
-            waiting._add(request, *keys[request])
+            waiting.add(request, *keys[request])
 
     for _ in range(300):
         admit_or_requeue()
         assert waiting.head is min(keys, key=keys.get, default=None)
-        assert len(waiting) == len(keys)
+        assert waiting.size == len(keys)
         if rng.random() < 0.1:
-            assert list(waiting) == sorted(keys, key=keys.get)
+            assert list(waiting.in_order()) == sorted(keys, key=keys.get)
         elif rng.random() < 0.1:
             last = (-1, 0)
-            for request in waiting:
+            for request in waiting.in_order():
                 assert request is min((other for other in keys if keys[other] > last), key=keys.get)
                 last = keys[request]
                 admit_or_requeue()

@@ -89,16 +89,14 @@ def scenario_of(case):
 
 
 def outcomes_of(scenario):
-    fleet = Fleet(scenario)
-    fleet.run()
-    roster = fleet.roster
+    table = Fleet(scenario).run()[0].table
     return [
         {
             "id": id,
-            "first_token_s": roster.first_token[id] / PS_PER_S,
-            "finish_s": roster.finish[id] / PS_PER_S,
-            "preemptions": roster.preemptions[id],
-            "cached_tokens": roster.cached_tokens[id],
+            "first_token_s": table.first_token[id] / PS_PER_S,
+            "finish_s": table.finish[id] / PS_PER_S,
+            "preemptions": table.preemptions[id],
+            "cached_tokens": table.cached_tokens[id],
         }
         for id in range(len(scenario.workload))
     ]

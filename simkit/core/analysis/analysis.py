@@ -1,8 +1,8 @@
-"""Everything that is derived from one finished run."""
+"""Derives a run's figures from its record, which it leaves as it was."""
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,31 +12,32 @@ from simkit.core.analysis.blame import Blame
 from simkit.core.analysis.culprits import Culprits
 from simkit.core.analysis.latency import Latencies
 from simkit.core.analysis.ledgers import gpu_ledger, kv_ledger
+from simkit.core.analysis.prices import Prices
 from simkit.core.analysis.step_times import StepTimes
-from simkit.core.analysis.tariff import Tariff
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.analysis.utilization import seconds_at_peak
 from simkit.core.clock import PS_PER_S
-from simkit.core.engine import record as log
-from simkit.core.fleet.fleet import Fleet
+from simkit.core.run_record import RunRecord
+from simkit.core.state import record as log
 
 
-class Analysis:
-    """Making one gives the summary. `attribute` adds the causes, the blockers and the GPU ledger."""
-
+class Explanation(NamedTuple):
     causes: dict[str, Array]
+    """Picoseconds per request, for the causes that occur."""
     blockers: Array
     step_culprits: Array
     padding_tokens: Array
     gpu_time: dict[str, float]
 
-    def __init__(self, fleet: Fleet) -> None:
-        self.fleet, self.scenario, self.roster = fleet, fleet.scenario, fleet.roster
-        self.line = line = Timeline(
-            [replica.books.record for replica in fleet.replicas], len(self.scenario.workload)
-        )
-        self.latencies = Latencies(line, self.roster, self.scenario)
-        self.padding = np.asarray(self.roster.padding)
+
+class Analysis:
+    """Making one gives the summary. Searches need no more, so `explain` is a step of its own."""
+
+    def __init__(self, record: RunRecord, line: Timeline) -> None:
+        self.scenario, self.table, self.replicas = record.scenario, record.table, record.replicas
+        self.line = line
+        self.latencies = Latencies(line, self.table, self.scenario)
+        self.padding = np.asarray(self.table.padding)
 
         edges = np.cumsum([0, *(pool.replicas for pool in self.scenario.pools)]).tolist()
         self.pool_replicas = [range(*pair) for pair in pairwise(edges)]
@@ -46,7 +47,7 @@ class Analysis:
         last_work = (line.start + line.duration)[line.kind != log.IDLE].max(initial=0)
         self.span = float(max(last_work - self.latencies.arrival.min(), 0))
         """From the first arrival to the end of the last step."""
-        caches = [(fleet.replicas[pool.start].books.kv, pool) for pool in self.pool_replicas]
+        caches = [(self.replicas[pool.start].kv, pool) for pool in self.pool_replicas]
         self.kv_memory, self._kv_allocated = kv_ledger(line, caches, self.padding, self.span)
 
     @cached_property
@@ -64,7 +65,7 @@ class Analysis:
             **figures,
             "output_throughput_per_gpu": None if output_throughput is None else output_throughput / gpus,
             "mean_batch_size": _ratio(steps @ (line.decode_seqs + line.num_chunks), steps.sum()),
-            "cut_batches": sum(replica.settlement.num_cut_batches for replica in self.fleet.replicas),
+            "cut_batches": sum(replica.num_cut_batches for replica in self.replicas),
             "slot_efficiency": _ratio(self.latencies.generated.sum(dtype=np.int64), slots),
             "padding_efficiency": _ratio(prompt_slots - self.padding.sum(dtype=np.int64), prompt_slots),
             "kv_efficiency": _ratio(self.kv_memory["live"], self._kv_allocated),
@@ -73,23 +74,20 @@ class Analysis:
             "overloaded": self.latencies.is_overloaded(),
         }
 
-    def attribute(self) -> None:
-        line, replicas = self.line, self.fleet.replicas
-        pricers = [replicas[pool.start].faults.healthy for pool in self.pool_replicas]
-        conditions = [replica.faults.conditions for replica in replicas]
-        times = StepTimes(line, Tariff(pricers, self.pool_rows[-1].start), self.padding, conditions)
-        self.gpu_time = gpu_ledger(times, self.span * len(replicas))
-        self.padding_tokens = times.padding_tokens
-        del times.num_tokens, times.decode_attention  # memory peaks here, and only the ledger reads these
-        attribution = Attribution(times, self.roster)
-        del times
-        line.drop_costs()
-        culprits = Culprits(line, np.asarray(self.roster.prompt_tokens), self.padding)
-        self.causes = attribution.causes
-        self.blockers = Blame(
-            line, attribution, culprits, self.scenario.pools[0].policy.is_lockstep
-        ).blockers()
-        self.step_culprits = culprits.in_step()
+    def explain(self) -> Explanation:
+        line = self.line
+        attribution, gpu_time, padding_tokens = self._attribute()
+        culprits = Culprits(line, np.asarray(self.table.prompt_tokens), self.padding)
+        blame = Blame(line, attribution, culprits, self.scenario.pools[0].policy.is_lockstep)
+        return Explanation(attribution.causes, blame.blockers(), culprits.in_step(), padding_tokens, gpu_time)
+
+    def _attribute(self) -> tuple[Attribution, dict[str, float], Array]:
+        """All that needs the steps' terms, which are large."""
+        pricers = [self.replicas[pool.start].faults.healthy for pool in self.pool_replicas]
+        conditions = [replica.faults.conditions for replica in self.replicas]
+        times = StepTimes(self.line, Prices(pricers, self.pool_rows[-1].start), self.padding, conditions)
+        gpu_time = gpu_ledger(times, self.span * len(self.replicas))
+        return Attribution(times, self.table), gpu_time, times.padding_tokens
 
     def _utilization(self) -> dict[str, float | None]:
         pools, whole = (

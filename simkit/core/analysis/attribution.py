@@ -7,18 +7,19 @@ running sums, less what its own steps would have cost alone.
 import numpy as np
 
 from simkit.core.analysis.arrays import Array, blocks, running_sum, series_sum, sum_by
-from simkit.core.analysis.spells import Ranges
 from simkit.core.analysis.step_times import StepTimes
-from simkit.core.engine import record as log
-from simkit.core.engine.roster import Roster
+from simkit.core.analysis.weighing import Ranges
+from simkit.core.state import plan
+from simkit.core.state import record as log
+from simkit.core.state.table import RequestTable
 
 RUNNING = (log.CHUNK, log.LAST_CHUNK, log.DECODE, log.SKIPPED)
 QUEUE_CAUSES = {
-    log.WINDOW: "queue_window",
-    log.BUSY: "queue_busy",
-    log.SEATS: "queue_seats",
-    log.BUDGET: "queue_budget",
-    log.KV: "queue_kv",
+    plan.WINDOW: "queue_window",
+    plan.BUSY: "queue_busy",
+    plan.SEATS: "queue_seats",
+    plan.BUDGET: "queue_budget",
+    plan.KV: "queue_kv",
 }
 _PHASE_CAUSES = {
     log.EVICTED: "preempted",
@@ -42,8 +43,8 @@ class Attribution:
     by which their culprits are weighed.
     """
 
-    def __init__(self, times: StepTimes, roster: Roster) -> None:
-        self._times, self._line, self._tariff, self._roster = times, times.timeline, times.tariff, roster
+    def __init__(self, times: StepTimes, table: RequestTable) -> None:
+        self._times, self._line, self._prices, self._table = times, times.timeline, times.prices, table
         self.causes: dict[str, Array] = {}
         self.stays = self._stays()
         """Each unbroken stretch of running: the request, its first row, and its end."""
@@ -73,20 +74,20 @@ class Attribution:
         )
 
     def _with_host(self, gpu: Array, num_seqs: Array | int, rows: Array) -> Array:
-        return np.asarray(gpu + np.minimum(self._times.host[rows], self._tariff.term("host", num_seqs, rows)))
+        return np.asarray(gpu + np.minimum(self._times.host[rows], self._prices.term("host", num_seqs, rows)))
 
     def _prompts_alone(self) -> Array:
         """What each row's chunks would take without its decodes and its padding."""
-        times, line, tariff, rows = self._times, self._line, self._tariff, self._times.mixed
+        times, line, prices, rows = self._times, self._line, self._prices, self._times.mixed
         attention, tokens = times.prefill_attention, line.prefill_tokens
         is_whole = line.decode_seqs[rows] == 0
         if times.chunk_padding.any():
             unpadded = line.chunk_tokens - times.chunk_padding
-            per_chunk = tariff.chunk_attention(unpadded, line.chunk_context, line.chunk_rows)
+            per_chunk = prices.chunk_attention(unpadded, line.chunk_context, line.chunk_rows)
             attention, tokens = sum_by(line.chunk_rows, per_chunk, line.size), tokens - times.padding_tokens
             is_whole &= times.padding_tokens[rows] == 0
         num_chunks, work = line.num_chunks[rows], times.work[rows]
-        gpu = tariff.term("tokens", tokens[rows], rows) + tariff.term("mixed_sequences", num_chunks, rows)
+        gpu = prices.term("tokens", tokens[rows], rows) + prices.term("mixed_sequences", num_chunks, rows)
         alone = np.zeros(line.size, np.int64)
         alone[rows] = np.where(
             is_whole, work, np.minimum(self._with_host(gpu + attention[rows], num_chunks, rows), work)
@@ -94,9 +95,9 @@ class Attribution:
         return alone
 
     def _split_rows(self, prompts_alone: Array) -> dict[str, Array]:
-        times, line, tariff, rows = self._times, self._line, self._tariff, self._times.mixed
+        times, line, prices, rows = self._times, self._line, self._prices, self._times.mixed
         decode_seqs = line.decode_seqs[rows]
-        gpu = tariff.term("tokens", decode_seqs, rows) + tariff.term("sequences", decode_seqs, rows)
+        gpu = prices.term("tokens", decode_seqs, rows) + prices.term("sequences", decode_seqs, rows)
         decodes_alone = self._with_host(gpu + times.decoding("decode", rows), decode_seqs, rows)
         decode = times.work.copy()
         decode[rows] = np.minimum(decodes_alone, decode[rows])
@@ -119,18 +120,18 @@ class Attribution:
         if (is_swap := line.kind == log.SWAP).any():
             # A swap holds up every running request. It is another's doing to those never evicted.
             sums = running_sum(line.duration * is_swap)
-            swapping, was_evicted = sums[ends] - sums[starts], np.asarray(self._roster.preemptions)[ids] > 0
+            swapping, was_evicted = sums[ends] - sums[starts], np.asarray(self._table.preemptions)[ids] > 0
             self._book("preempted", ids, swapping * was_evicted)
             self._book("others_decode", ids, swapping * ~was_evicted)
 
     def _book_own_chunks(self, block: slice, prompts_alone: Array) -> None:
         """In a row with its own chunk, a request sees the prompts first, and the decodes added to them."""
-        times, line, tariff = self._times, self._line, self._tariff
+        times, line, prices = self._times, self._line, self._prices
         marks, rows, redone = line.chunks[block], line.chunk_rows[block], times.redone_tokens[block]
         ids, context = line.id[marks], (line.context[marks] - line.chunk_tokens[block]).astype(np.int64)
         tokens, prompts = line.chunk_tokens[block] - times.chunk_padding[block], prompts_alone[rows]
-        gpu = tariff.term("tokens", tokens, rows) + tariff.term("mixed_sequences", 1, rows)
-        alone = self._with_host(gpu + tariff.chunk_attention(tokens, context, rows), 1, rows)
+        gpu = prices.term("tokens", tokens, rows) + prices.term("mixed_sequences", 1, rows)
+        alone = self._with_host(gpu + prices.chunk_attention(tokens, context, rows), 1, rows)
         alone = np.where(line.num_chunks[rows] == 1, prompts, np.minimum(alone, prompts))
         moved = prompts - self.row_times["others_prefill"][rows]
         self._book("others_prefill", ids, moved - alone)
@@ -140,7 +141,7 @@ class Attribution:
         if redone.any():
             own = np.rint(alone * (1 - redone / tokens)).astype(np.int64)
             # Recomputing ends with a new token, in place of the decode that it would have taken.
-            again = np.flatnonzero(context + tokens > np.asarray(self._roster.prompt_tokens)[ids])
+            again = np.flatnonzero(context + tokens > np.asarray(self._table.prompt_tokens)[ids])
             decode = self._decodes_alone(rows[again], (context + tokens)[again], np.ones_like(again))
             is_last = line.phase[marks[again]] == log.LAST_CHUNK
             own[again] = np.minimum(self._with_host(decode, 1, rows[again]), alone[again]) * is_last
@@ -150,8 +151,8 @@ class Attribution:
     def _book_own_decodes(self) -> None:
         line, marks = self._line, self._line.decodes
         ids, rows = line.id[marks], np.arange(line.size, dtype=np.int32)
-        context = line.context[marks].astype(np.int64) - np.asarray(self._roster.padding)[ids]
-        host = np.minimum(self._times.host, self._tariff.term("host", 1, rows) * np.diff(line.clock))
+        context = line.context[marks].astype(np.int64) - np.asarray(self._table.padding)[ids]
+        host = np.minimum(self._times.host, self._prices.term("host", 1, rows) * np.diff(line.clock))
         own = self._decodes_alone(line.row[marks], context, line.over(line.clock, marks))
         own += line.over(running_sum(host), marks)
         own = np.minimum(own, line.over(running_sum(self.row_times["others_decode"]), marks))
@@ -159,13 +160,13 @@ class Attribution:
         self._book("others_decode", ids, -own)
 
     def _decodes_alone(self, rows: Array, context: Array, steps: Array) -> Array:
-        tariff = self._tariff
-        short = np.clip(tariff.window - context, 0, steps)
-        in_window = series_sum(context, 1, short) + (steps - short) * tariff.window
-        fixed = tariff.term("tokens", 1, rows) + tariff.term("sequences", 1, rows)
+        prices = self._prices
+        short = np.clip(prices.window - context, 0, steps)
+        in_window = series_sum(context, 1, short) + (steps - short) * prices.window
+        fixed = prices.term("tokens", 1, rows) + prices.term("sequences", 1, rows)
         return np.asarray(
             steps * fixed
-            + tariff.attention("decode", 1, rows, steps, series_sum(context, 1, steps), in_window)
+            + prices.attention("decode", 1, rows, steps, series_sum(context, 1, steps), in_window)
         )
 
     def _book_waiting(self) -> None:
@@ -179,7 +180,7 @@ class Attribution:
             if present[phase]:
                 marks = line.marks_in(phase)
                 if phase == log.HELD:  # a streamed request has ended by then
-                    marks = marks[np.asarray(self._roster.is_buffered)[line.id[marks]]]
+                    marks = marks[np.asarray(self._table.is_buffered)[line.id[marks]]]
                 self._book(cause, line.id[marks], line.over(line.start, marks))
         self._book_leads()
 

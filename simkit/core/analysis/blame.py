@@ -7,9 +7,10 @@ import numpy as np
 from simkit.core.analysis.arrays import Array
 from simkit.core.analysis.attribution import QUEUE_CAUSES, Attribution
 from simkit.core.analysis.culprits import Culprits, Leaders
-from simkit.core.analysis.spells import Charge, Ranges, Spells, convict
 from simkit.core.analysis.timeline import Timeline
-from simkit.core.engine import record as log
+from simkit.core.analysis.weighing import Delays, Ranges, RowBlame, pick_blockers
+from simkit.core.state import plan
+from simkit.core.state import record as log
 
 
 class Blame:
@@ -29,12 +30,12 @@ class Blame:
             np.maximum(largest, times, out=largest)
         for cause, times in causes.items():
             self._victims = times == largest
-            if self._victims.any() and (charges := list(self._charges(cause))):
-                convict(Charge(*map(np.concatenate, zip(*charges, strict=True))), blockers)
+            if self._victims.any() and (delays := list(self._delays(cause))):
+                pick_blockers(Delays(*map(np.concatenate, zip(*delays, strict=True))), blockers)
             largest[self._victims] = -1
         return blockers
 
-    def _charges(self, cause: str) -> Iterator[Charge]:
+    def _delays(self, cause: str) -> Iterator[Delays]:
         line, culprits, stays = self._line, self._culprits, self._attribution.stays
         if cause == "others_prefill":
             per_token = self._attribution.row_times[cause] / np.maximum(line.prefill_tokens, 1)
@@ -59,9 +60,9 @@ class Blame:
             on_link = culprits.among(moving, -line.start[line.end_row[moving]])  # the next to be through
             yield from self._search(on_link.ids(), line.duration, self._during(log.TRANSFER))
         elif cause in QUEUE_CAUSES.values() and cause != "queue_window":
-            yield from self._queue_charges(cause)
+            yield from self._queue_delays(cause)
 
-    def _queue_charges(self, cause: str) -> Iterator[Charge]:
+    def _queue_delays(self, cause: str) -> Iterator[Delays]:
         line, culprits = self._line, self._culprits
         if cause == "queue_kv":
             leaders = culprits.memory().ids()
@@ -74,24 +75,24 @@ class Blame:
                 leaders = np.where(leaders >= 0, leaders, culprits.among(held, line.context[held]).ids())
         stop = next(stop for stop, name in QUEUE_CAUSES.items() if name == cause)
         yield from self._search(leaders, line.duration * (line.stop == stop), self._during(log.QUEUED))
-        if stop == log.BUSY:  # the step that ran when it arrived, or when its pause ended
+        if stop == plan.BUSY:  # the step that ran when it arrived, or when its pause ended
             marks, rows = line.prompted, line.row[line.prompted]
             lead, ids, running = line.start[rows] - line.since, line.id[marks], leaders[rows - 1]
             counts = self._victims[ids] & (lead > 0) & (running >= 0) & (running != ids)
-            yield Charge(ids[counts], running[counts], lead[counts].astype(np.float64))
+            yield Delays(ids[counts], running[counts], lead[counts].astype(np.float64))
 
     def _during(self, phase: int) -> Ranges:
         marks = self._line.marks_in(phase)
         return Ranges(self._line.id[marks], self._line.row[marks], self._line.end_row[marks])
 
-    def _search(self, culprits: Array, weights: Array, ranges: Ranges) -> Iterator[Charge]:
-        return Spells(culprits, weights).charges(ranges.where(self._victims[ranges.victims]))
+    def _search(self, culprits: Array, weights: Array, ranges: Ranges) -> Iterator[Delays]:
+        return RowBlame(culprits, weights).delays(ranges.where(self._victims[ranges.victims]))
 
-    def _weigh(self, leaders: Leaders, ranges: Ranges, unit: Array, base: Array | int) -> Iterator[Charge]:
-        """Weigh leaders by their size. Where the victim itself leads, charge the one after it."""
-        spells = Spells(leaders.ids(0), unit * (leaders.sizes(0) + base))
-        own, rest = spells.own(ranges.where(self._victims[ranges.victims]))
-        yield from spells.charges(rest)
-        yield from spells.charges(own)
-        del spells
+    def _weigh(self, leaders: Leaders, ranges: Ranges, unit: Array, base: Array | int) -> Iterator[Delays]:
+        """Weigh leaders by their size. Where the victim itself leads, blame the one after it."""
+        by_row = RowBlame(leaders.ids(0), unit * (leaders.sizes(0) + base))
+        own, rest = by_row.own(ranges.where(self._victims[ranges.victims]))
+        yield from by_row.delays(rest)
+        yield from by_row.delays(own)
+        del by_row
         yield from self._search(leaders.ids(1), unit * (leaders.sizes(1) + base), own)

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from simkit.core.analysis.arrays import Array, top_two
-from simkit.core.analysis.spells import Ranges
 from simkit.core.analysis.timeline import Timeline
-from simkit.core.engine import record as log
+from simkit.core.analysis.weighing import Ranges
+from simkit.core.state import record as log
 
 
 class Leaders:

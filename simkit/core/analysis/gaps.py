@@ -4,7 +4,7 @@ import numpy as np
 
 from simkit.core.analysis.arrays import Array, coverage, dot, range_max, running_sum, series_sum
 from simkit.core.analysis.timeline import Timeline
-from simkit.core.engine import record as log
+from simkit.core.state import record as log
 
 
 class Distribution:

@@ -10,22 +10,22 @@ from simkit.core.analysis.gaps import Distribution, Gaps
 from simkit.core.analysis.overload import is_overloaded
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.clock import PS_PER_MS, PS_PER_S, to_ps
-from simkit.core.engine import record as log
-from simkit.core.engine.roster import CANCELLED, COMPLETED, REJECTED, Roster
 from simkit.core.scenario import Scenario
+from simkit.core.state import record as log
+from simkit.core.state.table import CANCELLED, COMPLETED, REJECTED, RequestTable
 
 
 class Latencies:
     """Times are picoseconds, and the `_ms` columns are NaN where they do not apply."""
 
-    def __init__(self, line: Timeline, roster: Roster, scenario: Scenario) -> None:
-        self._roster, self._scenario = roster, scenario
-        self.arrival, self.finish = np.asarray(roster.arrival), np.asarray(roster.finish)
-        self.status, self.generated = np.asarray(roster.status), np.asarray(roster.generated)
+    def __init__(self, line: Timeline, table: RequestTable, scenario: Scenario) -> None:
+        self._table, self._scenario = table, scenario
+        self.arrival, self.finish = np.asarray(table.arrival), np.asarray(table.finish)
+        self.status, self.generated = np.asarray(table.status), np.asarray(table.generated)
         self.is_completed = self.status == COMPLETED
         self.is_counted = self.arrival >= self.arrival.min() + to_ps(scenario.warmup_s)
-        is_buffered = np.asarray(roster.is_buffered)
-        self.first_token = np.where(is_buffered, self.finish, np.asarray(roster.first_token))
+        is_buffered = np.asarray(table.is_buffered)
+        self.first_token = np.where(is_buffered, self.finish, np.asarray(table.first_token))
         self.first_token[~self.is_completed & (is_buffered | (self.first_token > self.finish))] = -1
         self._has_gaps = self.is_completed & ~is_buffered & (self.generated > 1)
 
@@ -57,7 +57,7 @@ class Latencies:
 
     def _figures(self, gaps: Gaps, group: Array) -> dict[str, Any]:
         """Rates are over the whole run, also for a class."""
-        roster, workload = self._roster, self._scenario.workload
+        table, workload = self._table, self._scenario.workload
         done, ended = group & self.is_completed, self.is_counted & self.is_completed
         duration_s = (
             (self.finish[ended].max() - self.arrival[self.is_counted].min()) / PS_PER_S
@@ -76,7 +76,7 @@ class Latencies:
         return {
             "completed": int(done.sum()),
             "rejected": int((group & (self.status == REJECTED)).sum()),
-            "rejected_too_long": int((group & (workload.prompt_tokens >= roster.max_model_len)).sum()),
+            "rejected_too_long": int((group & (workload.prompt_tokens >= table.max_model_len)).sum()),
             "cancelled": int((group & (self.status == CANCELLED)).sum()),
             "truncated": int((done & (self.generated < workload.output_tokens)).sum()),
             "duration_s": float(duration_s) if ended.any() else None,
@@ -96,8 +96,8 @@ class Latencies:
             else None,
             "median_queue_ms": _percentile(self.queue_ms[done], 50),
             "deadline_miss_share": self._deadline_miss_share(group),
-            "preemptions": int(np.asarray(roster.preemptions)[group].sum(dtype=np.int64)),
-            "cached_tokens": int(np.asarray(roster.cached_tokens)[group].sum(dtype=np.int64)),
+            "preemptions": int(np.asarray(table.preemptions)[group].sum(dtype=np.int64)),
+            "cached_tokens": int(np.asarray(table.cached_tokens)[group].sum(dtype=np.int64)),
         }
 
     def _deadline_miss_share(self, group: Array) -> float | None:

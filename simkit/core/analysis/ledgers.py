@@ -8,10 +8,10 @@ import numpy as np
 from simkit.core.analysis.arrays import Array, blocks, dot, running_sum, sum_by
 from simkit.core.analysis.step_times import StepTimes
 from simkit.core.analysis.timeline import Timeline
-from simkit.core.engine import record as log
-from simkit.core.kv.contiguous import ContiguousCache
-from simkit.core.kv.layout import Layout
-from simkit.core.kv.paged import BOUNDLESS_POOL, PagedCache
+from simkit.core.state import record as log
+from simkit.core.state.kv.contiguous import ContiguousCache
+from simkit.core.state.kv.layout import Layout
+from simkit.core.state.kv.paged import BOUNDLESS_POOL, PagedCache
 
 GPU_ITEMS = (
     "useful_prefill", "useful_decode", "padding", "finished_slots", "recomputation", "swapping", "overhead",

@@ -6,8 +6,8 @@ import numpy as np
 
 from simkit.core.analysis.analysis import Analysis
 from simkit.core.analysis.utilization import reach
-from simkit.core.engine.roster import REJECTED
-from simkit.core.kv.prefix import PrefixCache
+from simkit.core.state.kv.prefix import PrefixCache
+from simkit.core.state.table import REJECTED
 
 
 def notes(analysis: Analysis) -> list[str]:
@@ -16,15 +16,15 @@ def notes(analysis: Analysis) -> list[str]:
 
 
 def _about_requests(analysis: Analysis) -> Iterator[str]:
-    summary, roster, workload = analysis.summary, analysis.roster, analysis.scenario.workload
+    summary, table, workload = analysis.summary, analysis.table, analysis.scenario.workload
     if summary["overloaded"]:
         yield "Overloaded: the queue keeps growing, so these latencies depend on how long the run lasts."
     if too_long := summary["rejected_too_long"]:
-        yield f"Rejected {_requests(too_long)} whose prompt reaches max_model_len ({roster.max_model_len:,})."
+        yield f"Rejected {_requests(too_long)} whose prompt reaches max_model_len ({table.max_model_len:,})."
     if refused := summary["rejected"] - too_long:
-        is_refused = (analysis.latencies.status == REJECTED) & (workload.prompt_tokens < roster.max_model_len)
+        is_refused = (analysis.latencies.status == REJECTED) & (workload.prompt_tokens < table.max_model_len)
         first = int(np.argmax(is_refused & analysis.latencies.is_counted))
-        yield f"Rejected {_requests(refused)} on arrival. Request {first}: {roster.reasons[first]}."
+        yield f"Rejected {_requests(refused)} on arrival. Request {first}: {table.reasons[first]}."
     if summary["cancelled"]:
         yield f"The client gave up on {_requests(summary['cancelled'])}; the latencies leave them out."
     if summary["truncated"]:
@@ -41,14 +41,14 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
 
 
 def _reserves_output(analysis: Analysis) -> bool:
-    line, roster = analysis.line, analysis.roster
+    line, table = analysis.line, analysis.table
     if all(pool.num_blocks is None for pool in analysis.scenario.pools):
         return False
     if any(pool.policy.reserves_output() for pool in analysis.scenario.pools):
         return True
     marks = np.flatnonzero(line.reserved)
     prompts, limits = (
-        np.asarray(column)[line.id[marks]] for column in (roster.prompt_tokens, roster.max_tokens)
+        np.asarray(column)[line.id[marks]] for column in (table.prompt_tokens, table.max_tokens)
     )
     return bool(np.any(line.reserved[marks] - prompts >= np.maximum(limits - 1, 1)))
 
@@ -57,7 +57,7 @@ def _about_pools(analysis: Analysis) -> Iterator[str]:
     for pool, replicas, rows in zip(
         analysis.scenario.pools, analysis.pool_replicas, analysis.pool_rows, strict=True
     ):
-        model, cache = pool.deployment.model, analysis.fleet.replicas[replicas.start].books.kv
+        model, cache = pool.deployment.model, analysis.replicas[replicas.start].kv
         yield from () if model is None else model.notes
         yield from pool.policy.caveats(pool.deployment, pool.kv_capacity_tokens)
         yield from pool.cost_model.caveats(reach(analysis.line, rows))

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from simkit.core.analysis.analysis import Analysis
+from simkit.core.analysis.analysis import Analysis, Explanation
 from simkit.core.analysis.arrays import Array, sum_by
 from simkit.core.causes import CAUSES, column
 from simkit.core.clock import PS_PER_S
-from simkit.core.engine import record as log
-from simkit.core.engine.roster import STATUSES
+from simkit.core.state import plan
+from simkit.core.state import record as log
+from simkit.core.state.table import STATUSES
 
 PHASES = (
     "queued", "prefill", "decode", "skipped", "held", "evicted", "slow_client", "tool_call", "handoff",
@@ -16,25 +17,23 @@ PHASES = (
 )  # fmt: skip
 
 
-def tabulate(analysis: Analysis) -> dict[str, pd.DataFrame]:
-    """The tables of a `Run`. Uses the analysis up, so that a million requests are not held twice."""
-    tables = {"phases": _phases(analysis), "replicas": _replicas(analysis)}
-    analysis.line.drop_marks()
-    tables["steps"] = _steps(analysis)
-    del analysis.line, analysis.step_culprits, analysis.padding_tokens
+def tabulate(analysis: Analysis, why: Explanation) -> dict[str, pd.DataFrame]:
+    """The tables of a `Run`. Those that need most memory to make come first."""
     return {
-        **tables,
-        "requests": _requests(analysis),
-        "ledgers": _ledgers(analysis),
+        "phases": _phases(analysis),
+        "replicas": _replicas(analysis),
+        "steps": _steps(analysis, why),
+        "requests": _requests(analysis, why),
+        "ledgers": _ledgers(analysis, why),
         "classes": _classes(analysis),
     }
 
 
-def _requests(analysis: Analysis) -> pd.DataFrame:
-    roster, workload, latencies = analysis.roster, analysis.scenario.workload, analysis.latencies
+def _requests(analysis: Analysis, why: Explanation) -> pd.DataFrame:
+    table, workload, latencies = analysis.table, analysis.scenario.workload, analysis.latencies
     count, is_completed = len(workload), latencies.is_completed
     reasons = np.full(count, None, object)
-    reasons[list(roster.reasons)] = list(roster.reasons.values())
+    reasons[list(table.reasons)] = list(table.reasons.values())
     # The clock rounds to picoseconds; an arrival that it did not move keeps its given value.
     is_as_given = latencies.arrival == np.rint(workload.arrival_s * PS_PER_S)
     classes = np.full(count, -1) if workload.class_index is None else workload.class_index
@@ -56,15 +55,15 @@ def _requests(analysis: Analysis) -> pd.DataFrame:
                 name: getattr(latencies, name)
                 for name in ("ttft_ms", "tpot_ms", "max_itl_ms", "e2el_ms", "queue_ms")
             },
-            "preemptions": np.asarray(roster.preemptions, np.int64),
-            "cached_tokens": np.asarray(roster.cached_tokens, np.int64),
-            "replica": np.asarray(roster.replica, np.int64),
-            "decode_replica": _optional(np.asarray(roster.decode_replica)),
+            "preemptions": np.asarray(table.preemptions, np.int64),
+            "cached_tokens": np.asarray(table.cached_tokens, np.int64),
+            "replica": np.asarray(table.replica, np.int64),
+            "decode_replica": _optional(np.asarray(table.decode_replica)),
             "class": _text(workload.class_names, classes),
             "warmup": ~latencies.is_counted,
-            "blocker_id": _optional(np.where(is_completed, analysis.blockers, -1)),
+            "blocker_id": _optional(np.where(is_completed, why.blockers, -1)),
             **{
-                column(cause): np.where(is_completed, analysis.causes.pop(cause, none) / PS_PER_S, np.nan)
+                column(cause): np.where(is_completed, why.causes.get(cause, none) / PS_PER_S, np.nan)
                 for cause in CAUSES
             },
         },
@@ -72,11 +71,11 @@ def _requests(analysis: Analysis) -> pd.DataFrame:
     )
 
 
-def _steps(analysis: Analysis) -> pd.DataFrame:
+def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
     line = analysis.line
     rows = np.flatnonzero(line.kind == log.STEP)
     replicas = line.replica_of(rows).astype(np.int32)
-    caches = [replica.books.kv for replica in analysis.fleet.replicas]
+    caches = [replica.kv for replica in analysis.replicas]
     used = np.array([cache.num_blocks for cache in caches])[replicas] - line.rows["kv_free"][rows]
     used = np.rint(used * np.array([cache.layout.tokens_per_block for cache in caches])[replicas]).astype(
         np.int64
@@ -89,13 +88,13 @@ def _steps(analysis: Analysis) -> pd.DataFrame:
             "num_steps": line.num_steps[rows].astype(np.int64),
             "prefill_tokens": line.prefill_tokens[rows],
             "decode_seqs": line.decode_seqs[rows],
-            "padding_tokens": analysis.padding_tokens[rows],
+            "padding_tokens": why.padding_tokens[rows],
             "finished_seqs": line.rows["finished_seqs"][rows] * (line.decode_seqs[rows] > 0),
             "waiting": line.rows["waiting"][rows],
             "running": line.rows["running"][rows],
             "kv_used_tokens": used,
-            "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, pd.Index(log.STOP_REASONS[1:])),
-            "culprit_id": _optional(analysis.step_culprits[rows]),
+            "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, pd.Index(plan.STOP_REASONS[1:])),
+            "culprit_id": _optional(why.step_culprits[rows]),
         },
         copy=False,
     )
@@ -132,10 +131,10 @@ def _phases(analysis: Analysis) -> pd.DataFrame:
     )
 
 
-def _ledgers(analysis: Analysis) -> pd.DataFrame:
+def _ledgers(analysis: Analysis, why: Explanation) -> pd.DataFrame:
     rows = []
     for name, ledger, unit in (
-        ("gpu_time", analysis.gpu_time, PS_PER_S),
+        ("gpu_time", why.gpu_time, PS_PER_S),
         ("kv_memory", analysis.kv_memory, analysis.span or 1.0),
     ):
         whole = sum(ledger.values()) or 1.0
@@ -144,8 +143,8 @@ def _ledgers(analysis: Analysis) -> pd.DataFrame:
 
 
 def _replicas(analysis: Analysis) -> pd.DataFrame:
-    line, roster, pools = analysis.line, analysis.roster, analysis.scenario.pools
-    count = len(analysis.fleet.replicas)
+    line, table, pools = analysis.line, analysis.table, analysis.scenario.pools
+    count = len(analysis.replicas)
     roles = ("both",) if len(pools) == 1 else ("prefill", "decode")
 
     def of_rows(values: Array) -> Array:
@@ -158,7 +157,7 @@ def _replicas(analysis: Analysis) -> pd.DataFrame:
         marks = line.marks_in(*phases)
         return of_marks(marks, np.ones_like(marks))
 
-    first_home, decode_home = np.asarray(roster.replica), np.asarray(roster.decode_replica)
+    first_home, decode_home = np.asarray(table.replica), np.asarray(table.decode_replica)
     return pd.DataFrame(
         {
             "replica": np.arange(count),
@@ -169,8 +168,8 @@ def _replicas(analysis: Analysis) -> pd.DataFrame:
             "output_tokens": counted(log.LAST_CHUNK)
             + of_marks(line.decodes, line.over(line.clock, line.decodes)),
             "busy_share": of_rows(line.duration * (line.kind == log.STEP)) / (analysis.span or 1.0),
-            "preemptions": sum_by(np.maximum(first_home, decode_home), np.asarray(roster.preemptions), count),
-            "cached_tokens": sum_by(first_home, np.asarray(roster.cached_tokens), count),
+            "preemptions": sum_by(np.maximum(first_home, decode_home), np.asarray(table.preemptions), count),
+            "cached_tokens": sum_by(first_home, np.asarray(table.cached_tokens), count),
         }
     )
 

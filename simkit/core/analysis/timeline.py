@@ -1,31 +1,28 @@
 """The replicas' records as arrays: one list of rows, and each request's marks in order."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from simkit.core.analysis.arrays import Array, running_sum, series_sum, sum_by
-from simkit.core.engine import record as log
-from simkit.core.engine.record import Record
+from simkit.core.state import plan
+from simkit.core.state import record as log
+from simkit.core.state.record import Log
 
 _NARROWED = ("growth", "kv_tokens", "window_tokens", "kv_free", "kv_shared", "kv_spare")
 
 
 class Timeline:
-    """Each replica's rows end in an empty one, so that every mark points at a row with a start.
+    """Like steps are merged, which makes the timeline the same however the run was leapt.
 
-    Like steps are merged, which makes the timeline the same however the run was leapt. A mark lasts from
-    `row` to `end_row`.
+    A mark lasts from `row` to `end_row`. The arrays are read-only.
     """
 
-    def __init__(self, records: Sequence[Record], num_requests: int) -> None:
+    def __init__(self, logs: Sequence[Log], num_requests: int) -> None:
         self.num_requests = num_requests
-        for record in records:
-            record.pause(log.IDLE, 0, log.NOT_STOPPED)
-        self.bounds = running_sum(np.array([record.num_rows for record in records]))
+        self.bounds = running_sum(np.array([len(part.rows) for part in logs]))
         """Replica r has rows `bounds[r]` to `bounds[r + 1]`."""
-        marks = self._take_marks(records)
+        marks = self._sorted_marks(logs)
         self.id, self.phase, self.row = marks["id"], marks["phase"].astype(np.int8), marks["row"]
         self.context, self.reserved = marks["context"], marks["reserved"]
         self.chunks = self.marks_in(log.CHUNK, log.LAST_CHUNK)
@@ -34,11 +31,13 @@ class Timeline:
         """Marks that follow from an outside event, which happened at `since`."""
         self.since = marks["since"][self.prompted]
         del marks
-        self.rows = _take(records, "rows", log.ROW)
+        self.rows = _columns([part.rows for part in logs])
+        self.rows["host"] = self.rows["host"] * self.rows["num_steps"]
+        self._terms = self._of_all_replicas([part.terms for part in logs])
         # A step's reason to stop counts only if somebody waits, and by default they wait for the step.
         stop, is_step = self.rows["stop"], self.rows["kind"] == log.STEP
         self.rows["stop"] = np.where(
-            is_step, np.where(stop, stop, log.BUSY) * (self.rows["waiting"] > 0), stop
+            is_step, np.where(stop, stop, plan.BUSY) * (self.rows["waiting"] > 0), stop
         ).astype(np.int8)
         self._merge_like_rows()
 
@@ -50,30 +49,21 @@ class Timeline:
         self.start = elapsed[:-1] - np.repeat(elapsed[self.bounds[:-1]], np.diff(self.bounds))
         self.clock = running_sum(np.where(self.decode_seqs > 0, self.num_steps, 0))
         """Decode steps before each row."""
+        self.decodes = self.marks_in(log.DECODE)
         self.end_row = np.where(self.phase == log.GONE, self.row, np.roll(self.row, -1))
 
         self.chunk_rows = self.row[self.chunks]
         self.num_chunks = np.bincount(self.chunk_rows, minlength=self.size).astype(np.int32)
         self.prefill_tokens = sum_by(self.chunk_rows, self.chunk_tokens, self.size)
+        for column in (*vars(self).values(), *rows.values()):
+            if isinstance(column, np.ndarray):
+                column.flags.writeable = False
 
-    def drop_costs(self) -> None:
-        """Free the columns that only pricing reads."""
-        for name in ("first", "growth", "kv_tokens", "window_tokens", "short_seqs"):
-            del self.rows[name]
-
-    def drop_marks(self) -> None:
-        """Free all but the rows."""
-        del (
-            self.id,
-            self.phase,
-            self.row,
-            self.end_row,
-            self.context,
-            self.reserved,
-            self.prompted,
-            self.since,
-        )
-        del self.chunks, self.chunk_rows, self.chunk_tokens, self.decodes, self.clock
+    def term(self, *names: int) -> Array:
+        """Each row's time in these of the record's terms."""
+        terms = self._terms
+        wanted = np.isin(terms["term"], names)
+        return sum_by(terms["row"][wanted], terms["amount"][wanted], self.size)
 
     def marks_in(self, *phases: int) -> Array:
         wanted = np.zeros(log.GONE + 1, np.bool_)
@@ -86,10 +76,6 @@ class Timeline:
 
     def replica_of(self, rows: Array) -> Array:
         return np.searchsorted(self.bounds, rows, side="right") - 1
-
-    @cached_property
-    def decodes(self) -> Array:
-        return self.marks_in(log.DECODE)
 
     @property
     def chunk_context(self) -> Array:
@@ -105,10 +91,14 @@ class Timeline:
         first, growth = self.rows["window_tokens"][rows], self.rows["short_seqs"][rows]
         return series_sum(first, growth, self.num_steps[rows]) * (self.decode_seqs[rows] > 0)
 
-    def _take_marks(self, records: Sequence[Record]) -> dict[str, Array]:
-        counts = [len(record.marks) // log.MARK.itemsize for record in records]
-        marks = _take(records, "marks", log.MARK)
-        marks["row"] = marks["row"] + np.repeat(self.bounds[:-1].astype(np.int32), counts)
+    def _of_all_replicas(self, parts: Sequence[Array]) -> dict[str, Array]:
+        """As columns, with rows numbered through."""
+        columns, counts = _columns(parts), [len(part) for part in parts]
+        columns["row"] = columns["row"] + np.repeat(self.bounds[:-1].astype(np.int32), counts)
+        return columns
+
+    def _sorted_marks(self, logs: Sequence[Log]) -> dict[str, Array]:
+        marks = self._of_all_replicas([part.marks for part in logs])
         # Prefill replicas come first, so a stable sort keeps each request's marks in order of time.
         order = np.argsort(marks["id"], kind="stable")
         for name, column in marks.items():
@@ -132,29 +122,23 @@ class Timeline:
         is_continued[later] = is_like
         firsts = np.flatnonzero(~is_continued)
         lasts = np.append(firsts[1:], len(is_continued)) - 1
-        num_steps = np.add.reduceat(rows["num_steps"], firsts)
+        sums = {name: np.add.reduceat(rows[name], firsts) for name in ("num_steps", "host")}
         for name, column in rows.items():
             rows[name] = column[lasts if name in ("kv_free", "kv_spare") else firsts]
-        rows["num_steps"] = num_steps
+        rows |= sums
         merged = running_sum(~is_continued)
         self.row, self.bounds = merged[self.row].astype(np.int32), merged[self.bounds]
+        self._terms["row"] = merged[self._terms["row"] + 1] - 1
 
 
-def _take(records: Sequence[Record], name: str, dtype: np.dtype[np.void]) -> dict[str, Array]:
-    """Move the records' bytes into columns. A large run must hold them once, no wider than need be."""
-    whole: bytearray = getattr(records[0], name)
-    for record in records[1:]:
-        whole += getattr(record, name)
-        getattr(record, name).clear()
-    setattr(records[0], name, bytearray())
-    table = np.frombuffer(whole, dtype)
+def _columns(parts: Sequence[Array]) -> dict[str, Array]:
+    """Copies, no wider than need be."""
     columns: dict[str, Array] = {}
-    for field in dtype.names or ():
-        column = table[field].copy()
-        largest = column.max(initial=0)
-        if not largest and field != "since":
+    for field in parts[0].dtype.names or ():
+        column = np.concatenate([part[field] for part in parts])
+        if not column.any():
             column = np.zeros(len(column), column.dtype)  # takes no memory until it is written
-        elif field in _NARROWED and largest < 2**31:
+        elif field in _NARROWED and column.max() < 2**31:
             column = column.astype(np.int32)
         columns[field] = column
     return columns

@@ -6,8 +6,8 @@ from simkit.core.analysis.arrays import Array, blocks, dot, sum_by
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.cost import Reach
 from simkit.core.deployment import Deployment
-from simkit.core.engine import record as log
 from simkit.core.specs.work import step_work
+from simkit.core.state import record as log
 
 
 def seconds_at_peak(line: Timeline, rows: slice, deployment: Deployment) -> tuple[float, float] | None:

@@ -1,1 +1,1 @@
-"""The processes around the replicas: clients, routing, KV transfers and faults."""
+"""The SimPy processes: workers, and the clients, routing and KV transfers around them."""

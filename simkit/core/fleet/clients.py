@@ -7,8 +7,8 @@ import numpy as np
 import simpy
 
 from simkit.core.clock import HORIZON, NEVER, to_ps
-from simkit.core.engine.events import call_at
-from simkit.core.engine.roster import CANCELLED, OPEN, Roster
+from simkit.core.fleet.events import call_at
+from simkit.core.state.table import CANCELLED, OPEN, RequestTable
 
 
 class Clients:
@@ -17,12 +17,12 @@ class Clients:
     def __init__(
         self,
         env: simpy.Environment,
-        roster: Roster,
+        table: RequestTable,
         send: Callable[[int], None],
         give_up: Callable[[int], None],
     ) -> None:
-        self._env, self._roster, self._send, self._give_up = env, roster, send, give_up
-        self._workload = workload = roster.workload
+        self._env, self._table, self._send, self._give_up = env, table, send, give_up
+        self._workload = workload = table.workload
         self.num_scheduled = 0
         self.num_unsent = len(workload)
 
@@ -38,16 +38,16 @@ class Clients:
     def start(self) -> None:
         for _ in range(min(self._workload.concurrency or 1, len(self._workload))):
             if (id := next(self._roots, None)) is not None:
-                self._schedule(id, 0 if self._workload.concurrency else self._roster.arrival[id])
+                self._schedule(id, 0 if self._workload.concurrency else self._table.arrival[id])
 
     def end(self, id: int, time: int, status: int) -> None:
         """The request's outcome reaches its client, unless that has given up by then."""
         if self.is_open_loop:
-            self._roster.end(id, time, status)
+            self._table.end(id, time, status)
             return
-        if self._roster.status[id] != OPEN or time > self._deadline(id):
+        if self._table.status[id] != OPEN or time > self._deadline(id):
             return
-        self._roster.end(id, time, status)
+        self._table.end(id, time, status)
         successors = self._followers.pop(id, [])
         if self._workload.concurrency and not successors and (root := next(self._roots, None)) is not None:
             successors = [root]
@@ -57,7 +57,7 @@ class Clients:
 
     def _schedule(self, id: int, time: int) -> None:
         self.num_scheduled += 1
-        self._roster.arrival[id] = min(time, NEVER)
+        self._table.arrival[id] = min(time, NEVER)
         call_at(self._env, time, id, partial(self._arrive, id))
 
     def _arrive(self, id: int) -> None:
@@ -66,14 +66,14 @@ class Clients:
         follows = self._workload.follows
         is_timed = not self._workload.concurrency and (follows is None or follows[id] < 0)
         if is_timed and (root := next(self._roots, None)) is not None:
-            self._schedule(root, self._roster.arrival[root])
+            self._schedule(root, self._table.arrival[root])
         if (deadline := self._deadline(id)) <= HORIZON:
             call_at(self._env, deadline, id, partial(self._time_out, id))
         self._send(id)
 
     def _time_out(self, id: int) -> None:
-        if self._roster.status[id] == OPEN:
-            self._roster.reasons[id] = "the client gave up"
+        if self._table.status[id] == OPEN:
+            self._table.reasons[id] = "the client gave up"
             self.end(id, int(self._env.now), CANCELLED)
             self._give_up(id)
 
@@ -81,4 +81,4 @@ class Clients:
         timeouts = self._workload.timeout_s
         if timeouts is None or not np.isfinite(timeouts[id]):
             return NEVER
-        return self._roster.arrival[id] + to_ps(float(timeouts[id]))
+        return self._table.arrival[id] + to_ps(float(timeouts[id]))

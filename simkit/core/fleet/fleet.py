@@ -1,4 +1,4 @@
-"""The world around the replicas: takes requests from the clients to them, between them, and back."""
+"""The world around the workers: takes requests from the clients to them, between them, and back."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,18 +7,18 @@ import numpy as np
 import simpy
 
 from simkit.core.clock import to_ps
-from simkit.core.engine.events import call_at
-from simkit.core.engine.faults import Faults
-from simkit.core.engine.pauses import PausePlan
-from simkit.core.engine.replica import Replica
-from simkit.core.engine.request import Request
-from simkit.core.engine.roster import COMPLETED, OPEN, REJECTED, UNLIMITED_CONTEXT, Roster
+from simkit.core.fleet.build import build_workers
 from simkit.core.fleet.clients import Clients
+from simkit.core.fleet.events import call_at
 from simkit.core.fleet.routing import Routing
-from simkit.core.kv.build import build_cache
-from simkit.core.kv.prefixes import Prefixes
-from simkit.core.pricing import Pricer
+from simkit.core.fleet.worker import Worker
+from simkit.core.policy import planner_of
+from simkit.core.run_record import Replica, RunRecord
 from simkit.core.scenario import Scenario
+from simkit.core.state.pauses import PausePlan
+from simkit.core.state.record import Log
+from simkit.core.state.request import RequestState
+from simkit.core.state.table import COMPLETED, OPEN, REJECTED, UNLIMITED_CONTEXT, RequestTable
 from simkit.core.streams import stream
 
 
@@ -26,136 +26,104 @@ class Fleet:
     """A single replica is a fleet of one."""
 
     def __init__(self, scenario: Scenario, progress: Callable[[int], None] | None = None) -> None:
-        self.scenario = scenario
+        self._scenario = scenario
         self._env = env = simpy.Environment(0)
         pauses = PausePlan(scenario.disturbances, len(scenario.workload), scenario.seed)
-        self.roster = Roster(
+        self._table = RequestTable(
             scenario.workload, *_length_limits(scenario), scenario.seed, pauses or None, progress
         )
-        self._clients = Clients(env, self.roster, self._send, self._give_up)
-        self.replicas: list[Replica] = []
-        self._stages = self._build_stages()
-        self._is_split = len(self._stages) == 2
+        self._clients = Clients(env, self._table, self._send, self._give_up)
+        pools = build_workers(env, scenario, self._table, self)
+        self._workers = [worker for workers in pools for worker in workers]
+        self._pools = [
+            Routing(
+                env, workers, scenario.router, scenario.session_affinity, stream(scenario.seed, "routing", n)
+            )
+            for n, workers in enumerate(pools)
+        ]
+        self._is_split = len(pools) == 2
         self._link_free_at = 0
         # Where requests are, for those who must find them later: the client that gives up, and the transfer.
-        self._prefills: dict[int, Request] = {}
-        self._open: dict[int, Request] = {}
+        self._prefills: dict[int, RequestState] = {}
+        self._open: dict[int, RequestState] = {}
 
-    def run(self) -> None:
-        front = self._stages[0]
-        if self._clients.is_open_loop and front.is_blind and not front.replicas[0].gate.asks_policy:
-            self._deal(front)
+    def run(self) -> tuple[RunRecord, list[Log]]:
+        front, may_refuse = self._pools[0], planner_of(self._scenario.pools[0].policy).refusal is not None
+        if self._clients.is_open_loop and front.is_blind and not may_refuse:
+            self._route_in_advance(front)
         else:
             self._clients.start()
         self._env.run()
-        for replica in reversed(self.replicas):
-            if replica.books.num_requests:
-                raise replica.watchdog.stuck()
-        for books in (replica.books for replica in self.replicas):
-            if books.kv.free != books.kv.num_blocks or books.num_tokens:
+        for worker in reversed(self._workers):
+            worker.scheduler.check_drained()
+        replicas, logs = [], []
+        for worker in self._workers:
+            queues = worker.scheduler.queues
+            if queues.kv.free != queues.kv.num_blocks or queues.num_tokens:
                 raise AssertionError(
-                    "the engine's books do not balance at the end of the run; please report this"
+                    "the engine still holds memory at the end of the run; please report this"
                 )
+            replicas.append(Replica(queues.kv, worker.timer.faults, worker.scheduler.num_cut_batches))
+            logs.append(queues.record.close())
+        return RunRecord(self._scenario, self._table, replicas), logs
 
-    def _build_stages(self) -> list[Routing]:
-        scenario, stages = self.scenario, []
-        prefixes = Prefixes(scenario.workload)
-        for stage, pool in enumerate(scenario.pools):
-            pricer = Pricer(
-                pool.cost_model, pool.kv_cache.block_allocation_us / 1e6 / pool.kv_cache.block_size
-            )
-            is_parallel = pool.deployment.tensor_parallel_size > 1
-            first = len(self.replicas)
-            for index in range(first, first + pool.replicas):
-                faults = Faults(pricer, scenario.disturbances, scenario.seed, index, is_parallel)
-                kv = build_cache(pool, prefixes)
-                self.replicas.append(
-                    Replica(
-                        self._env,
-                        index,
-                        pool.policy,
-                        kv,
-                        faults,
-                        self.roster,
-                        self,
-                        scenario.leap,
-                        scenario.executor,
-                    )
-                )
-            random = stream(scenario.seed, "routing", stage)
-            stages.append(
-                Routing(self._env, self.replicas[first:], scenario.router, scenario.session_affinity, random)
-            )
-        if len(stages) == 2:
-            for replica in stages[0].replicas:
-                replica.gate.next_stage = stages[1].replicas[0].gate
-            for replica in stages[1].replicas:
-                replica.books.always_swaps = True
-        return stages
-
-    def _deal(self, front: Routing) -> None:
-        """Route the whole trace in advance, since nothing that happens can change where it goes."""
-        homes = np.asarray(self.roster.replica)
+    def _route_in_advance(self, front: Routing) -> None:
+        """Nothing that happens can change where a request goes, or when."""
+        homes = np.asarray(self._table.replica)
         homes[:] = 0
-        if len(front.replicas) > 1:
-            homes[:] = [front.choose(self.roster.make(id)).index for id in range(len(homes))]
+        if len(front.workers) > 1:
+            homes[:] = [front.choose(RequestState(self._table, id)).index for id in range(len(homes))]
         order = np.argsort(homes, kind="stable")
-        shares = np.split(order, np.searchsorted(homes[order], range(1, len(front.replicas))))
-        for replica, ids in zip(front.replicas, shares, strict=True):
-            replica.has_visitors = self._is_split or bool(self.scenario.disturbances)
-            replica.feed.open(map(self._make if self._is_split else self.roster.make, ids.data))
-
-    def _make(self, id: int) -> Request:
-        request = self.roster.make(id)
-        if self._is_split:
-            request.max_tokens, request._final = 1, request.prompt_tokens + 1
-        return request
+        shares = np.split(order, np.searchsorted(homes[order], range(1, len(front.workers))))
+        for worker, ids in zip(front.workers, shares, strict=True):
+            worker.scheduler.arrivals.expect(RequestState(self._table, id, self._is_split) for id in ids.data)
 
     # From the clients.
 
     def _send(self, id: int) -> None:
-        request = self._open[id] = self._make(id)
-        replica = self._stages[0].choose(request)
-        self.roster.replica[id] = replica.index
-        replica.submit(request)
+        request = self._open[id] = RequestState(self._table, id, self._is_split)
+        worker = self._pools[0].choose(request)
+        self._table.replica[id] = worker.index
+        worker.submit(request)
         self._wake_if_draining()
 
     def _give_up(self, id: int) -> None:
         if (request := self._open.pop(id, None)) is not None:
-            replica = self._home(request)
-            replica.post(partial(replica.settlement.cancel, request))
+            worker = self._home(request)
+            worker.post(partial(worker.scheduler.cancel, request))
         self._end_handoff(id)
         self._wake_if_draining()
 
-    # From the replicas.
+    # From the schedulers.
 
-    def reject(self, request: Request, reason: str) -> None:
+    def reject(self, request: RequestState, reason: str) -> None:
         self._open.pop(request.id, None)
-        self.roster.reasons[request.id] = reason
-        self._clients.end(request.id, request._arrival, REJECTED)
+        self._table.reasons[request.id] = reason
+        self._clients.end(request.id, request.arrival, REJECTED)
 
-    def finish(self, request: Request, time: int) -> None:
-        id = request.id
-        if self._is_split and self.roster.decode_replica[id] < 0 and self.roster.output_tokens[id] > 1:
-            if self.roster.status[id] == OPEN:
-                request._is_handed_off = True
-                self._prefills[id] = request
-                call_at(self._env, time, id, partial(self._hand_off, id))
-            return
+    def finish(self, request: RequestState, time: int) -> bool:
+        id, table = request.id, self._table
+        if self._is_split and table.decode_replica[id] < 0 and table.output_tokens[id] > 1:
+            if table.status[id] != OPEN:
+                return False
+            self._prefills[id] = request
+            call_at(self._env, time, id, partial(self._hand_off, id))
+            return True
         self._clients.end(id, time, COMPLETED)
         if self._open:
             self._open.pop(id, None)
             self._wake_if_draining()
+        return False
 
-    def pause(self, request: Request, until: int) -> None:
+    def pause(self, request: RequestState, until: int) -> None:
         call_at(self._env, until, request.id, partial(self._resume, request))
 
-    def transfer(self, request: Request) -> None:
+    def transfer(self, request: RequestState) -> None:
         """Transfers share one link, and take it in turn."""
-        model, gb_per_s = self.scenario.pools[0].deployment.model, self.scenario.kv_transfer_gb_per_s
+        model, gb_per_s = self._scenario.pools[0].deployment.model, self._scenario.kv_transfer_gb_per_s
         duration = 0
         if model is not None and gb_per_s is not None:
-            layout = self._home(request).books.kv.layout
+            layout = self._home(request).scheduler.queues.kv.layout
             duration = to_ps(
                 layout.live_tokens(request.prompt_tokens) * model.kv_bytes_per_token / (gb_per_s * 1e9)
             )
@@ -165,46 +133,46 @@ class Fleet:
     def is_draining(self, replica: int) -> bool:
         if self._clients.num_scheduled:
             return False
-        if replica >= len(self._stages[0].replicas):
-            return True  # holding back on a decode replica could hold up the prefill replicas that feed it
+        if replica >= len(self._pools[0].workers):
+            return True  # holding back on a decode replica could hold up the prefill replicas that supply it
         return not self._clients.num_unsent or not any(
-            other.books.running for other in self.replicas if other.index != replica
+            other.scheduler.queues.running for other in self._workers if other.index != replica
         )
 
     # Between replicas.
 
     def _hand_off(self, id: int) -> None:
-        if self.roster.status[id] != OPEN:
+        if self._table.status[id] != OPEN:
             return
-        request = self._open[id] = self.roster.make(id)
-        request._length, request.backlog, request._is_remote = request.prompt_tokens + 1, 1, True
-        replica = self._stages[1].choose(request)
-        self.roster.decode_replica[id] = replica.index
-        replica.submit(request)
+        request = self._open[id] = RequestState(self._table, id)
+        request.skip_prefill()
+        worker = self._pools[1].choose(request)
+        self._table.decode_replica[id] = worker.index
+        worker.submit(request)
 
-    def _end_transfer(self, request: Request) -> None:
+    def _end_transfer(self, request: RequestState) -> None:
         self._end_handoff(request.id)
         self._resume(request)
 
     def _end_handoff(self, id: int) -> None:
         if (request := self._prefills.pop(id, None)) is not None:
-            source = self.replicas[self.roster.replica[id]]
-            source.post(partial(source.books.end_handoff, request))
+            source = self._workers[self._table.replica[id]]
+            source.post(partial(source.scheduler.queues.end_handoff, request))
 
-    def _resume(self, request: Request) -> None:
-        replica = self._home(request)
-        replica.post(partial(replica.books.resume, request, int(self._env.now)))
+    def _resume(self, request: RequestState) -> None:
+        worker = self._home(request)
+        worker.post(partial(worker.scheduler.queues.resume, request, int(self._env.now)))
 
-    def _home(self, request: Request) -> Replica:
-        decode_replica = self.roster.decode_replica[request.id]
-        return self.replicas[self.roster.replica[request.id] if decode_replica < 0 else decode_replica]
+    def _home(self, request: RequestState) -> Worker:
+        decode_replica = self._table.decode_replica[request.id]
+        return self._workers[self._table.replica[request.id] if decode_replica < 0 else decode_replica]
 
     def _wake_if_draining(self) -> None:
         """A policy that holds requests back for more to come must learn that none will."""
         if not self._clients.num_scheduled:
-            for replica in self.replicas:
-                if replica.is_idle and replica.books.waiting.size:
-                    replica.wake()
+            for worker in self._workers:
+                if worker.is_idle and worker.scheduler.queues.waiting.size:
+                    worker.wake()
 
 
 def _length_limits(scenario: Scenario) -> tuple[int, int | None]:

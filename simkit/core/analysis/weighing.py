@@ -1,0 +1,95 @@
+"""Finds who weighs most in each of many ranges of rows, without walking them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.core.analysis.arrays import Array, range_max, running_sum
+
+_LOW_BITS = 2**32 - 1
+
+
+class Ranges(NamedTuple):
+    victims: Array
+    starts: Array
+    ends: Array
+
+    def where(self, wanted: Array) -> "Ranges":
+        return Ranges(*(column[wanted] for column in self))
+
+
+class Delays(NamedTuple):
+    victims: Array
+    culprits: Array
+    weights: Array
+
+
+class RowBlame:
+    """Rows, each with a culprit and a weight. Weighty rows with one culprit form a streak.
+
+    A range's candidates are the culprits at its two ends, that of its heaviest streak, and the one in it that
+    weighs most in the whole run. Each gets its exact weight within the range.
+    """
+
+    def __init__(self, culprits: Array, weights: Array) -> None:
+        self._rows = rows = np.flatnonzero((culprits >= 0) & (weights > 0)).astype(np.int32)
+        culprits, weights = culprits[rows], weights[rows].astype(np.float64, copy=False)
+        is_first = np.diff(culprits, prepend=-1) != 0
+        firsts = np.flatnonzero(is_first)
+        self._streak_of = np.cumsum(is_first, dtype=np.int32) - 1
+        self._culprits = culprits[firsts]
+        by_streak = np.add.reduceat(weights, firsts) if len(firsts) else weights
+        by_culprit = np.bincount(self._culprits, by_streak)[self._culprits]
+        # Sortable as integers: the leading bits of a weight, then the culprit.
+        self._standings = [
+            (weight.astype(np.float32).view(np.int32).astype(np.int64) << 32) + self._culprits
+            for weight in (by_streak, by_culprit)
+        ]
+        del firsts, by_streak, by_culprit  # a run's memory peaks here
+        order = np.argsort(culprits, kind="stable")
+        self._sums = running_sum(weights[order])
+        self._keys = culprits[order].astype(np.int64) << 32
+        self._keys += rows[order]
+
+    def own(self, ranges: Ranges) -> tuple[Ranges, Ranges]:
+        """The part of each range that its victim's own rows span, and the parts around it."""
+        low, high = self._find(ranges.victims, ranges)
+        has_own = low < high
+        struck, low, high = ranges.where(has_own), low[has_own], high[has_own]
+        # Rows are 32 bits. Wider edges would make NumPy widen all of `_rows` for each search.
+        starts, lasts = (self._keys[np.stack([low, high - 1])] & _LOW_BITS).astype(np.int32)
+        ends = lasts + 1
+        parts = [
+            ranges.where(~has_own),
+            Ranges(struck.victims, struck.starts, starts),
+            Ranges(struck.victims, ends, struck.ends),
+        ]
+        return Ranges(struck.victims, starts, ends), Ranges(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def delays(self, ranges: Ranges) -> Iterator[Delays]:
+        starts, ends = self._rows.searchsorted(ranges.starts), self._rows.searchsorted(ranges.ends)
+        ranges, starts, ends = ranges.where(starts < ends), starts[starts < ends], ends[starts < ends]
+        first, last = self._streak_of[starts], self._streak_of[ends - 1]
+        candidates = [self._culprits[first], self._culprits[last]]
+        for standing in self._standings:
+            best = range_max(standing, first + 1, last)
+            candidates.append(np.where(best < 0, ranges.victims, best & _LOW_BITS))
+        for index, culprits in enumerate(candidates):
+            is_new = np.all([culprits != other for other in (ranges.victims, *candidates[:index])], axis=0)
+            low, high = self._find(culprits[is_new], ranges.where(is_new))
+            yield Delays(ranges.victims[is_new], culprits[is_new], self._sums[high] - self._sums[low])
+
+    def _find(self, culprits: Array, ranges: Ranges) -> tuple[Array, Array]:
+        base = culprits.astype(np.int64) << 32
+        return self._keys.searchsorted(base + ranges.starts), self._keys.searchsorted(base + ranges.ends)
+
+
+def pick_blockers(delays: Delays, blockers: Array) -> None:
+    """Give each victim the culprit whose delays weigh most."""
+    pairs, which = np.unique((delays.victims.astype(np.int64) << 32) + delays.culprits, return_inverse=True)
+    victims, totals = pairs >> 32, np.bincount(which, delays.weights)
+    heaviest = np.zeros(len(blockers))
+    np.maximum.at(heaviest, victims, totals)
+    chosen = pairs[totals == heaviest[victims]][::-1]  # of equals, the lowest id is written last
+    blockers[chosen >> 32] = chosen & _LOW_BITS

@@ -1,0 +1,24 @@
+"""All that a finished simulation leaves for the analysis."""
+
+from dataclasses import dataclass
+
+from simkit.core.scenario import Scenario
+from simkit.core.state.kv.paged import PagedCache
+from simkit.core.state.table import RequestTable
+from simkit.core.timing.faults import Faults
+
+
+@dataclass(frozen=True)
+class Replica:
+    kv: PagedCache
+    faults: Faults
+    num_cut_batches: int
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """With each replica's `Log`, which is large, and kept apart so that it can be let go of first."""
+
+    scenario: Scenario
+    table: RequestTable
+    replicas: list[Replica]

@@ -1,0 +1,156 @@
+"""Builds a plan from a policy's grants. Each takes its seat and memory at once, or is refused."""
+
+from simkit.core.schedule.outside import Outside
+from simkit.core.state import record as log
+from simkit.core.state.plan import Plan
+from simkit.core.state.queues import Queues
+from simkit.core.state.request import RequestState
+
+
+class PlanBuilder:
+    """`Step` has checked every call against the rules."""
+
+    def __init__(self, queues: Queues, outside: Outside) -> None:
+        self._queues, self._kv, self._outside = queues, queues.kv, outside
+        self.plan = Plan(0, False)
+        self.picked: list[RequestState] = []  # decodes granted one by one
+        self.has_cohort = False  # all decodes are granted
+        self.is_short_of_kv = False
+        self.max_steps = self.keep_free = 0  # the policy's promise
+        self.starts_batch = self.streams_batch = False
+        self.skipped: list[RequestState] = []  # decodes that sit this step out
+        self._has_moves = False  # somebody lost a seat or came back to one, which will not happen again
+        self._was_overlapped = False
+
+    def open(self, now: int, is_overlapped: bool) -> None:
+        self._was_overlapped = self.plan.is_overlapped
+        self.plan = Plan(now, is_overlapped)
+        self.has_cohort = self.is_short_of_kv = self.starts_batch = self._has_moves = False
+        self.max_steps = 0
+
+    def close(self, may_repeat: bool) -> Plan:
+        plan = self.plan
+        if self.picked:
+            self._skip_unpicked()
+        cohort = self._queues.cohort
+        if self.has_cohort and cohort.size:
+            plan.decode_seqs, plan.short_seqs = cohort.size, cohort.num_short
+            plan.kv_tokens, plan.window_tokens = cohort.kv_tokens, cohort.window_tokens
+            if may_repeat and self.max_steps > 1 and not (plan.chunks or self._has_moves):
+                plan.num_steps = cohort.steps_within(self._kv.free - self.keep_free, self.max_steps)
+        return plan
+
+    def granted(self, request: RequestState) -> int:
+        return 1 if self.has_cohort and request.cohort is not None else request.granted
+
+    def decode_all(self) -> bool:
+        if self.picked or self.has_cohort:
+            return self._decode_rest()
+        cohort = self._queues.cohort
+        if not self._kv.allocate(cohort.demand()):
+            return bool(self._refuse())
+        self.plan.num_tokens += cohort.size
+        self.has_cohort = True
+        return True
+
+    def decode(self, request: RequestState) -> int:
+        if not self._kv.allocate(self._queues.cohort.demand_of(request)):
+            return self._refuse()
+        return self._pick(request)
+
+    def chunk(self, request: RequestState, num_tokens: int) -> int:
+        context = request.settled_length - request.backlog
+        if request.is_running:
+            has_memory = self._kv.extend(request, context + num_tokens)
+        elif context:
+            return self._bring_back(request, num_tokens, context)
+        else:
+            if context := self._kv.cached_tokens(request):
+                num_tokens = min(num_tokens, request.backlog - context)
+            has_memory = self._queues.admit(request, context + num_tokens, context)
+        if not has_memory:
+            return self._refuse()
+        request.granted = num_tokens
+        self.plan.chunks.append((request, num_tokens, context))
+        self.plan.num_tokens += num_tokens
+        return num_tokens
+
+    def preempt(self, request: RequestState, swap: bool, to_back: bool) -> None:
+        plan, granted = self.plan, self.granted(request)
+        known = self._known_tokens(request, granted)
+        plan.num_tokens -= granted
+        request.granted = 0
+        plan.chunks = [chunk for chunk in plan.chunks if chunk[0] is not request]
+        self.picked = [other for other in self.picked if other is not request]
+        plan.swapped_tokens += self._queues.evict(request, granted, known, swap, to_back)
+        plan.preempted = [*plan.preempted, request.view]
+        self._has_moves = True
+
+    def start_batch(self, requests: list[RequestState], stream: bool) -> None:
+        longest = max(request.backlog for request in requests)
+        reserved = longest + max(request.max_tokens for request in requests)
+        for request in requests:
+            self._queues.pad(request, longest, reserved)
+            self._queues.admit(request, longest)
+            self.plan.chunks.append((request, longest, 0))
+        self.plan.num_tokens = longest * len(requests)
+        self.starts_batch, self.streams_batch = True, stream
+
+    def _refuse(self) -> int:
+        self.is_short_of_kv = True
+        return 0
+
+    def _decode_rest(self) -> bool:
+        if self.has_cohort:
+            return True
+        rest = [request for request in self._queues.decoding() if not request.granted]
+        if sum(map(self._queues.cohort.demand_of, rest)) > self._kv.free:
+            return bool(self._refuse())
+        return all(map(self.decode, rest))
+
+    def _pick(self, request: RequestState) -> int:
+        if not self.has_cohort:
+            request.granted = 1
+            self.picked.append(request)
+        self.plan.num_tokens += 1
+        return 1
+
+    def _skip_unpicked(self) -> None:
+        """Make the cohort the decodes that were granted one by one."""
+        for request in self._queues.decoding():
+            if request.granted:
+                request.granted = 0
+            else:
+                self._queues.hold(request, log.HELD if request.is_done else log.SKIPPED)
+                self.skipped.append(request)
+                self._has_moves = True
+        self.picked, self.has_cohort = [], True
+
+    def _bring_back(self, request: RequestState, num_tokens: int, context: int) -> int:
+        """Admit a request whose KV is on the host or on a prefill replica."""
+        if not self._queues.admit(request, context if request.is_remote else context + num_tokens):
+            return self._refuse()
+        self._has_moves = True
+        if request.is_remote:
+            self._queues.pause(request, log.TRANSFER)
+            self._outside.transfer(request)
+            return 1
+        self.plan.swapped_tokens += context
+        if request.backlog == 1 and request.settled_length > request.prompt_tokens:
+            self._queues.decode(request)
+            return self._pick(request)
+        return self.chunk(request, num_tokens)
+
+    def _known_tokens(self, request: RequestState, granted: int) -> int:
+        """How many of a victim's tokens, past those computed, the prefix cache has labelled.
+
+        Labels are attached at planning, and only to tokens known by then. Under async scheduling a decode
+        is planned before its input exists, so its label comes a plan later.
+        """
+        if not self.plan.is_overlapped or (request.cohort is None and not request.is_done):
+            return granted
+        if request.cohort is None:
+            has_decode_in_flight = request.settled_length > request.prompt_tokens + 1
+        else:
+            has_decode_in_flight = request.cohort.clock > request.joined
+        return -1 if has_decode_in_flight and self._was_overlapped and not granted else 0

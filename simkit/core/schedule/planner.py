@@ -1,0 +1,21 @@
+"""A policy, as the scheduler calls it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from simkit.core.schedule.step import Step
+from simkit.core.state.request import Request
+
+
+@dataclass(frozen=True, slots=True)
+class Planner:
+    """A plain object, since compiled code cannot hold pydantic's. A method left at its default is None."""
+
+    name: str
+    plan: Callable[[Step], None]
+    rank: Callable[[Request], Any] | None
+    reservation: Callable[[Request], int] | None
+    refusal: Callable[[Request, Step], str | None] | None
+    is_async: bool
+    is_lockstep: bool

@@ -1,0 +1,182 @@
+"""The scheduler: has its policy plan a step, and applies the plan once it has run."""
+
+from collections import deque
+from collections.abc import Callable
+from operator import attrgetter
+
+from simkit.core.clock import NEVER
+from simkit.core.schedule.arrivals import Arrivals
+from simkit.core.schedule.builder import PlanBuilder
+from simkit.core.schedule.outside import Outside
+from simkit.core.schedule.planner import Planner
+from simkit.core.schedule.step import Step
+from simkit.core.schedule.watchdog import Watchdog
+from simkit.core.state import record as log
+from simkit.core.state.pauses import Pause
+from simkit.core.state.plan import Plan
+from simkit.core.state.queues import Queues
+from simkit.core.state.record import pack_row
+from simkit.core.state.request import RequestState
+from simkit.core.timing.pricing import Pricer
+from simkit.core.timing.stretch import Stretch
+
+
+class Scheduler:
+    def __init__(
+        self,
+        replica: int,
+        planner: Planner,
+        queues: Queues,
+        pricer: Pricer,
+        outside: Outside,
+        leap: bool,
+        decoder: Arrivals | None = None,
+    ) -> None:
+        self.queues = queues
+        self.inbox: deque[Callable[[], None]] = deque()
+        """News from outside, which takes effect at the next plan."""
+        self.leaving: list[RequestState] = []
+        """Finished, and holding a seat until their last step has ended."""
+        self.num_cut_batches = 0
+        self._replica, self._planner, self._outside, self._leap = replica, planner, outside, leap
+        self._builder = PlanBuilder(queues, outside)
+        may_batch = planner.is_lockstep and not planner.is_async
+        self._step = Step(self._builder, queues, pricer, self._is_draining, planner.name, may_batch)
+        self._watchdog = Watchdog(planner.name, queues)
+        self.arrivals = Arrivals(planner, queues, self._step, outside, decoder)
+
+    def plan(self, now: int) -> Plan:
+        """Take in what has come, and have the policy fill a step."""
+        queues, builder, arrivals = self.queues, self._builder, self.arrivals
+        if arrivals.next_time <= now:
+            arrivals.take(now)
+        while self.inbox:
+            self.inbox.popleft()()
+        builder.open(now, now < queues.record.end)
+        if queues.running or queues.waiting.size:
+            self._fill()
+        if arrivals.next_time < builder.plan.until:
+            builder.plan.until = arrivals.next_time
+        plan = builder.close(self._may_repeat())
+        if plan.preempted:
+            self._watchdog.count_setback()
+        return plan
+
+    def commit(self, plan: Plan, stretch: Stretch) -> None:
+        """Record the steps that ran, hand out their tokens, and let finished requests go."""
+        queues, num_ended = self.queues, len(self.leaving)
+        for request, num_tokens, context in plan.chunks:
+            queues.start_chunk(request, num_tokens, context)
+        self._record(plan, stretch)
+        if plan.decode_seqs:
+            due = queues.cohort.advance(stretch.num_steps)
+            while due is not None:
+                self._carry_on(due)
+                due = queues.cohort.next_due()
+        for request, _, _ in plan.chunks:
+            request.granted = 0
+            if not request.backlog:
+                queues.end_prompt(request, queues.record.end)
+                self._carry_on(request)
+        while self._builder.skipped:
+            queues.decode(self._builder.skipped.pop())
+        if self.leaving:
+            self.release(num_ended if self._planner.is_async else len(self.leaving))
+
+    def release(self, count: int) -> None:
+        """Let go of the first `count` of `leaving`."""
+        requests = self.leaving[:count]
+        del self.leaving[:count]
+        if count > 1:
+            # In batch order, on which the prefix cache's evictions depend.
+            requests.sort(key=attrgetter("seat"))
+        for request in requests:
+            self.queues.dismiss(request)
+
+    def cancel(self, request: RequestState) -> None:
+        if not request.is_done:
+            self.queues.table.generated[request.id] = request.length - request.prompt_tokens
+            self.queues.dismiss(request)
+
+    def watch_wait(self, plan: Plan) -> None:
+        """The replica is about to idle. A policy must not wait for ever when nothing can come."""
+        if plan.until != NEVER and self._is_draining():
+            self._watchdog.count_setback()
+
+    def check_drained(self) -> None:
+        """Raise if anything is left once nothing more can happen."""
+        queues = self.queues
+        if queues.num_requests:
+            raise self._watchdog.stuck(self._builder.is_short_of_kv)
+
+    def _fill(self) -> None:
+        self._planner.plan(self._step)
+
+    def _may_repeat(self) -> bool:
+        return self._leap
+
+    def _record(self, plan: Plan, stretch: Stretch) -> None:
+        queues, num_steps = self.queues, stretch.num_steps
+        kv, cohort, record = queues.kv, queues.cohort, queues.record
+        if num_steps > 1:
+            kv.allocate(cohort.later_demand(num_steps))
+        for term in stretch.terms:
+            record.term(term.name, term.total(num_steps))
+        row = pack_row(
+            stretch.first, stretch.growth, stretch.host, plan.kv_tokens, plan.window_tokens,
+            kv.free, kv.shared, kv.spare,
+            num_steps, plan.decode_seqs, plan.short_seqs, cohort.num_finished,
+            queues.waiting.size, len(queues.running), stretch.condition, log.STEP, plan.stop,
+        )  # fmt: skip
+        record.add(row, stretch.first if num_steps == 1 else stretch.end(num_steps) - stretch.start)
+        queues.num_steps += num_steps
+        if plan.decode_seqs:
+            queues.num_decode_steps += num_steps
+
+    def _carry_on(self, request: RequestState) -> None:
+        """Decide what follows the token that the request has just got."""
+        if request.is_done:
+            self.queues.decode(request)
+        elif request.settled_length >= request.final_length:
+            self.queues.finish(request)
+            self._finish(request)
+        elif request.pauses is not None and (pause := self._pause_due(request)) is not None:
+            self._pause(request, pause)
+        else:
+            self.queues.decode(request)
+
+    def _finish(self, request: RequestState) -> None:
+        self.leaving.append(request)
+        request.is_handed_off = self._outside.finish(request, self.queues.record.end)
+
+    def _pause_due(self, request: RequestState, is_streamed: bool = True) -> Pause | None:
+        pauses, generated = request.pauses, request.settled_length - request.prompt_tokens
+        if pauses is None or generated < pauses.next_check:
+            return None
+        return pauses.due(generated, self.queues.record.end, is_streamed)
+
+    def _pause(self, request: RequestState, pause: Pause) -> None:
+        self.queues.pause(request, pause.phase, pause.keeps_kv)
+        self._outside.pause(request, self.queues.record.end + pause.duration)
+
+    def _is_draining(self) -> bool:
+        if self.arrivals.are_known:
+            return self.arrivals.next_time == NEVER
+        return self._outside.is_draining(self._replica)
+
+
+class AsyncScheduler(Scheduler):
+    """Plans each step as the one before it starts, so a plan is committed as its last step starts.
+
+    The requests that it finishes stay in `leaving` until that step has ended.
+    """
+
+    def _may_repeat(self) -> bool:
+        return self._leap and self._builder.plan.is_overlapped and not self.leaving
+
+    def _finish(self, request: RequestState) -> None:
+        if request.settled_length < request.prompt_tokens + request.max_tokens:
+            self.queues.decode(request)  # an end of sequence cannot be foreseen, and wastes a decode
+        else:
+            self.queues.hold(request, log.HELD)
+        super()._finish(request)

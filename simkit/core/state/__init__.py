@@ -1,0 +1,1 @@
+"""What a replica holds: requests, queues, the KV cache and the record."""

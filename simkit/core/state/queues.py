@@ -1,0 +1,229 @@
+"""One replica's requests: who waits, who runs, what they hold, and every move between those states."""
+
+from collections.abc import Callable
+from typing import Any
+
+from simkit.core.state import record as log
+from simkit.core.state.cohort import Cohort
+from simkit.core.state.kv.contiguous import ContiguousCache
+from simkit.core.state.kv.paged import PagedCache
+from simkit.core.state.record import NO_TIME, Record
+from simkit.core.state.request import Request, RequestState, state_of
+from simkit.core.state.table import RequestTable
+from simkit.core.state.waiting import Queue
+
+
+class Queues:
+    """Every move leaves a mark in the record. A policy reads the lists `running` and `prefilling`."""
+
+    def __init__(
+        self,
+        kv: PagedCache,
+        table: RequestTable,
+        rank: Callable[[Request], Any] | None,
+        reservation: Callable[[Request], int] | None,
+        always_swaps: bool = False,
+        on_release: Callable[[int], None] | None = None,
+    ) -> None:
+        self.kv, self.table = kv, table
+        self.record = Record()
+        self.waiting = Queue()
+        self.running: list[Request] = []
+        self.prefilling: list[Request] = []
+        self.cohort = Cohort(kv.layout)
+        self.num_requests = 0
+        self.num_steps = self.num_decode_steps = 0
+        self.num_yielded = 0  # tokens that came from a prompt's last chunk
+        self.reserves = reservation is not None or isinstance(kv, ContiguousCache)
+        self._rank, self._reservation, self._on_release = rank, reservation, on_release
+        self._always_swaps = always_swaps  # a decode replica computes no prompts, not even an evicted one's
+        self._balance = 0  # tokens that requests brought in, less those that they took away
+        self._num_seats_given = self._num_arrivals = self._front = 0
+
+    @property
+    def num_tokens(self) -> int:
+        """The lengths of all its requests."""
+        return self._balance + self.num_yielded + self.cohort.num_decoded
+
+    def decoding(self) -> list[RequestState]:
+        return [request for request in map(state_of, self.running) if request.cohort is not None]
+
+    def halt(self, kind: int, duration: int, stop: int) -> None:
+        """No step runs for this long."""
+        if duration:
+            self.record.halt(kind, duration, stop, (self.kv.free, self.kv.shared, self.kv.spare))
+
+    # Coming in.
+
+    def reserve(self, request: RequestState) -> None:
+        if self.reserves:
+            wanted = 0 if self._reservation is None else self._reservation(request.view)
+            request.reserved = max(self.kv.reservation(request), wanted)
+
+    def accept(self, request: RequestState) -> None:
+        """Count the request from its arrival. It is queued at the next plan."""
+        self.num_requests += 1
+        self._balance += request.settled_length
+
+    def enqueue(self, request: RequestState) -> None:
+        request.serial = self._num_arrivals = self._num_arrivals + 1
+        rank = None if self._rank is None else self._rank(request.view)
+        self.waiting.add(request, rank or 0, request.serial)
+        if request.is_remote:
+            self.record.mark(request.id, log.QUEUED_DECODE, since=self.table.first_token[request.id])
+        else:
+            self.record.mark(request.id, log.QUEUED, 0, 0, 0, request.arrival)
+
+    def admit(self, request: RequestState, num_tokens: int, cached_tokens: int = 0) -> bool:
+        """Give a waiting request a seat and KV for this context. False, with neither, if memory is short."""
+        if not self.kv.admit(request, num_tokens):
+            return False
+        self.waiting.remove(request)
+        self.running.append(request.view)
+        request.is_running, request.seat = True, self._num_seats_given
+        self._num_seats_given += 1
+        if cached_tokens:
+            request.backlog -= cached_tokens
+            if not request.preemptions and request.settled_length == request.prompt_tokens:
+                self.table.cached_tokens[request.id] = cached_tokens
+        return True
+
+    def pad(self, request: RequestState, length: int, reserved: int) -> None:
+        """Make a waiting request's prompt as long as its batch's longest."""
+        request.reserved = max(reserved, self.kv.reservation(request))
+        request.padding = self.table.padding[request.id] = length - request.backlog
+
+    # Running.
+
+    def start_chunk(self, request: RequestState, num_tokens: int, context: int) -> None:
+        """The next row computes this chunk."""
+        request.backlog += request.padding - num_tokens
+        phase = log.CHUNK if request.backlog else log.LAST_CHUNK
+        self.record.mark(request.id, phase, context + num_tokens, request.reserved, num_tokens)
+        if request.view not in self.prefilling:
+            if request.backlog:
+                self.prefilling.append(request.view)
+        elif not request.backlog:
+            self.prefilling.remove(request.view)
+
+    def end_prompt(self, request: RequestState, time: int) -> None:
+        """Its last chunk has yielded a token."""
+        if request.settled_length == request.prompt_tokens:
+            self.table.first_token[request.id] = time
+        request.settled_length += 1
+        self.num_yielded += 1
+
+    def decode(self, request: RequestState, since: int = NO_TIME) -> None:
+        request.backlog = 1
+        self.cohort.join(request)
+        phase = log.HELD if request.is_done else log.DECODE
+        context = request.settled_length + request.padding
+        self.record.mark(request.id, phase, context, request.reserved, 0, since)
+
+    def hold(self, request: RequestState, phase: int) -> None:
+        """The request keeps what it has, and computes nothing."""
+        if request.cohort is not None:
+            self.cohort.leave(request)
+        request.backlog = 0
+        self.record.mark(request.id, phase, request.settled_length + request.padding - 1, request.reserved)
+
+    def finish(self, request: RequestState) -> None:
+        """It will give no more tokens. It keeps its seat until it is dismissed."""
+        if request.cohort is not None:
+            self.cohort.leave(request)
+        request.is_done, request.backlog = True, 0
+        self.table.generated[request.id] = request.settled_length - request.prompt_tokens
+
+    # Interruptions.
+
+    def evict(self, request: RequestState, granted: int, known: int, swap: bool, to_back: bool) -> int:
+        """Take the request's seat and KV away. Returns the tokens to swap out."""
+        request.preemptions += 1
+        self.table.preemptions[request.id] += 1
+        computed = self._vacate(request, granted, known)
+        if request.is_done:
+            request.backlog = 0
+            self.record.mark(request.id, log.HELD)
+            return 0
+        request.swapped = computed if swap or self._always_swaps else 0
+        if request.is_paused:
+            self.record.mark(request.id, log.EVICTED)
+        else:
+            self._requeue(request, to_back, NO_TIME)
+        return request.swapped
+
+    def pause(self, request: RequestState, phase: int, keeps_kv: bool = True) -> None:
+        """The request waits for something outside, until it is resumed."""
+        request.is_paused, request.is_remote = True, False
+        if keeps_kv:
+            self.hold(request, phase)
+        else:
+            request.backlog = request.swapped = 0
+            self._vacate(request, 0, 0)
+            self.record.mark(request.id, phase)
+
+    def resume(self, request: RequestState, since: int) -> None:
+        if request.is_done:
+            return
+        request.is_paused = False
+        if request.is_running:
+            self.decode(request, since)
+        else:
+            self._requeue(request, False, since)
+
+    # Leaving.
+
+    def dismiss(self, request: RequestState) -> None:
+        """A finished or cancelled request leaves."""
+        self.num_requests -= 1
+        if request.is_handed_off and request.is_running:
+            self.running.remove(request.view)
+            request.is_running = False
+            self.pause(request, log.HANDOFF)
+            return
+        if request.is_running:
+            # The input of a wasted decode was not known when that was planned, so it has no label.
+            self._vacate(request, 0, -1 if request.length > request.final_length else 0)
+        elif request.ticket is not None:
+            self.waiting.remove(request)
+        request.backlog, request.is_done = 0, True
+        self._forget(request)
+
+    def end_handoff(self, request: RequestState) -> None:
+        """The request's KV has been transferred, or is no longer wanted."""
+        request.is_handed_off = False
+        if request.is_paused:
+            self.kv.release(request, request.settled_length - 1, request.settled_length - 1)
+            self._forget(request)
+
+    def _forget(self, request: RequestState) -> None:
+        request.is_paused = False
+        self._balance -= request.settled_length
+        self.record.mark(request.id, log.GONE)
+
+    def _vacate(self, request: RequestState, granted: int, known: int) -> int:
+        """`known` is how many tokens past those computed may stay cached. Returns the tokens computed."""
+        if request.cohort is not None:
+            self.cohort.leave(request)
+        elif request.backlog and request.view in self.prefilling:
+            self.prefilling.remove(request.view)
+        computed = request.settled_length + request.padding - (request.backlog or 1)
+        self.kv.release(request, computed + granted, computed + known)
+        self.running.remove(request.view)
+        request.is_running = False
+        if self._on_release is not None:
+            self._on_release(request.id)
+        return computed
+
+    def _requeue(self, request: RequestState, to_back: bool, since: int) -> None:
+        request.backlog = request.settled_length - request.swapped
+        self.reserve(request)
+        rank = None if self._rank is None else self._rank(request.view)
+        if to_back:
+            serial = self._num_arrivals = self._num_arrivals + 1
+        elif rank is None:
+            serial = self._front = self._front - 1
+        else:
+            serial = request.serial
+        self.waiting.add(request, rank or 0, serial)
+        self.record.mark(request.id, log.EVICTED, since=since)

@@ -1,0 +1,160 @@
+"""A request: all that the engine knows of it, and the part that policies and routers see."""
+
+import math
+from typing import Any
+
+from simkit.core.clock import PS_PER_S
+from simkit.core.state.blocks import Holding
+from simkit.core.state.table import RequestTable
+
+
+class DecodeClock:
+    """Counts decode steps. The requests that decode by it grow without being touched."""
+
+    __slots__ = ("clock",)
+
+    def __init__(self) -> None:
+        self.clock = 0
+
+
+class RequestState:
+    """Each group of fields names its writer."""
+
+    __slots__ = (
+        "arrival", "backlog", "blocks", "cohort", "due", "final_length", "granted", "growth", "holding", "id",
+        "is_done", "is_handed_off", "is_paused", "is_remote", "is_running", "is_short", "joined",
+        "max_tokens", "padding", "pauses", "preemptions", "prompt_tokens", "reserved", "seat", "serial",
+        "settled_length", "swapped", "ticket", "view",
+    )  # fmt: skip
+
+    def __init__(self, table: RequestTable, id: int, prefills_only: bool = False) -> None:
+        self.id = id
+        self.arrival: int = table.arrival[id]
+        self.prompt_tokens: int = table.prompt_tokens[id]
+        self.max_tokens: int = 1 if prefills_only else table.max_tokens[id]
+        self.final_length: int = self.prompt_tokens + (1 if prefills_only else table.output_tokens[id])
+        self.pauses = None if table.pauses is None else table.pauses.for_request(id, table.output_tokens[id])
+        self.view = Request(self, table)
+
+        # The queues.
+        self.settled_length = self.prompt_tokens  # without the tokens that it has gained in its cohort
+        self.backlog = self.prompt_tokens
+        self.is_running = self.is_paused = self.is_done = False
+        self.is_remote = False  # its KV is on a prefill replica
+        self.is_handed_off = False  # a decode replica is to fetch its KV from here
+        self.serial = self.seat = 0  # order of arrival, and of admission
+        self.ticket: tuple[Any, int, RequestState] | None = None
+        self.preemptions = 0
+        self.swapped = 0  # tokens left on the host when it last lost its seat
+        self.reserved = self.padding = 0
+
+        # The plan.
+        self.granted = 0
+
+        # The cohort.
+        self.cohort: DecodeClock | None = None
+        self.due: tuple[int, int, RequestState] | None = None
+        self.joined = 0
+        self.growth = 0  # blocks that it takes at each block boundary
+        self.is_short = False  # still within the sliding window
+
+        # The cache.
+        self.blocks = 0  # held while its prompt is computed; the cohort counts them afterwards
+        self.holding: Holding | None = None
+
+    @property
+    def length(self) -> int:
+        cohort = self.cohort
+        return self.settled_length if cohort is None else self.settled_length + cohort.clock - self.joined
+
+    def skip_prefill(self) -> None:
+        """A prefill replica has computed the prompt, and given the first token."""
+        self.settled_length, self.backlog, self.is_remote = self.prompt_tokens + 1, 1, True
+
+
+class Request:
+    """Read-only to policies and routers. Its true output length is not among its public facts."""
+
+    __slots__ = ("_state", "_table", "id", "max_tokens", "prompt_tokens")
+
+    id: int
+    prompt_tokens: int
+    max_tokens: int
+    """The output limit, cut to what the context allows."""
+
+    def __init__(self, state: RequestState, table: RequestTable) -> None:
+        self._state, self._table = state, table
+        self.id, self.prompt_tokens, self.max_tokens = state.id, state.prompt_tokens, state.max_tokens
+
+    def __repr__(self) -> str:
+        return f"request {self.id}"
+
+    @property
+    def backlog(self) -> int:
+        """Tokens that it can be granted: 1 while decoding, 0 while paused or leaving."""
+        return self._state.backlog
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it holds a seat."""
+        return self._state.is_running
+
+    @property
+    def is_decoding(self) -> bool:
+        return self._state.cohort is not None
+
+    @property
+    def preemptions(self) -> int:
+        return self._state.preemptions
+
+    @property
+    def length(self) -> int:
+        """The prompt plus the tokens generated so far."""
+        return self._state.length
+
+    @property
+    def generated_tokens(self) -> int:
+        return self._state.length - self.prompt_tokens
+
+    @property
+    def computed_tokens(self) -> int:
+        """Tokens whose KV exists, here or swapped out. Grants of the step being planned do not count."""
+        state = self._state
+        if state.backlog:
+            return state.length - state.backlog
+        return state.length - 1 if state.is_running else 0
+
+    @property
+    def arrival_s(self) -> float:
+        return self._state.arrival / PS_PER_S
+
+    @property
+    def priority(self) -> int:
+        """Smaller goes first; 0 if the workload gives none."""
+        priority = self._table.workload.priority
+        return 0 if priority is None else int(priority[self.id])
+
+    @property
+    def deadline_s(self) -> float:
+        """When its latency budget runs out; infinite if it has none."""
+        budgets = self._table.workload.deadline_ms
+        budget_ms = math.nan if budgets is None else float(budgets[self.id])
+        return math.inf if math.isnan(budget_ms) else self.arrival_s + budget_ms / 1e3
+
+    @property
+    def session_id(self) -> int | None:
+        sessions = self._table.workload.session_id
+        return None if sessions is None or sessions[self.id] < 0 else int(sessions[self.id])
+
+    @property
+    def is_length_pinned(self) -> bool:
+        """Whether the client forces exactly `max_tokens` tokens, as benchmarks do with `ignore_eos`."""
+        return self._table.workload.max_tokens_rule == "exact"
+
+    def predict_output(self, error: float) -> float:
+        """What a length predictor would say, if its log error has this standard deviation."""
+        return min(self._table.predict_output(self.id, error), self.max_tokens)
+
+
+def state_of(request: Request) -> RequestState:
+    return request._state

@@ -1,0 +1,91 @@
+"""A cost model's terms as tables of whole picoseconds, so that step times add up exactly."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from simkit.core.clock import HORIZON, MAX_DAYS, PS_PER_S
+from simkit.core.cost import Attention, CostModel
+from simkit.core.errors import InputError
+from simkit.core.state.kv.layout import NO_WINDOW, Layout
+
+T = TypeVar("T")
+Rates = tuple[int, int, int]
+"""An `Attention`, in picoseconds."""
+
+
+class Table(dict[int, T], Generic[T]):
+    """A term by its count, evaluated on first use."""
+
+    def __init__(self, term: Callable[[int], T]) -> None:
+        self._term = term
+
+    def __missing__(self, count: int) -> T:
+        value = self[count] = self._term(count)
+        return value
+
+
+class Pricer:
+    """`slowdown` stretches the kernels, and `link_slowdown` all-reduce. `token_s` is overhead per token."""
+
+    def __init__(
+        self, costs: CostModel, token_s: float = 0.0, slowdown: float = 1.0, link_slowdown: float = 1.0
+    ) -> None:
+        self.costs = costs
+        self.token_s = token_s
+        self.window = Layout.of(costs.deployment.model, 1).window
+        ps, launch_s = self._ps, costs.launch_s()
+
+        def rates(attention: Attention) -> Rates:
+            fixed, context, window = attention
+            if self.window == NO_WINDOW:
+                context, window = context + window, 0.0
+            return ps(fixed * slowdown), ps(context * slowdown), ps(window * slowdown)
+
+        self.overhead = Table(lambda count: ps(launch_s + count * token_s))
+        self.all_reduce = Table(lambda count: ps(costs.all_reduce_s(count) * link_slowdown))
+        self.tokens = Table(
+            lambda count: ps(costs.tokens_s(count) * slowdown) + self.all_reduce[count] + self.overhead[count]
+        )
+        self.host = Table(lambda count: ps(costs.host_s(count)))
+        self.prefill = Table(lambda count: rates(costs.prefill(count)))
+        self.sequences = Table(lambda count: ps(costs.sequences_s(count, False) * slowdown))
+        self.mixed_sequences = Table(lambda count: ps(costs.sequences_s(count, True) * slowdown))
+        self.decode = Table(lambda count: rates(costs.decode(count, False)))
+        self.mixed_decode = Table(lambda count: rates(costs.decode(count, True)))
+
+    def price(
+        self, chunks: Sequence[tuple[object, int, int]], decode_seqs: int, kv_tokens: int, window_tokens: int
+    ) -> int:
+        """A step's time without the host's. Chunks are (owner, tokens, context)."""
+        if not chunks:
+            fixed, per_token, per_window_token = self.decode[decode_seqs]
+            attention = fixed + per_token * kv_tokens + per_window_token * window_tokens
+            return self.tokens[decode_seqs] + self.sequences[decode_seqs] + attention
+        total, num_tokens = self.mixed_sequences[len(chunks) + decode_seqs], decode_seqs
+        for _, tokens, context in chunks:
+            fixed, per_token, per_window_token = self.prefill[tokens]
+            total += fixed + per_token * context
+            if per_window_token:
+                total += per_window_token * min(context, self.window)
+            num_tokens += tokens
+        if decode_seqs:
+            fixed, per_token, per_window_token = self.mixed_decode[decode_seqs]
+            total += fixed + per_token * kv_tokens + per_window_token * window_tokens
+        return total + self.tokens[num_tokens]
+
+    def growth(self, decode_seqs: int, short_seqs: int) -> int:
+        """How much longer a step of only decodes is than the one before it."""
+        _, per_token, per_window_token = self.decode[decode_seqs]
+        return per_token * decode_seqs + per_window_token * short_seqs
+
+    def swap(self, num_tokens: int) -> int:
+        return self._ps(self.costs.swap_s(num_tokens))
+
+    def _ps(self, seconds: float) -> int:
+        if not (math.isfinite(seconds) and 0 <= seconds * PS_PER_S <= HORIZON):
+            message = (
+                f"{self.costs.describe()} gave a time of {seconds} s. Keep it from 0 to {MAX_DAYS} days."
+            )
+            raise InputError(message, ("cost_model",))
+        return round(seconds * PS_PER_S)

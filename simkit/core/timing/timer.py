@@ -1,0 +1,65 @@
+"""Turns a plan into a stretch of time: by the cost model, or by running it."""
+
+from simkit.core.clock import HORIZON, NEVER, past_horizon, to_ps
+from simkit.core.cost import Executor, Work
+from simkit.core.state import record as log
+from simkit.core.state.plan import Plan
+from simkit.core.state.queues import Queues
+from simkit.core.timing.faults import Faults
+from simkit.core.timing.stretch import Stretch, Term
+
+
+class Timer:
+    def __init__(self, faults: Faults, is_async: bool) -> None:
+        self.faults, self._lag = faults, int(is_async)
+
+    def time(self, plan: Plan, start: int) -> Stretch:
+        """The plan's steps from `start` on, for as long as no other plan falls due."""
+        faults, num_steps = self.faults, plan.num_steps
+        pricer = faults.pricer
+        gpu = pricer.price(plan.chunks, plan.decode_seqs, plan.kv_tokens, plan.window_tokens)
+        growth = 0 if plan.chunks else pricer.growth(plan.decode_seqs, plan.short_seqs)
+        host = pricer.host[len(plan.chunks) + plan.decode_seqs]
+        if not plan.is_overlapped:
+            stretch = Stretch(start, gpu + host, growth, host, self._lag)
+        elif gpu >= host:
+            stretch = Stretch(start, gpu, growth, 0, self._lag)
+        else:
+            # The host sets the pace until the GPU's time outgrows it.
+            stretch = Stretch(start, host, 0, 0, self._lag)
+            stretch.terms = [Term(log.HOST_BOUND, host - gpu, -growth)]
+            num_steps = min(num_steps, (host - gpu) // growth + 1) if growth else num_steps
+        if faults.condition:
+            stretch.condition = faults.condition
+            stretch.terms = [*stretch.terms, self._slowdown(plan, gpu, growth)]
+        if num_steps > 1:
+            until = plan.until if plan.until < faults.next_change else faults.next_change
+            stretch.resize(num_steps if until == NEVER else stretch.planned_before(until, num_steps))
+        if stretch.next_plan > HORIZON:
+            raise past_horizon()
+        return stretch
+
+    def _slowdown(self, plan: Plan, gpu: int, growth: int) -> Term:
+        healthy = self.faults.healthy
+        gpu -= healthy.price(plan.chunks, plan.decode_seqs, plan.kv_tokens, plan.window_tokens)
+        growth -= 0 if plan.chunks else healthy.growth(plan.decode_seqs, plan.short_seqs)
+        return Term(log.SLOWDOWN, gpu, growth)
+
+
+class ExecutingTimer(Timer):
+    """Runs each step for real, one at a time."""
+
+    def __init__(self, faults: Faults, is_async: bool, executor: Executor, queues: Queues) -> None:
+        super().__init__(faults, is_async)
+        self._executor, self._queues = executor, queues
+
+    def time(self, plan: Plan, start: int) -> Stretch:
+        chunks = [Work(request.id, context, tokens) for request, tokens, context in plan.chunks]
+        decoding = self._queues.decoding() if plan.decode_seqs else []
+        decodes = [Work(request.id, request.length + request.padding - 1, 1) for request in decoding]
+        stretch = Stretch(start, to_ps(self._executor.execute(chunks, decodes)), 0, 0, self._lag)
+        predicted = self.faults.healthy.price(
+            plan.chunks, plan.decode_seqs, plan.kv_tokens, plan.window_tokens
+        )
+        stretch.terms = [Term(log.UNMODELLED, stretch.first - predicted)]
+        return stretch
