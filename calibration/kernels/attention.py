@@ -61,7 +61,7 @@ def flash_varlen(queries: Tensor, keys: Tensor, values: Tensor, group: Group) ->
 def flash_operator(queries: Tensor, keys: Tensor, values: Tensor, group: Group) -> Tensor:
     """The same call to the operator beneath `varlen_attn`, which can do it in torch 2.11 too."""
     window = {} if group.window is None else {"window_size_left": group.window - 1, "window_size_right": 0}
-    output: Tensor = torch.ops.aten._flash_attention_forward(
+    output: Tensor = torch.ops.aten._flash_attention_forward(  # noqa: SLF001  (torch has no public name for it)
         queries,
         keys,
         values,

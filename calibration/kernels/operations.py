@@ -24,7 +24,7 @@ def multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
         return lambda tokens: torch.mm(tokens, weight)
     scale = torch.ones((), device=weight.device)
     # Engines accumulate fast too. Torch's default pauses the tensor cores to add up in full precision.
-    return lambda tokens: torch._scaled_mm(
+    return lambda tokens: torch._scaled_mm(  # noqa: SLF001  (torch has no public name for it)
         tokens.to(weight.dtype), weight, scale, scale, out_dtype=tokens.dtype, use_fast_accum=True
     )
 

@@ -94,7 +94,7 @@ class Profiled(CostModel):
 
     def bind(self, deployment: Deployment) -> Self:
         bound = super().bind(deployment)
-        vars(bound)["_bound"] = bound._derive()
+        vars(bound)["_bound"] = bound._derive()  # noqa: SLF001  (its own copy)
         return bound
 
     @property

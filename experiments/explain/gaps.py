@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simkit.core.causes import CAUSES, column
+from simkit.core.causes import CAUSES, PAUSES, column
+from simkit.core.clock import GRACE_S
 from simkit.core.run import Run
-from simkit.experiments.explain.halts import GRACE_S, PAUSES, halts
 from simkit.experiments.explain.tail import phases_of
 
 _PHASE_CAUSES = {
@@ -38,15 +38,13 @@ def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
     phases = phases_of(run, requests).astype({"phase": str})
     is_later = phases["end_s"] > phases["id"].map(by_id["first_token_s"]) + GRACE_S
     phases = phases[is_later & phases["phase"].isin(["decode", *_PHASE_CAUSES])]
-    phases = phases.join(_longest_spells(_spells(run), phases))
-    within = _top(phases[phases["phase"] == "decode"], "spell_s").reindex(by_id.index)
+    phases = phases.join(_longest_intervals(_intervals(run), phases))
+    within = _top(phases[phases["phase"] == "decode"], "interval_s").reindex(by_id.index)
     away = _longest_absences(phases).reindex(by_id.index)
 
     gap_s = by_id["max_itl_ms"] / 1e3
-    is_away = (away["away_s"] >= gap_s / 2) & ~(within["spell_s"] >= gap_s * 0.999)
-    is_away |= within["spell_s"].isna()
-    is_stall = by_id[column("memory_stall")] >= within["spell_s"] / 2
-    cause = within["cause"].fillna(pd.Series(np.where(is_stall, "memory_stall", "preempted"), by_id.index))
+    is_away = (away["away_s"] >= gap_s / 2) & ~(within["interval_s"] >= gap_s * 0.999)
+    is_away |= within["interval_s"].isna()
     culprit = away["culprit_id"].where(away["phase"] == "skipped").where(is_away, within["culprit_id"])
     absence = away["phase"].map(_PHASE_CAUSES).astype(object)
     # The phase of a transfer lasts until a decode step takes the request, which may be the longer wait.
@@ -57,8 +55,8 @@ def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
     gaps = pd.DataFrame(
         {
             "gap_s": gap_s,
-            "start_s": away["start_s"].where(is_away, within["spell_start_s"]),
-            "cause": absence.where(is_away, cause),
+            "start_s": away["start_s"].where(is_away, within["interval_start_s"]),
+            "cause": absence.where(is_away, within["cause"]),
             "culprit_id": culprit.where(culprit != by_id.index),
         }
     )
@@ -77,23 +75,23 @@ def describe_gap(run: Run, gap: Any) -> str:
     return f"at {gap['start_s']:,.3f} s it was held up by {cause.replace('waiting for', 'the wait for')}"
 
 
-def _spells(run: Run) -> pd.DataFrame:
+def _intervals(run: Run) -> pd.DataFrame:
     """Steps and halts in order of time, each with how long it kept a token waiting."""
-    steps, halted = run.steps, halts(run)
+    steps, halted = run.steps, run.halts
     stepping = {
         "replica": steps["replica"],
-        "spell_start_s": steps["start_s"],
+        "interval_start_s": steps["start_s"],
         "middle_s": steps["start_s"] + steps["duration_s"] / 2,
-        "spell_s": step_seconds(steps),
+        "interval_s": step_seconds(steps),
         "cause": (steps["prefill_tokens"] > 0).map({True: "others_prefill", False: "others_decode"}),
         "culprit_id": steps["culprit_id"].astype(float),
     }
     halting = {
         "replica": halted["replica"],
-        "spell_start_s": halted["start_s"],
+        "interval_start_s": halted["start_s"],
         "middle_s": (halted["start_s"] + halted["end_s"]) / 2,
-        "spell_s": halted["end_s"] - halted["start_s"],
-        "cause": halted["pause"],
+        "interval_s": halted["end_s"] - halted["start_s"],
+        "cause": halted["cause"],
         "culprit_id": halted["culprit_id"].astype(float),
     }
     return pd.concat([pd.DataFrame(stepping), pd.DataFrame(halting)]).sort_values("middle_s", kind="stable")
@@ -113,16 +111,16 @@ def _longest_absences(phases: pd.DataFrame) -> pd.DataFrame:
     return _top(away.sort_values("phase_s"), "away_s")
 
 
-def _longest_spells(spells: pd.DataFrame, phases: pd.DataFrame) -> pd.DataFrame:
-    """For each phase, its replica's longest spell meanwhile."""
+def _longest_intervals(intervals: pd.DataFrame, phases: pd.DataFrame) -> pd.DataFrame:
+    """For each phase, its replica's longest interval meanwhile."""
     longest = np.full(len(phases), -1)
     start_s, end_s = phases["start_s"].to_numpy(), phases["end_s"].to_numpy()
-    rows_of = spells.groupby("replica").indices
+    rows_of = intervals.groupby("replica").indices
     for replica in set(phases["replica"]).intersection(rows_of):
         rows, positions = np.asarray(rows_of[replica]), np.flatnonzero(phases["replica"] == replica)
-        times, lengths = spells["middle_s"].to_numpy()[rows], spells["spell_s"].to_numpy()[rows]
+        times, lengths = intervals["middle_s"].to_numpy()[rows], intervals["interval_s"].to_numpy()[rows]
         firsts, lasts = np.searchsorted(times, start_s[positions]), np.searchsorted(times, end_s[positions])
         for position, first, last in zip(positions, firsts, lasts, strict=True):
             if first < last:
                 longest[position] = rows[first + lengths[first:last].argmax()]
-    return spells.iloc[longest[longest >= 0]].drop(columns="replica").set_axis(phases.index[longest >= 0])
+    return intervals.iloc[longest[longest >= 0]].drop(columns="replica").set_axis(phases.index[longest >= 0])

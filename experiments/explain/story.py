@@ -10,7 +10,6 @@ from simkit.core.run import Run
 from simkit.experiments.explain.blockers import peculiarity
 from simkit.experiments.explain.findings import STALL, Finding, in_its_terms, median_gap_s
 from simkit.experiments.explain.gaps import describe_gap, worst_gaps
-from simkit.experiments.explain.halts import halts
 from simkit.experiments.explain.tail import mean_causes, measured, phases_of
 from simkit.experiments.explain.wording import count, duration, percent, printable, spent_on
 
@@ -56,7 +55,7 @@ def tell(run: Run, request_id: int) -> list[Finding]:
 
 def _with_halts(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
     """The request's phases, each with the time that its replica stood still while it decoded."""
-    phases, halted = phases_of(run, rows), halts(run)
+    phases, halted = phases_of(run, rows), run.halts
     middle_s, length_s = (halted["start_s"] + halted["end_s"]) / 2, halted["end_s"] - halted["start_s"]
     halted_s = [
         length_s[

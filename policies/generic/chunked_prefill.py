@@ -11,7 +11,6 @@ from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
 from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
-from simkit.core.pricing import Pricer
 from simkit.core.schedule.step import Step
 from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request

@@ -22,6 +22,7 @@ CAUSES = {
     "transfer": "KV transfer",
 }
 """Each name, with its meaning in words that end the phrase "time spent on"."""
+PAUSES = ("slow_client", "tool_call")
 
 
 def column(cause: str) -> str:

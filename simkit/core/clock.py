@@ -6,6 +6,8 @@ from simkit.core.errors import InputError
 
 PS_PER_S: Final = 10**12
 PS_PER_MS: Final = 10**9
+GRACE_S: Final = 1e-6
+"""In a run's tables, times that are this close are one instant."""
 
 MAX_DAYS: Final = 100
 """The longest run: the record holds times in 64 bits."""

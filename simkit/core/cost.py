@@ -41,7 +41,7 @@ class CostModel(Options):
     def bind(self, deployment: Deployment) -> Self:
         """A copy that prices this deployment. Raises `InputError` if it cannot."""
         bound = self.model_copy()
-        bound._deployment = deployment
+        bound._deployment = deployment  # noqa: SLF001  (its own copy)
         return bound
 
     @abstractmethod

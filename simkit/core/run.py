@@ -1,12 +1,18 @@
 """What one simulated run gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
 
-TABLES = ("requests", "steps", "phases", "ledgers", "replicas", "classes")
+TABLES = ("requests", "steps", "phases", "ledgers", "replicas", "classes", "halts")
+
+
+def _empty() -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(columns=["replica", "start_s", "end_s", "cause", "kv_used_tokens", "culprit_id"])
 
 
 @dataclass
@@ -29,3 +35,5 @@ class Run:
     """One row per replica."""
     classes: "pd.DataFrame"
     """One row per class of requests; none if the workload names no classes."""
+    halts: "pd.DataFrame" = field(default_factory=_empty)
+    """One row per time that a replica had work and ran no step."""

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
+from simkit.core.clock import GRACE_S
 from simkit.core.run import Run
 from simkit.experiments.explain.gaps import step_seconds
-from simkit.experiments.explain.halts import GRACE_S, halts
 from simkit.experiments.plots.chart import Chart, Legend, label_edges
 from simkit.experiments.plots.efficiency.window import choose_window
 from simkit.experiments.plots.style import CAUSE_FILLS, GREY, MUTED, NAVY, SKY, Fill, key, plain_axis
@@ -83,7 +83,7 @@ def _bars(run: Run, ids: range) -> pd.DataFrame:
     )
     has_begun = phases["start_s"] >= phases["id"].map(run.requests["first_token_s"]) - GRACE_S
     decoding = phases[(phases["phase"] == "decode") | ((phases["phase"] == "skipped") & has_begun)]
-    overlays = [*_overlay(decoding, _stalls(run), "stalled"), *_overlay(decoding, halts(run), "halted")]
+    overlays = [*_overlay(decoding, _stalls(run), "stalled"), *_overlay(decoding, run.halts, "halted")]
     return pd.concat([phases, padding, *overlays])
 
 
@@ -94,14 +94,14 @@ def _stalls(run: Run) -> pd.DataFrame:
     return slow.assign(end_s=slow["start_s"] + slow["duration_s"])
 
 
-def _overlay(phases: pd.DataFrame, spells: pd.DataFrame, kind: str) -> Iterator[pd.DataFrame]:
-    """A bar for each of its replica's spells that a phase lasts through."""
-    spells = spells[spells["start_s"].between(phases["start_s"].min() - GRACE_S, phases["end_s"].max())]
-    middle_s = (spells["start_s"] + spells["end_s"]) / 2
-    for phase in phases.to_dict("records") if len(spells) else ():
-        is_met = middle_s.between(phase["start_s"], phase["end_s"]) & (spells["replica"] == phase["replica"])
+def _overlay(phases: pd.DataFrame, spans: pd.DataFrame, kind: str) -> Iterator[pd.DataFrame]:
+    """A bar for each of its replica's spans that a phase lasts through."""
+    spans = spans[spans["start_s"].between(phases["start_s"].min() - GRACE_S, phases["end_s"].max())]
+    middle_s = (spans["start_s"] + spans["end_s"]) / 2
+    for phase in phases.to_dict("records") if len(spans) else ():
+        is_met = middle_s.between(phase["start_s"], phase["end_s"]) & (spans["replica"] == phase["replica"])
         if is_met.any():
-            yield spells.loc[is_met, ["start_s", "end_s"]].assign(id=phase["id"], phase=kind)
+            yield spans.loc[is_met, ["start_s", "end_s"]].assign(id=phase["id"], phase=kind)
 
 
 def _paint(axes: Axes, bars: pd.DataFrame) -> None:

@@ -3,11 +3,10 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from simkit.core.causes import CAUSES
+from simkit.core.causes import CAUSES, PAUSES
 from simkit.core.run import Run
 from simkit.experiments.explain.findings import STALL, median_gap_s
 from simkit.experiments.explain.gaps import worst_gaps
-from simkit.experiments.explain.halts import PAUSES
 from simkit.experiments.explain.selection import spread_evenly
 from simkit.experiments.plots.chart import Chart, Legend, label_edges
 from simkit.experiments.plots.head_of_line.culprits import Mark, frame, prompt_of, worst_points

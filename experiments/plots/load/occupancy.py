@@ -4,7 +4,6 @@ import numpy as np
 
 from simkit.core.run import Run
 from simkit.core.workload import Floats
-from simkit.experiments.explain.halts import halts
 from simkit.experiments.plots.chart import Chart, panels
 from simkit.experiments.plots.series import mean_level, time_bins
 from simkit.experiments.plots.style import MUTED, key, plain_axis
@@ -76,7 +75,7 @@ def _levels(run: Run, edges: Floats) -> list[Floats]:
         np.sum(
             [
                 mean_level(rows["start_s"], rows["end_s"], rows["kv_used_tokens"], edges)
-                for rows in (steps, halts(run))
+                for rows in (steps, run.halts)
             ],
             axis=0,
         ),

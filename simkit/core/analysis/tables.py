@@ -15,6 +15,12 @@ PHASES = (
     "queued", "prefill", "decode", "skipped", "held", "evicted", "slow_client", "tool_call", "handoff",
     "queued_decode", "transfer",
 )  # fmt: skip
+_HALT_CAUSES = {
+    log.SWAP: "preempted",
+    log.STALL: "memory_stall",
+    log.CLIENT_PAUSE: "slow_client",
+    log.TOOL_PAUSE: "tool_call",
+}
 
 
 def tabulate(analysis: Analysis, why: Explanation) -> dict[str, pd.DataFrame]:
@@ -26,6 +32,7 @@ def tabulate(analysis: Analysis, why: Explanation) -> dict[str, pd.DataFrame]:
         "requests": _requests(analysis, why),
         "ledgers": _ledgers(analysis, why),
         "classes": _classes(analysis),
+        "halts": _halts(analysis),
     }
 
 
@@ -75,11 +82,6 @@ def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
     line = analysis.line
     rows = np.flatnonzero(line.kind == log.STEP)
     replicas = line.replica_of(rows).astype(np.int32)
-    caches = [replica.kv for replica in analysis.replicas]
-    used = np.array([cache.num_blocks for cache in caches])[replicas] - line.rows["kv_free"][rows]
-    used = np.rint(used * np.array([cache.layout.tokens_per_block for cache in caches])[replicas]).astype(
-        np.int64
-    )
     return pd.DataFrame(
         {
             "replica": replicas,
@@ -92,12 +94,40 @@ def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
             "finished_seqs": line.rows["finished_seqs"][rows] * (line.decode_seqs[rows] > 0),
             "waiting": line.rows["waiting"][rows],
             "running": line.rows["running"][rows],
-            "kv_used_tokens": used,
+            "kv_used_tokens": _kv_used_tokens(analysis, rows),
             "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, pd.Index(plan.STOP_REASONS[1:])),
             "culprit_id": _optional(why.step_culprits[rows]),
         },
         copy=False,
     )
+
+
+def _halts(analysis: Analysis) -> pd.DataFrame:
+    line = analysis.line
+    rows = np.flatnonzero(np.isin(line.kind, list(_HALT_CAUSES)))
+    # A lockstep batch stands still for a member, whose pause is marked at the same row.
+    culprits = np.full(line.size, -1)
+    for kind, phase in ((log.CLIENT_PAUSE, log.SLOW_CLIENT), (log.TOOL_PAUSE, log.TOOL_CALL)):
+        marks = line.marks_in(phase)
+        marks = marks[line.kind[line.row[marks]] == kind]
+        culprits[line.row[marks]] = line.id[marks]
+    return pd.DataFrame(
+        {
+            "replica": line.replica_of(rows).astype(np.int32),
+            "start_s": line.start[rows] / PS_PER_S,
+            "end_s": line.start[rows + 1] / PS_PER_S,
+            "cause": pd.Series(line.kind[rows]).map(_HALT_CAUSES).astype(object),
+            "kv_used_tokens": _kv_used_tokens(analysis, rows),
+            "culprit_id": _optional(culprits[rows]),
+        }
+    )
+
+
+def _kv_used_tokens(analysis: Analysis, rows: Array) -> Array:
+    caches, replicas = [replica.kv for replica in analysis.replicas], analysis.line.replica_of(rows)
+    blocks = np.array([cache.num_blocks for cache in caches])[replicas] - analysis.line.rows["kv_free"][rows]
+    tokens_per_block = np.array([cache.layout.tokens_per_block for cache in caches])[replicas]
+    return np.asarray(np.rint(blocks * tokens_per_block), np.int64)
 
 
 def _phases(analysis: Analysis) -> pd.DataFrame:

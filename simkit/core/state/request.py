@@ -157,4 +157,4 @@ class Request:
 
 
 def state_of(request: Request) -> RequestState:
-    return request._state
+    return request._state  # noqa: SLF001  (the one way from the view back to the state)

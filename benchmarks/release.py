@@ -1,0 +1,48 @@
+"""This tree's speed beside another commit's: python -m benchmarks.release [COMMIT]"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.common import AZURE_HOUR, CHUNKED_512, ROOT, on_trace, report
+
+RELEASE = "f07d953"
+REPEATS = 9
+TIMER = """
+import simkit, sys
+for line in sys.stdin:
+    print(simkit.run(eval(line)).runs["p"].summary["wall_s"], flush=True)
+"""
+
+
+def install(commit, folder):
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    site = Path(folder) / "site"
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", site, folder], check=True)
+    return site
+
+
+def timer(site):
+    """A process that answers each experiment with its `wall_s`."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    env = os.environ | {"PYTHONPATH": str(site)}
+    return subprocess.Popen([sys.executable, "-c", TIMER], cwd=site, env=env, **pipes)
+
+
+def wall_s(process, experiment):
+    print(experiment, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+if __name__ == "__main__":
+    commit = sys.argv[1] if len(sys.argv) > 1 else RELEASE
+    with tempfile.TemporaryDirectory() as folder, timer(install(commit, folder)) as old, timer(ROOT) as new:
+        for kind in ("chunked_prefill", "vllm"):
+            hour = on_trace(AZURE_HOUR, {**CHUNKED_512, "kind": kind})
+            turns = [(wall_s(new, hour), wall_s(old, hour)) for _ in range(REPEATS)]
+            ours, theirs = map(min, zip(*turns, strict=True))
+            report(f"Azure hour, {kind}: {ours:.2f} s / {theirs:.2f} s at {commit}", ours / theirs, 1.3)
