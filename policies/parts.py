@@ -13,6 +13,11 @@ Trim = Callable[[Step, Request, int], int]
 """Cuts a chunk further than the token budget does, perhaps to nothing."""
 
 
+def _least(a: int, b: int, c: int) -> int:
+    """`min`, which is three times as slow."""
+    return (a if a < c else c) if a < b else (b if b < c else c)
+
+
 def by_arrival(request: Request) -> tuple[float, int]:
     return request.arrival_s, request.id
 
@@ -50,7 +55,7 @@ def continue_prompts(
 ) -> None:
     """Give each started prompt its next chunk, evicting where memory is short."""
     for request in tuple(step.prefilling):
-        num_tokens = min(request.backlog, cap, budget - step.num_tokens)
+        num_tokens = _least(request.backlog, cap, budget - step.num_tokens)
         if trim is not None and num_tokens > 0:
             num_tokens = trim(step, request, num_tokens)
         if num_tokens <= 0:
@@ -80,7 +85,7 @@ def admit(
             return step.stop("seats")
         if (left := budget - step.num_tokens) <= 0:
             return step.stop("budget")
-        num_tokens, context = min(request.backlog, cap, left), None
+        num_tokens, context = _least(request.backlog, cap, left), None
         if trim is not None and not (num_tokens := trim(step, request, num_tokens)):
             return step.stop("budget")
         if not (chunked and whole_prompt):

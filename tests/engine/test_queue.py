@@ -27,7 +27,7 @@ def test_the_queue_keeps_the_order_of_a_sorted_list(monkeypatch, largest_heap, s
 
     for _ in range(300):
         admit_or_requeue()
-        assert waiting.head is min(keys, key=keys.get, default=None)
+        assert waiting.view.head is (min(keys, key=keys.get).view if keys else None)
         assert waiting.size == len(keys)
         if rng.random() < 0.1:
             assert list(waiting.in_order()) == sorted(keys, key=keys.get)

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import simpy
 
-from simkit.core.clock import to_ps
+from simkit.core.clock import NEVER, to_ps
 from simkit.core.fleet.build import build_workers
 from simkit.core.fleet.clients import Clients
-from simkit.core.fleet.events import call_at
+from simkit.core.fleet.events import Alarm, call_at
 from simkit.core.fleet.routing import Routing
 from simkit.core.fleet.worker import Worker
 from simkit.core.policy import planner_of
@@ -53,6 +53,7 @@ class Fleet:
             self._route_in_advance(front)
         else:
             self._clients.start()
+        Alarm(self._env, 0).at(NEVER)  # peeking at an empty queue costs SimPy an exception
         self._env.run()
         for worker in reversed(self._workers):
             worker.scheduler.check_drained()

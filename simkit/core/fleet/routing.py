@@ -11,7 +11,7 @@ from simkit.core.errors import PolicyError
 from simkit.core.fleet.worker import Worker
 from simkit.core.router import Router
 from simkit.core.state.request import Request, RequestState, state_of
-from simkit.core.timing.stretch import Stretch
+from simkit.core.state.stretch import Stretch
 
 
 class View:

@@ -11,7 +11,7 @@ from simkit.core.schedule.scheduler import Scheduler
 from simkit.core.state import record as log
 from simkit.core.state.plan import BUSY, WINDOW, Plan
 from simkit.core.state.request import RequestState
-from simkit.core.timing.stretch import Stretch
+from simkit.core.state.stretch import Stretch
 from simkit.core.timing.timer import Timer
 
 Process = Generator[simpy.Event, None, None]

@@ -1,44 +1,54 @@
 """Builds a plan from a policy's grants. Each takes its seat and memory at once, or is refused."""
 
+from typing import Final
+
 from simkit.core.schedule.outside import Outside
 from simkit.core.state import record as log
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
 from simkit.core.state.request import RequestState
 
+ANY_NUMBER: Final = 2**29
+
 
 class PlanBuilder:
     """`Step` has checked every call against the rules."""
 
     def __init__(self, queues: Queues, outside: Outside) -> None:
+        self._cohort = queues.cohort
         self._queues, self._kv, self._outside = queues, queues.kv, outside
-        self.plan = Plan(0, False)
+        self.plan = self._last = Plan(0, False, 0)
         self.picked: list[RequestState] = []  # decodes granted one by one
         self.has_cohort = False  # all decodes are granted
         self.is_short_of_kv = False
-        self.max_steps = self.keep_free = 0  # the policy's promise
+        self.promise: tuple[float, float] | None = None  # the arguments of `allow_repeat`
         self.starts_batch = self.streams_batch = False
         self.skipped: list[RequestState] = []  # decodes that sit this step out
         self._has_moves = False  # somebody lost a seat or came back to one, which will not happen again
-        self._was_overlapped = False
 
-    def open(self, now: int, is_overlapped: bool) -> None:
-        self._was_overlapped = self.plan.is_overlapped
-        self.plan = Plan(now, is_overlapped)
-        self.has_cohort = self.is_short_of_kv = self.starts_batch = self._has_moves = False
-        self.max_steps = 0
+    def open(self, now: int, is_overlapped: bool, until: int) -> Plan:
+        self._last, self.plan = self.plan, Plan(now, is_overlapped, until)
+        self.has_cohort = self.is_short_of_kv = self._has_moves = False
+        self.promise = None
+        return self.plan
 
-    def close(self, may_repeat: bool) -> Plan:
-        plan = self.plan
+    def close(self) -> None:
         if self.picked:
             self._skip_unpicked()
-        cohort = self._queues.cohort
-        if self.has_cohort and cohort.size:
-            plan.decode_seqs, plan.short_seqs = cohort.size, cohort.num_short
-            plan.kv_tokens, plan.window_tokens = cohort.kv_tokens, cohort.window_tokens
-            if may_repeat and self.max_steps > 1 and not (plan.chunks or self._has_moves):
-                plan.num_steps = cohort.steps_within(self._kv.free - self.keep_free, self.max_steps)
-        return plan
+        if self.has_cohort:
+            plan, cohort = self.plan, self._cohort
+            plan.decode_seqs = cohort.size
+            plan.kv_tokens = cohort.kv_tokens
+            if cohort.window_tokens:
+                plan.window_tokens, plan.short_seqs = cohort.window_tokens, cohort.num_short
+
+    def repeat(self) -> None:
+        """Let a plan of only decodes run as often as the policy has promised, and as memory lasts."""
+        if self.promise is not None and self.plan.decode_seqs and not self._has_moves:
+            num_steps, keep_free = self.promise
+            if num_steps > 1:
+                spare = self._kv.free - int(keep_free or 0)
+                self.plan.num_steps = self._cohort.steps_within(spare, int(min(num_steps, ANY_NUMBER)))
 
     def granted(self, request: RequestState) -> int:
         return 1 if self.has_cohort and request.cohort is not None else request.granted
@@ -46,7 +56,7 @@ class PlanBuilder:
     def decode_all(self) -> bool:
         if self.picked or self.has_cohort:
             return self._decode_rest()
-        cohort = self._queues.cohort
+        cohort = self._cohort
         if not self._kv.allocate(cohort.demand()):
             return bool(self._refuse())
         self.plan.num_tokens += cohort.size
@@ -54,7 +64,7 @@ class PlanBuilder:
         return True
 
     def decode(self, request: RequestState) -> int:
-        if not self._kv.allocate(self._queues.cohort.demand_of(request)):
+        if not self._kv.allocate(self._cohort.demand_of(request)):
             return self._refuse()
         return self._pick(request)
 
@@ -70,9 +80,9 @@ class PlanBuilder:
             has_memory = self._queues.admit(request, context + num_tokens, context)
         if not has_memory:
             return self._refuse()
-        request.granted = num_tokens
-        self.plan.chunks.append((request, num_tokens, context))
-        self.plan.num_tokens += num_tokens
+        plan, request.granted = self.plan, num_tokens
+        plan.chunks.append((request, num_tokens, context))
+        plan.num_tokens += num_tokens
         return num_tokens
 
     def preempt(self, request: RequestState, swap: bool, to_back: bool) -> None:
@@ -104,7 +114,7 @@ class PlanBuilder:
         if self.has_cohort:
             return True
         rest = [request for request in self._queues.decoding() if not request.granted]
-        if sum(map(self._queues.cohort.demand_of, rest)) > self._kv.free:
+        if sum(map(self._cohort.demand_of, rest)) > self._kv.free:
             return bool(self._refuse())
         return all(map(self.decode, rest))
 
@@ -153,4 +163,4 @@ class PlanBuilder:
             has_decode_in_flight = request.settled_length > request.prompt_tokens + 1
         else:
             has_decode_in_flight = request.cohort.clock > request.joined
-        return -1 if has_decode_in_flight and self._was_overlapped and not granted else 0
+        return -1 if has_decode_in_flight and self._last.is_overlapped and not granted else 0

@@ -3,12 +3,14 @@
 from operator import attrgetter
 from typing import Any
 
+from simkit.core.clock import NEVER
 from simkit.core.schedule.scheduler import Scheduler
+from simkit.core.schedule.step import Step
 from simkit.core.state import record as log
 from simkit.core.state.pauses import Pause
 from simkit.core.state.plan import BUSY, KV, Plan
 from simkit.core.state.request import RequestState, state_of
-from simkit.core.timing.stretch import Stretch
+from simkit.core.state.stretch import Stretch
 
 
 class LockstepScheduler(Scheduler):
@@ -16,6 +18,7 @@ class LockstepScheduler(Scheduler):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._fill = self._fill_batch
         self._in_batch = False
         self._is_buffered = False  # the batch keeps its results until it ends
         self._stop = BUSY  # what the queue waits for meanwhile
@@ -23,7 +26,7 @@ class LockstepScheduler(Scheduler):
 
     def plan(self, now: int) -> Plan:
         if self._in_batch and now < self.queues.record.end:  # a member has paused it
-            return Plan(now, True)
+            return Plan(now, True, NEVER)
         return super().plan(now)
 
     def commit(self, plan: Plan, stretch: Stretch) -> None:
@@ -41,15 +44,16 @@ class LockstepScheduler(Scheduler):
             self.queues.decode(request)
             self._end_batch_if_done()
 
-    def _fill(self) -> None:
+    def _fill_batch(self, step: Step) -> None:
         builder = self._builder
         if self._in_batch:
-            self._step.decode_all()
-            self._step.allow_repeat()
+            step.decode_all()
+            step.allow_repeat()
             builder.plan.stop = self._stop
             return
-        super()._fill()
+        self._planner.plan(step)
         if builder.starts_batch:
+            builder.starts_batch = False
             self._in_batch, self._is_buffered = True, not builder.streams_batch
             self._stop = KV if builder.plan.stop == KV else BUSY
             self.num_cut_batches += self._stop == KV

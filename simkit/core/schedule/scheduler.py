@@ -15,10 +15,9 @@ from simkit.core.state import record as log
 from simkit.core.state.pauses import Pause
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
-from simkit.core.state.record import pack_row
 from simkit.core.state.request import RequestState
+from simkit.core.state.stretch import Stretch
 from simkit.core.timing.pricing import Pricer
-from simkit.core.timing.stretch import Stretch
 
 
 class Scheduler:
@@ -39,6 +38,7 @@ class Scheduler:
         """Finished, and holding a seat until their last step has ended."""
         self.num_cut_batches = 0
         self._replica, self._planner, self._outside, self._leap = replica, planner, outside, leap
+        self._fill = planner.plan
         self._builder = PlanBuilder(queues, outside)
         may_batch = planner.is_lockstep and not planner.is_async
         self._step = Step(self._builder, queues, pricer, self._is_draining, planner.name, may_batch)
@@ -52,36 +52,32 @@ class Scheduler:
             arrivals.take(now)
         while self.inbox:
             self.inbox.popleft()()
-        builder.open(now, now < queues.record.end)
+        plan = builder.open(now, now < queues.record.end, arrivals.next_time)
         if queues.running or queues.waiting.size:
-            self._fill()
-        if arrivals.next_time < builder.plan.until:
-            builder.plan.until = arrivals.next_time
-        plan = builder.close(self._may_repeat())
+            self._fill(self._step)
+        builder.close()
         if plan.preempted:
             self._watchdog.count_setback()
+        elif not plan.chunks and self._may_repeat(plan):
+            builder.repeat()
         return plan
 
     def commit(self, plan: Plan, stretch: Stretch) -> None:
         """Record the steps that ran, hand out their tokens, and let finished requests go."""
-        queues, num_ended = self.queues, len(self.leaving)
+        queues = self.queues
         for request, num_tokens, context in plan.chunks:
             queues.start_chunk(request, num_tokens, context)
-        self._record(plan, stretch)
-        if plan.decode_seqs:
-            due = queues.cohort.advance(stretch.num_steps)
-            while due is not None:
+        if queues.run(plan, stretch):
+            while (due := queues.cohort.next_due()) is not None:
                 self._carry_on(due)
-                due = queues.cohort.next_due()
         for request, _, _ in plan.chunks:
-            request.granted = 0
             if not request.backlog:
                 queues.end_prompt(request, queues.record.end)
                 self._carry_on(request)
         while self._builder.skipped:
             queues.decode(self._builder.skipped.pop())
         if self.leaving:
-            self.release(num_ended if self._planner.is_async else len(self.leaving))
+            self._release_ended()
 
     def release(self, count: int) -> None:
         """Let go of the first `count` of `leaving`."""
@@ -109,29 +105,11 @@ class Scheduler:
         if queues.num_requests:
             raise self._watchdog.stuck(self._builder.is_short_of_kv)
 
-    def _fill(self) -> None:
-        self._planner.plan(self._step)
-
-    def _may_repeat(self) -> bool:
+    def _may_repeat(self, plan: Plan) -> bool:
         return self._leap
 
-    def _record(self, plan: Plan, stretch: Stretch) -> None:
-        queues, num_steps = self.queues, stretch.num_steps
-        kv, cohort, record = queues.kv, queues.cohort, queues.record
-        if num_steps > 1:
-            kv.allocate(cohort.later_demand(num_steps))
-        for term in stretch.terms:
-            record.term(term.name, term.total(num_steps))
-        row = pack_row(
-            stretch.first, stretch.growth, stretch.host, plan.kv_tokens, plan.window_tokens,
-            kv.free, kv.shared, kv.spare,
-            num_steps, plan.decode_seqs, plan.short_seqs, cohort.num_finished,
-            queues.waiting.size, len(queues.running), stretch.condition, log.STEP, plan.stop,
-        )  # fmt: skip
-        record.add(row, stretch.first if num_steps == 1 else stretch.end(num_steps) - stretch.start)
-        queues.num_steps += num_steps
-        if plan.decode_seqs:
-            queues.num_decode_steps += num_steps
+    def _release_ended(self) -> None:
+        self.release(len(self.leaving))
 
     def _carry_on(self, request: RequestState) -> None:
         """Decide what follows the token that the request has just got."""
@@ -171,8 +149,17 @@ class AsyncScheduler(Scheduler):
     The requests that it finishes stay in `leaving` until that step has ended.
     """
 
-    def _may_repeat(self) -> bool:
-        return self._leap and self._builder.plan.is_overlapped and not self.leaving
+    _num_in_flight = 0  # of `leaving`, those that the last plan finished
+
+    def release(self, count: int) -> None:
+        super().release(count)
+        self._num_in_flight = len(self.leaving)
+
+    def _may_repeat(self, plan: Plan) -> bool:
+        return self._leap and plan.is_overlapped and not self.leaving
+
+    def _release_ended(self) -> None:
+        self.release(self._num_in_flight)
 
     def _finish(self, request: RequestState) -> None:
         if request.settled_length < request.prompt_tokens + request.max_tokens:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from simkit.core.clock import NEVER, PS_PER_MS, PS_PER_S, to_ps
 from simkit.core.errors import PolicyError, suggest
-from simkit.core.schedule.builder import PlanBuilder
+from simkit.core.schedule.builder import ANY_NUMBER, PlanBuilder
 from simkit.core.state.plan import STOP_REASONS
 from simkit.core.state.queues import Queues
 from simkit.core.state.request import Request, state_of
@@ -14,7 +14,6 @@ from simkit.core.timing.pricing import Pricer
 
 StopReason = Literal["window", "busy", "seats", "budget", "kv"]
 _STOP_CODES = {reason: code for code, reason in enumerate(STOP_REASONS) if reason}
-_ANY_NUMBER = 2**29
 
 
 class Step:
@@ -43,11 +42,7 @@ class Step:
         policy_name: str,
         may_batch: bool,
     ) -> None:
-        self.waiting, self.running, self.prefilling = (
-            Waiting(queues.waiting),
-            queues.running,
-            queues.prefilling,
-        )
+        self.waiting, self.running, self.prefilling = queues.waiting.view, queues.running, queues.prefilling
         self._builder, self._queues, self._kv, self._pricer = builder, queues, queues.kv, pricer
         self._is_draining, self._policy_name, self._may_batch = is_draining, policy_name, may_batch
 
@@ -121,15 +116,13 @@ class Step:
             plan.until = min(plan.until, plan.now + 1)
         return time > plan.now
 
-    def allow_repeat(self, num_steps: int = _ANY_NUMBER, keep_free: int = 0, chunk: bool = False) -> None:
+    def allow_repeat(self, num_steps: int = ANY_NUMBER, keep_free: int = 0, chunk: bool = False) -> None:
         """Promise that, if this step only decodes, the policy would plan it again, `num_steps` times in all.
 
         The engine then leaps. It asks again after an arrival, a finish or a pause, at a `wait_until` time,
         and before growth would leave fewer than `keep_free` blocks. `chunk` has no effect.
         """
-        builder = self._builder
-        builder.max_steps = int(num_steps) if num_steps < _ANY_NUMBER else _ANY_NUMBER
-        builder.keep_free = int(keep_free) if keep_free else 0
+        self._builder.promise = num_steps, keep_free
 
     # This step so far.
 
@@ -196,7 +189,7 @@ class Step:
     @property
     def decode_index(self) -> int:
         """Earlier steps that held a decode. Counts leapt steps too, which `plan` never sees."""
-        return self._queues.num_decode_steps
+        return self._queues.cohort.clock
 
     @property
     def is_draining(self) -> bool:

@@ -76,13 +76,13 @@ class Cohort(DecodeClock):
         while due and due[0][2].due is not due[0]:
             heappop(due)
 
-    def advance(self, num_steps: int) -> RequestState | None:
-        """Run these steps. Returns `next_due()`."""
+    def advance(self, num_steps: int) -> bool:
+        """Run these steps. True if somebody is then due."""
         self.clock += num_steps
         self.kv_tokens += num_steps * self.size
         if self.num_short:
             self.window_tokens += num_steps * self.num_short
-        return self.next_due()
+        return self._due[0][0] == self.clock
 
     def next_due(self) -> RequestState | None:
         """Take out the first member that is due now, in order of admission."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Final
 
-from simkit.core.clock import NEVER
 from simkit.core.state.request import Request, RequestState
 
 STOP_REASONS: Final = ("", "window", "busy", "seats", "budget", "kv")
@@ -22,22 +21,18 @@ Chunk = tuple[RequestState, int, int]
 class Plan:
     """A value: once `Scheduler.plan` has returned it, nobody changes it."""
 
-    __slots__ = (
-        "chunks", "decode_seqs", "is_overlapped", "kv_tokens", "now", "num_steps", "num_tokens", "preempted",
-        "short_seqs", "stop", "swapped_tokens", "until", "window_tokens",
-    )  # fmt: skip
+    decode_seqs = 0
+    kv_tokens = 0  # context that the decodes read
+    window_tokens = 0  # the same, capped at the sliding window
+    short_seqs = 0  # decodes still within the window
+    preempted: Sequence[Request] = ()
+    swapped_tokens = 0  # to copy to or from the host first
+    stop = NOT_STOPPED
+    num_steps = 1  # how often it may run, if no news comes
 
-    def __init__(self, now: int, is_overlapped: bool) -> None:
+    def __init__(self, now: int, is_overlapped: bool, until: int) -> None:
         self.now = now
         self.is_overlapped = is_overlapped  # made while an earlier step runs
+        self.until = until  # when the next plan is due at the latest
         self.chunks: list[Chunk] = []
-        self.decode_seqs = 0
-        self.kv_tokens = 0  # context that the decodes read
-        self.window_tokens = 0  # the same, capped at the sliding window
-        self.short_seqs = 0  # decodes still within the window
         self.num_tokens = 0  # chunks and decodes together; 0 if there is nothing to run
-        self.preempted: Sequence[Request] = ()
-        self.swapped_tokens = 0  # to copy to or from the host first
-        self.stop = NOT_STOPPED
-        self.num_steps = 1  # how often it may run, if no news comes
-        self.until = NEVER  # when the next plan is due at the latest

@@ -7,8 +7,10 @@ from simkit.core.state import record as log
 from simkit.core.state.cohort import Cohort
 from simkit.core.state.kv.contiguous import ContiguousCache
 from simkit.core.state.kv.paged import PagedCache
-from simkit.core.state.record import NO_TIME, Record
+from simkit.core.state.plan import Plan
+from simkit.core.state.record import NO_TIME, Record, pack_row
 from simkit.core.state.request import Request, RequestState, state_of
+from simkit.core.state.stretch import Stretch
 from simkit.core.state.table import RequestTable
 from simkit.core.state.waiting import Queue
 
@@ -32,7 +34,7 @@ class Queues:
         self.prefilling: list[Request] = []
         self.cohort = Cohort(kv.layout)
         self.num_requests = 0
-        self.num_steps = self.num_decode_steps = 0
+        self.num_steps = 0
         self.num_yielded = 0  # tokens that came from a prompt's last chunk
         self.reserves = reservation is not None or isinstance(kv, ContiguousCache)
         self._rank, self._reservation, self._on_release = rank, reservation, on_release
@@ -98,13 +100,34 @@ class Queues:
     def start_chunk(self, request: RequestState, num_tokens: int, context: int) -> None:
         """The next row computes this chunk."""
         request.backlog += request.padding - num_tokens
-        phase = log.CHUNK if request.backlog else log.LAST_CHUNK
-        self.record.mark(request.id, phase, context + num_tokens, request.reserved, num_tokens)
-        if request.view not in self.prefilling:
-            if request.backlog:
+        request.granted = 0
+        if request.backlog:
+            self.record.mark(request.id, log.CHUNK, context + num_tokens, request.reserved, num_tokens)
+            if request.view not in self.prefilling:
                 self.prefilling.append(request.view)
-        elif not request.backlog:
-            self.prefilling.remove(request.view)
+        else:
+            self.record.mark(request.id, log.LAST_CHUNK, context + num_tokens, request.reserved, num_tokens)
+            if request.view in self.prefilling:
+                self.prefilling.remove(request.view)
+
+    def run(self, plan: Plan, stretch: Stretch) -> bool:
+        """The plan's steps make a row, and its decodes gain their tokens. True if any of them is then due."""
+        kv, cohort, num_steps, duration = self.kv, self.cohort, stretch.num_steps, stretch.first
+        if num_steps > 1:
+            kv.allocate(cohort.later_demand(num_steps))
+            duration = stretch.end(num_steps) - stretch.start
+        if stretch.terms:
+            for term in stretch.terms:
+                self.record.term(term.name, term.total(num_steps))
+        row = pack_row(
+            stretch.first, stretch.growth, stretch.host, plan.kv_tokens, plan.window_tokens,
+            kv.free, kv.shared, kv.spare,
+            num_steps, plan.decode_seqs, plan.short_seqs, cohort.num_finished,
+            self.waiting.size, len(self.running), stretch.condition, log.STEP, plan.stop,
+        )  # fmt: skip
+        self.record.add(row, duration)
+        self.num_steps += num_steps
+        return plan.decode_seqs > 0 and cohort.advance(num_steps)
 
     def end_prompt(self, request: RequestState, time: int) -> None:
         """Its last chunk has yielded a token."""
@@ -200,6 +223,7 @@ class Queues:
         request.is_paused = False
         self._balance -= request.settled_length
         self.record.mark(request.id, log.GONE)
+        del request.view  # the two point at each other, and would wait for the garbage collector
 
     def _vacate(self, request: RequestState, granted: int, known: int) -> int:
         """`known` is how many tokens past those computed may stay cached. Returns the tokens computed."""

@@ -1,7 +1,9 @@
 """A request: all that the engine knows of it, and the part that policies and routers see."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, Final
 
 from simkit.core.clock import PS_PER_S
 from simkit.core.state.blocks import Holding
@@ -26,6 +28,7 @@ class RequestState:
         "max_tokens", "padding", "pauses", "preemptions", "prompt_tokens", "reserved", "seat", "serial",
         "settled_length", "swapped", "ticket", "view",
     )  # fmt: skip
+    __deletable__ = ("view",)
 
     def __init__(self, table: RequestTable, id: int, prefills_only: bool = False) -> None:
         self.id = id
@@ -156,5 +159,5 @@ class Request:
         return min(self._table.predict_output(self.id, error), self.max_tokens)
 
 
-def state_of(request: Request) -> RequestState:
-    return request._state  # noqa: SLF001  (the one way from the view back to the state)
+state_of: Final[Callable[[Request], RequestState]] = attrgetter("_state")
+"""The engine's way from a view back to the state."""

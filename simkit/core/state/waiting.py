@@ -14,23 +14,41 @@ LARGEST_HEAP = 4096
 """More tickets are set down as a sorted run: popping a huge heap misses the CPU's cache at every level."""
 
 
+class Waiting:
+    """The queue as a policy sees it: `head`, `len()`, and lazy iteration in order."""
+
+    __slots__ = ("_queue", "head")
+
+    head: Request | None
+    """The first in order."""
+
+    def __init__(self, queue: "Queue") -> None:
+        self._queue, self.head = queue, None
+
+    def __len__(self) -> int:
+        return self._queue.size
+
+    size = property(__len__)
+
+    def __iter__(self) -> Iterator[Request]:
+        return self._queue.in_order()
+
+
 class Queue:
     """Iterates in the policy's order, lazily: a huge queue costs only the entries that a plan looks at.
 
     Requests may be admitted or evicted during the iteration.
     """
 
-    __slots__ = ("_aside", "_heap", "_runs", "head", "size")
-
-    head: RequestState | None
-    """The first in order."""
+    __slots__ = ("_aside", "_heap", "_runs", "_top", "size", "view")
 
     def __init__(self) -> None:
         self._heap: list[_Ticket] = []
         self._runs: list[deque[_Ticket]] = []  # a heap too, by their first tickets
         self._aside: list[_Ticket] = []
-        self.head = None
+        self._top: _Ticket | None = None
         self.size = 0
+        self.view = Waiting(self)
 
     def in_order(self) -> Iterator[Request]:
         last = None
@@ -52,22 +70,21 @@ class Queue:
             self._heap = []
         heappush(self._heap, ticket)
         self.size += 1
-        first = None if self.head is None else self.head.ticket
-        if first is None or ticket < first:
-            self.head = request
+        if self._top is None or ticket < self._top:
+            self._top, self.view.head = ticket, request.view
 
     def remove(self, request: RequestState) -> None:
         request.ticket = None
         self.size -= 1
-        if request is self.head:
+        if request.view is self.view.head:
             self._restore()
 
     def _restore(self) -> None:
         """Put back what an iteration passed over, and find the head again."""
         while self._aside:
             heappush(self._heap, self._aside.pop())
-        ticket = self._first()
-        self.head = None if ticket is None else ticket[2]
+        self._top = ticket = self._first()
+        self.view.head = None if ticket is None else ticket[2].view
 
     def _first(self) -> _Ticket | None:
         """Bring the first valid ticket to the top of the heap."""
@@ -82,26 +99,3 @@ class Queue:
                 return ticket
             heappop(heap)
         return None
-
-
-class Waiting:
-    """The queue as a policy sees it: `head`, `len()`, and lazy iteration in order."""
-
-    __slots__ = ("_queue",)
-
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-
-    @property
-    def head(self) -> Request | None:
-        """The first in order."""
-        head = self._queue.head
-        return None if head is None else head.view
-
-    def __len__(self) -> int:
-        return self._queue.size
-
-    size = property(__len__)
-
-    def __iter__(self) -> Iterator[Request]:
-        return self._queue.in_order()

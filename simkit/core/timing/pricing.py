@@ -1,4 +1,4 @@
-"""A cost model's terms as tables of whole picoseconds, so that step times add up exactly."""
+"""A cost model's terms in whole picoseconds, so that step times add up exactly."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -53,31 +53,36 @@ class Pricer:
         self.mixed_sequences = Table(lambda count: ps(costs.sequences_s(count, True) * slowdown))
         self.decode = Table(lambda count: rates(costs.decode(count, False)))
         self.mixed_decode = Table(lambda count: rates(costs.decode(count, True)))
+        self._by_batch = Table(lambda chunks: Table(lambda decodes: self._batch_rates(chunks, decodes)))
 
     def price(
         self, chunks: Sequence[tuple[object, int, int]], decode_seqs: int, kv_tokens: int, window_tokens: int
     ) -> int:
         """A step's time without the host's. Chunks are (owner, tokens, context)."""
+        total, per_token, per_window_token = self._by_batch[len(chunks)][decode_seqs]
+        total, num_tokens = total + per_token * kv_tokens + per_window_token * window_tokens, decode_seqs
         if not chunks:
-            fixed, per_token, per_window_token = self.decode[decode_seqs]
-            attention = fixed + per_token * kv_tokens + per_window_token * window_tokens
-            return self.tokens[decode_seqs] + self.sequences[decode_seqs] + attention
-        total, num_tokens = self.mixed_sequences[len(chunks) + decode_seqs], decode_seqs
+            return total
         for _, tokens, context in chunks:
             fixed, per_token, per_window_token = self.prefill[tokens]
             total += fixed + per_token * context
             if per_window_token:
                 total += per_window_token * min(context, self.window)
             num_tokens += tokens
-        if decode_seqs:
-            fixed, per_token, per_window_token = self.mixed_decode[decode_seqs]
-            total += fixed + per_token * kv_tokens + per_window_token * window_tokens
         return total + self.tokens[num_tokens]
 
     def growth(self, decode_seqs: int, short_seqs: int) -> int:
         """How much longer a step of only decodes is than the one before it."""
         _, per_token, per_window_token = self.decode[decode_seqs]
         return per_token * decode_seqs + per_window_token * short_seqs
+
+    def _batch_rates(self, num_chunks: int, decode_seqs: int) -> Rates:
+        """All that the numbers of chunks and decodes settle."""
+        if num_chunks:
+            fixed, per_token, per_window_token = self.mixed_decode[decode_seqs] if decode_seqs else (0, 0, 0)
+            return fixed + self.mixed_sequences[num_chunks + decode_seqs], per_token, per_window_token
+        fixed, per_token, per_window_token = self.decode[decode_seqs]
+        return fixed + self.tokens[decode_seqs] + self.sequences[decode_seqs], per_token, per_window_token
 
     def swap(self, num_tokens: int) -> int:
         return self._ps(self.costs.swap_s(num_tokens))

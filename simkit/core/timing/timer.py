@@ -5,8 +5,8 @@ from simkit.core.cost import Executor, Work
 from simkit.core.state import record as log
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
+from simkit.core.state.stretch import Stretch, Term
 from simkit.core.timing.faults import Faults
-from simkit.core.timing.stretch import Stretch, Term
 
 
 class Timer:

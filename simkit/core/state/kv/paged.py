@@ -45,17 +45,19 @@ class PagedCache:
 
     def admit(self, request: RequestState, num_tokens: int) -> bool:
         blocks = self.demand(request, num_tokens)
-        if not self.allocate(blocks):
+        if blocks > self.free:
             return False
+        self.free -= blocks
         request.blocks = blocks
         return True
 
     def extend(self, request: RequestState, num_tokens: int) -> bool:
         """Grow a request whose prompt is being computed."""
         more = self.layout.blocks_for(num_tokens) - request.blocks
+        if more > self.free:
+            return False
         if more > 0:
-            if not self.allocate(more):
-                return False
+            self.free -= more
             request.blocks += more
         return True
 

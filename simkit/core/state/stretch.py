@@ -19,14 +19,16 @@ class Term(NamedTuple):
 class Stretch:
     """`lag` is 1 under async scheduling, where each step is planned as the one before it starts."""
 
-    __slots__ = ("condition", "first", "growth", "host", "lag", "next_plan", "num_steps", "start", "terms")
+    terms: Sequence[Term] = ()  # all that is neither the host's time nor the healthy GPU's
+    condition = 0
+    num_steps = 1
 
     def __init__(self, start: int, first: int, growth: int, host: int, lag: int) -> None:
-        self.start, self.first, self.growth, self.lag = start, first, growth, lag
+        self.start = start
+        self.first = first
+        self.growth = growth
         self.host = host  # of each step's time
-        self.terms: Sequence[Term] = ()  # all else that is not the healthy GPU's time
-        self.condition = 0
-        self.num_steps = 1
+        self.lag = lag
         self.next_plan = start if lag else start + first
 
     def end(self, num_steps: int) -> int:
