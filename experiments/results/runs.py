@@ -115,6 +115,8 @@ def find_run(path: Path, key: str, repeat: int = 0) -> SavedRun | None:
 def copy_run(source: Path, target: Path, repeat: int = 0) -> None:
     """Copy one repeat's files, its record last. Links cost nothing, and files are only ever replaced."""
     for name in _clear(target, repeat):
+        if not (source / name).exists():  # format version 1 has no halts
+            continue
         try:
             os.link(source / name, target / name)
         except OSError:
