@@ -5,17 +5,16 @@ on/off options then read as flags. Keys are always text.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
 from simkit.core.errors import InputError, Key
 from simkit.core.files import read_text
 
-MAX_BYTES = 64 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 2_000_000
 """Counted with aliases expanded."""
@@ -45,30 +44,22 @@ _LOOKALIKES = (
 )
 _BARE_KEY = re.compile(r"\d+$|\w+[:=]\S")
 """Within braces, a slip of punctuation makes such a key, with no value."""
-_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ODD_SPACES = str.maketrans(dict.fromkeys("\u00a0\u2007\u202f", " "))
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     value: Any
     """Aliases share one value, so treat it as read-only."""
-    root: yaml.Node | None = None
+    line: int
+    parts: Mapping[Any, "Document"]
 
     def line_of(self, key: Key) -> int:
         """The line of a key or, if it is absent, of the nearest thing that encloses it."""
-        found = node = self.root
-        for part in key:
-            if isinstance(node, yaml.MappingNode):
-                found, node = {pair[0].value: pair for pair in node.value}.get(part, (found, None))
-            elif isinstance(node, yaml.SequenceNode):
-                node = dict[object, yaml.Node](enumerate(node.value)).get(part)
-                found = node or found
-        return _line(found) if found else 1
+        return self.parts[key[0]].line_of(key[1:]) if key and key[0] in self.parts else self.line
 
 
 def read_yaml(path: Path) -> Document:
-    return parse_yaml(read_text(path, MAX_BYTES), str(path))
+    return parse_yaml(read_text(path), str(path))
 
 
 def parse_yaml(text: str, name: str) -> Document:
@@ -76,7 +67,7 @@ def parse_yaml(text: str, name: str) -> Document:
     # Text copied from a web page is often indented with no-break spaces.
     text = text.translate(_ODD_SPACES)
     try:
-        return _Loader(text, name).document()
+        return _Reader(text, name).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text.split("\n"), name) from None
     except yaml.YAMLError:
@@ -117,95 +108,89 @@ def _plain_value(text: str) -> object:
     return _WORDS.get(text.lower(), text)
 
 
-def _line(node_or_event: Any) -> int:
-    return int(node_or_event.start_mark.line) + 1
-
-
-class _Loader(_SafeLoader, yaml.composer.Composer):  # type: ignore[misc]
-    """PyYAML's composer over its fast parser, so that the limits hold before what lies past them is read."""
+class _Reader:
+    """Builds values from the parser's events, so that the limits hold before what lies past them is read."""
 
     def __init__(self, text: str, file: str) -> None:
-        _SafeLoader.__init__(self, text)
-        self.file, self.anchors = file, {}
-        self.key: Key = ()
-        self.sizes: dict[str, int] = {}
-        self.num_values = self.num_aliased = 0
+        self._file = file
+        self._events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._anchors: dict[str, tuple[Document, int]] = {}
+        self._num_values = self._num_aliased = 0
 
     def document(self) -> Document:
-        found = Document(None)
-        while yaml.composer.Composer.check_node(self):
-            root = self.compose_document()
-            if (value := self.construct_document(root)) is not None:
-                if found.root:
-                    self.fail("a second document starts here. Keep one experiment in a file.", root)
-                found = Document(value, root)
+        starts = (next(self._events) for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        roots = [root for event in starts if (root := self._read(event, ())).value is not None]
+        if len(roots) > 1:
+            self._fail("a second document starts here. Keep one experiment in a file.", (), roots[1].line)
+        return roots[0] if roots else Document(None, 1, {})
+
+    def _read(self, event: Any, key: Key, num_values: int = 1) -> Document:
+        line, before = event.start_mark.line + 1, self._num_values
+        if isinstance(event, yaml.AliasEvent):
+            return self._follow(event.anchor, key, line)
+        self._num_values += num_values
+        if self._num_values > MAX_VALUES:
+            self._fail(f"this is past the limit of {MAX_VALUES:,} values. Put requests in a trace.", key, line)
+        if len(key) >= MAX_DEPTH:
+            self._fail(_TOO_DEEP, key[:2], line)
+        if event.tag is not None and event.tag not in _TAGS:
+            self._fail(f"the tag {event.tag} has no meaning here. Remove it, or quote the text.", key, line)
+        self._anchors.pop(event.anchor, None)  # An anchor's name may be used again.
+        if isinstance(event, yaml.MappingStartEvent):
+            entries = self._entries(key)
+            found = Document({name: part.value for name, part in entries.items()}, line, entries)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            items = {index: self._read(start, (*key, index)) for index, start in enumerate(self._within())}
+            found = Document([item.value for item in items.values()], line, items)
+        else:
+            is_text = event.tag == _TEXT if event.tag else event.style
+            if not is_text and event.value and event.value[0] in _CURLY_QUOTES:
+                self._fail(_CURLY_MEND, key, line)
+            found = Document(event.value if is_text else _plain_value(event.value), line, {})
+        self._anchors[event.anchor] = found, self._num_values - before
         return found
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event, outer, before = self.peek_event(), self.key, self.num_values
-        is_key = parent is not None and index is None
-        if is_key and not isinstance(event, yaml.ScalarEvent):
-            self.fail("a key must be plain text. Remove the brackets, or quote it.", event)
-        self.key = outer if index is None else (*outer, getattr(index, "value", index))
-        if isinstance(event, yaml.AliasEvent):
-            self.num_values += self.follow(event)
-        else:
-            self.num_values += not is_key
-            self.retag(event, is_key)
-        if self.num_values > MAX_VALUES:
-            self.fail(f"this is past the limit of {MAX_VALUES:,} values. Put requests in a trace.", event)
-        node: Any = super().compose_node(parent, index)
-        if isinstance(event, yaml.MappingStartEvent):
-            node.value = self.pairs(node)
-        self.sizes[event.anchor], self.key = self.num_values - before, outer
-        return node
+    def _within(self) -> Iterator[Any]:
+        return takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self._events)
 
-    def follow(self, alias: Any) -> int:
-        """The values that an alias stands for."""
-        if (name := alias.anchor) not in self.sizes:
-            self.fail(f"*{name} needs a finished &{name} above it. Add one, or quote the text.", alias)
-        self.num_aliased += self.sizes[name]
-        if self.num_aliased > MAX_ALIASED_VALUES:
-            self.fail(f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values. Use fewer.", alias)
-        return self.sizes[name]
-
-    def retag(self, event: Any, is_key: bool) -> None:
-        """Check the start of a value, and say how it is to be read, in place of YAML 1.1's rules."""
-        if len(self.key) >= MAX_DEPTH:
-            raise InputError(_TOO_DEEP, self.key[:2], at(self.file, _line(event)))
-        if event.tag is not None and event.tag not in _TAGS:
-            self.fail(f"the tag {event.tag} has no meaning here. Remove it, or quote the text.", event)
-        for known in (self.anchors, self.sizes):
-            known.pop(event.anchor, None)  # An anchor's name may be used again.
-        if isinstance(event, yaml.ScalarEvent) and not (event.tag == _TEXT if event.tag else event.style):
-            if event.value and event.value[0] in _CURLY_QUOTES:
-                self.fail(_CURLY_MEND, event)
-            event.tag = _TEXT if is_key else "plain"
-
-    def pairs(self, mapping: yaml.MappingNode) -> list[Any]:
-        """Its own entries, over those that it merges. PyYAML would drop all but one `<<` silently."""
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        for key, node in mapping.value:
-            if (name := key.value) == "<<" and not key.style:
-                for source in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-                    if not isinstance(source, yaml.MappingNode):
-                        self.fail("<< merges mappings only. Give it an alias of one.", key)
-                    merged = {pair[0].value: pair for pair in source.value} | merged
-            elif (first := own.setdefault(name, (key, node))[0]) is not key:
-                message = f"duplicate key: it is also on line {_line(first)}. Remove or rename one."
-                self.fail(message, key, name)
-            if _BARE_KEY.match(name) and not (key.style or node.style) and node.value in ("", "~", "null"):
+    def _entries(self, key: Key) -> dict[str, Document]:
+        """A mapping's own entries, over those that it merges."""
+        own: dict[str, Document] = {}
+        merged: dict[str, Document] = {}
+        for event in self._within():
+            line = self._read(event, key, num_values=0).line
+            if not isinstance(event, yaml.ScalarEvent):
+                self._fail("a key must be plain text. Remove the brackets, or quote it.", key, line)
+            name = event.value
+            part = self._read(next(self._events), (*key, name))
+            if name == "<<" and not event.style:
+                for source in part.parts.values() if isinstance(part.value, list) else [part]:
+                    if not isinstance(source.value, dict):
+                        self._fail("<< merges mappings only. Give it an alias of one.", key, line)
+                    merged = {**source.parts, **merged}
+            elif name in own:
+                message = f"duplicate key: it is also on line {own[name].line}. Remove or rename one."
+                self._fail(message, (*key, name), line)
+            elif part.value is None and not event.style and _BARE_KEY.match(name):
                 comma = f"the comma before {name} ends the number. Write 1000 or 0.5, with no comma."
                 colon = f"{name!r} needs a colon and a space. Write key: value."
-                self.fail(comma if name.isdigit() else colon, key)
-        return list((merged | own).values())
+                self._fail(comma if name.isdigit() else colon, key, line)
+            else:
+                own[name] = Document(part.value, line, part.parts)
+        return merged | own
 
-    def fail(self, message: str, where: object, *key: str) -> NoReturn:
-        raise InputError(message, (*self.key, *key), at(self.file, _line(where)))
+    def _follow(self, name: Any, key: Key, line: int) -> Document:
+        if name not in self._anchors:
+            self._fail(f"*{name} needs a finished &{name} above it. Add one, or quote the text.", key, line)
+        found, size = self._anchors[name]
+        self._num_values += size
+        self._num_aliased += size
+        if self._num_aliased > MAX_ALIASED_VALUES:
+            self._fail(f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values.", key, line)
+        return found
 
-
-_Loader.add_constructor("plain", lambda loader, node: _plain_value(node.value))
+    def _fail(self, message: str, key: Key, line: int) -> NoReturn:
+        raise InputError(message, key, at(self._file, line))
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> InputError:
