@@ -37,20 +37,6 @@ class Row(Terms):
         return label
 
 
-def parse_rows(rows: Any) -> list[Row]:
-    if not isinstance(rows, list) or not rows:
-        raise InputError(
-            "should be a list of rows, such as [{arrival_s: 0, prompt_tokens: 9, output_tokens: 5}]."
-        )
-    parsed = []
-    for index, row in enumerate(rows):
-        try:
-            parsed.append(Row.parse(row))
-        except InputError as error:
-            raise error.under(index) from None
-    return parsed
-
-
 class InlineTable(Table):
     """The rows as a table, so that they are read as a trace in the project's own format is."""
 

@@ -1,11 +1,11 @@
 """The `workload` option of an experiment."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from simkit.core.errors import InputError, Key
-from simkit.workloads.inline import Row, parse_rows
+from simkit.workloads.inline import Row
 from simkit.workloads.limits import MAX_CLASSES, MAX_REQUESTS
 from simkit.workloads.traces.options import ReadOptions
 from simkit.workloads.traces.selection import Window
@@ -42,8 +42,11 @@ class WorkloadSettings(ReadOptions, Terms, Content):
 
     @field_validator("requests", mode="before")
     @classmethod
-    def _parse_rows(cls, rows: Any) -> list[Row] | None:
-        return None if rows is None else parse_rows(rows)
+    def _check_rows(cls, rows: object) -> object:
+        if rows is not None and not (isinstance(rows, list) and rows):
+            example = "[{arrival_s: 0, prompt_tokens: 9, output_tokens: 5}]"
+            raise InputError(f"should be a list of rows, such as {example}.")
+        return rows
 
     @field_validator("max_tokens", mode="before")
     @classmethod

@@ -1,8 +1,7 @@
 """`simkit explain`."""
 
-import shutil
-import textwrap
-from collections.abc import Iterable
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +12,6 @@ from simkit.core.errors import InputError, suggest
 if TYPE_CHECKING:
     from simkit.experiments.results import Results
 
-_MAX_WIDTH = 110
 _MAX_SUGGESTED = 12
 
 
@@ -61,20 +59,10 @@ def _known(label: str, results: "Results") -> str:
     raise InputError(f"no run has the label {label!r}. {mend}", ("--run",))
 
 
-def _section(title: str, findings: Iterable[tuple[str, str]]) -> str:
+def _section(title: str, findings: Sequence[tuple[str, str]]) -> str:
     """Topics in a column of their own, each named once, beside wrapped sentences."""
-    from simkit.experiments.explain.wording import printable
+    from simkit.experiments.terminal.layout import bold, pairs
 
-    findings = list(findings)
-    indent = 4 + max(len(topic) for topic, _ in findings)
-    width = max(min(shutil.get_terminal_size((_MAX_WIDTH, 0)).columns, _MAX_WIDTH), indent + 30)
-    wrapper = textwrap.TextWrapper(
-        width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
-    )
-    lines = [typer.style(printable(title), bold=True)]
-    previous = None
-    for topic, text in findings:
-        wrapper.initial_indent = f"  {topic if topic != previous else ''}".ljust(indent)
-        lines.append(wrapper.fill(text))
-        previous = topic
-    return "\n".join(lines)
+    neighbours = pairwise([("", ""), *findings])
+    rows = [("" if topic == previous else topic, text) for (previous, _), (topic, text) in neighbours]
+    return "\n".join([bold(title), *pairs(rows, indent=2)])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 from pydantic_core import from_json
@@ -23,11 +23,6 @@ _ITEM_BITS = 32
 """A position is a line number, then which record it is within a wrapper on that line (0 for none)."""
 
 
-class _Batch(NamedTuple):
-    positions: list[int]
-    records: list[Record]
-
-
 class RecordTable(Table):
     def __init__(self, path: Path, file: TextIO, is_header: IsHeader, first_line: int = 1) -> None:
         self.title = str(path)
@@ -35,16 +30,14 @@ class RecordTable(Table):
         self._is_header = is_header
         self._uneven: set[str] = set()
         """Lists, in an object of columns, that are not as long as the lists of lengths."""
-        self._records = self._read(first_line)
-        self._first = self._next_batch()
-        if not self._first.records:
+        batches = _batches(self._read(first_line))
+        if (first := next(batches, None)) is None:
             raise InputError(f"{path} holds no requests. Export it again.")
-        keys = dict.fromkeys(chain.from_iterable(self._first.records))
-        self.names = list({plain(key): key for key in keys}.values())
+        self._batches = chain([first], batches)
+        self.names = list({plain(key): key for key in dict.fromkeys(chain.from_iterable(first[1]))}.values())
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        positions, records = self._first
-        while records:
+        for positions, records in self._batches:
             if uneven := sorted(key for key in self._uneven if plain(key) in wanted.columns):
                 raise InputError(
                     f"in {self.title}, {uneven[0]} has not one value per request. Export it again."
@@ -55,20 +48,11 @@ class RecordTable(Table):
                     found = cells.get(name) or [None] * len(records)
                     cells[name] = [record.get(key, cell) for record, cell in zip(records, found, strict=True)]
             yield Chunk({name: objects(column) for name, column in cells.items()}, np.array(positions))
-            positions, records = self._next_batch()
 
     def error(self, message: str, position: int, column: str) -> InputError:
         line, item = divmod(position, 1 << _ITEM_BITS)
         within = f", request {item}" if item else ""
         return InputError(message, place=f"{self.title}, line {line}{within}, column {self.spelling(column)}")
-
-    def _next_batch(self) -> _Batch:
-        pairs = list(islice(self._records, _CHUNK_ROWS))
-        records = [record for _, record in pairs]
-        is_nested = dict in set(map(type, chain.from_iterable(map(dict.values, records))))
-        return _Batch(
-            [position for position, _ in pairs], [*map(_flatten, records)] if is_nested else records
-        )
 
     def _read(self, first_line: int) -> Iterator[tuple[int, Record]]:
         is_wrapped = None
@@ -103,7 +87,7 @@ class RecordTable(Table):
         decode = json.JSONDecoder().raw_decode
         line, counted, end, number, in_list = first_line, 0, 0, 0, False
         is_one_line = "\n" not in text.rstrip()
-        while (start := _skip(text, end)) < len(text):
+        while (between := _BETWEEN.match(text, end)) and (start := between.end()) < len(text):
             line, counted = line + text.count("\n", counted, start), start
             if text[start] == "[]"[in_list]:
                 in_list, end = not in_list, start + 1
@@ -162,9 +146,11 @@ class RecordTable(Table):
         raise InputError(message, place=f"{self.title}, line {line}")
 
 
-def _skip(text: str, start: int) -> int:
-    between = _BETWEEN.match(text, start)
-    return between.end() if between else start
+def _batches(numbered: Iterator[tuple[int, Record]]) -> Iterator[tuple[list[int], list[Record]]]:
+    while pairs := list(islice(numbered, _CHUNK_ROWS)):
+        records = [record for _, record in pairs]
+        is_nested = dict in set(map(type, chain.from_iterable(map(dict.values, records))))
+        yield [position for position, _ in pairs], [*map(_flatten, records)] if is_nested else records
 
 
 def _flatten(record: Record, depth: int = 8) -> Record:
