@@ -2,12 +2,20 @@
 
 import os
 import re
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from simkit.core.errors import InputError
+
+
+class PlotFormat(StrEnum):
+    PNG = "png"
+    SVG = "svg"
+    PDF = "pdf"
+
 
 ExperimentArgument = Annotated[
     str, typer.Argument(metavar="EXPERIMENT", help="A YAML file, or a built-in recipe such as compare.")
@@ -20,6 +28,10 @@ SetOption = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, by its dotted key. May be repeated."),
 ]
 NoPlotsOption = Annotated[bool, typer.Option("--no-plots", help="Write the tables, with no plots or report.")]
+PlotFormatOption = Annotated[
+    list[PlotFormat] | None,
+    typer.Option(case_sensitive=False, help="Write the plots in this format too. May be repeated."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary alone, as JSON.")]
 JobsOption = Annotated[
     int | None,

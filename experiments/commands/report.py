@@ -1,24 +1,16 @@
 """`simkit report`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-
-class PlotFormat(StrEnum):
-    PNG = "png"
-    SVG = "svg"
-    PDF = "pdf"
+from simkit.experiments.commands import options
 
 
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `simkit run` wrote.")],
-    plot_format: Annotated[
-        list[PlotFormat] | None,
-        typer.Option(case_sensitive=False, help="Write the plots in this format too. May be repeated."),
-    ] = None,
+    plot_format: options.PlotFormatOption = None,
     chrome_trace: Annotated[
         bool, typer.Option("--chrome-trace", help="Write the steps and requests as a trace for Perfetto.")
     ] = False,

@@ -10,17 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simkit.experiments.commands.options import (
-    DaskOption,
-    ExperimentArgument,
-    JobsOption,
-    JsonOption,
-    NoPlotsOption,
-    OutOption,
-    SetOption,
-    results_folder,
-)
-from simkit.experiments.commands.report import PlotFormat
+from simkit.experiments.commands import options
 from simkit.experiments.explain.wording import count, printable
 from simkit.experiments.failures import Failures
 
@@ -29,17 +19,14 @@ if TYPE_CHECKING:
 
 
 def run(
-    experiment: ExperimentArgument,
-    out: OutOption = None,
-    overrides: SetOption = None,
-    no_plots: NoPlotsOption = False,
-    plot_format: Annotated[
-        list[PlotFormat] | None,
-        typer.Option(case_sensitive=False, help="Write the plots in this format too. May be repeated."),
-    ] = None,
-    as_json: JsonOption = False,
-    jobs: JobsOption = None,
-    dask: DaskOption = None,
+    experiment: options.ExperimentArgument,
+    out: options.OutOption = None,
+    overrides: options.SetOption = None,
+    no_plots: options.NoPlotsOption = False,
+    plot_format: options.PlotFormatOption = None,
+    as_json: options.JsonOption = False,
+    jobs: options.JobsOption = None,
+    dask: options.DaskOption = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Simulate even the runs that DIR already holds.")
     ] = False,
@@ -56,7 +43,7 @@ def run(
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         planned = plan(experiment, overrides or ())
         with planned.source.locating():
-            folder = results_folder(out, planned.name)
+            folder = options.results_folder(out, planned.name)
         if not as_json:
             typer.echo("\n".join(setup_lines(planned)) + "\n")
         outcome = execute(planned, Workers(jobs, dask, shows_progress=True), folder, fresh=fresh)

@@ -130,7 +130,7 @@ class _Reader:
             return self._follow(event.anchor, key, line)
         self._num_values += num_values
         if self._num_values > MAX_VALUES:
-            self._fail(f"this is past the limit of {MAX_VALUES:,} values. Put requests in a trace.", key, line)
+            self._fail(f"this is past the limit of {MAX_VALUES:,} values. Use a trace file.", key, line)
         if len(key) >= MAX_DEPTH:
             self._fail(_TOO_DEEP, key[:2], line)
         if event.tag is not None and event.tag not in _TAGS:

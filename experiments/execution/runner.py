@@ -9,7 +9,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 from simkit.core.errors import InputError
 from simkit.core.run import Run
@@ -34,13 +35,6 @@ class Outcome:
     folder: Path | None
     """Where the results are, if they were saved."""
     num_reused: int
-
-
-class _Figures(NamedTuple):
-    """All that is kept of a repeat after the first."""
-
-    summary: dict[str, Any]
-    notes: list[str]
 
 
 def execute(
@@ -77,27 +71,22 @@ def execute(
 
 def _task(run: PlannedRun, key: str, folder: ResultsFolder | None, workers: Workers, keep: bool) -> Any:
     """Workers format their own tables: that is a third of the work, and the only way for it to be shared."""
-    if folder is None:
-        return _simulate
-    if workers.cluster is not None:
+    if folder and workers.cluster is not None:
         return partial(_simulate_and_pack, key)
-    return partial(_simulate_and_save, key, folder.run_path(run.label), keep)
+    return partial(_simulate, key, folder.run_path(run.label) if folder else None, keep or not folder)
 
 
-def _simulate(run: PlannedRun, progress: Progress) -> Run | _Figures:
+def _simulate(key: str, path: Path | None, keep: bool, run: PlannedRun, progress: Progress) -> object:
+    """A repeat after the first keeps only its figures."""
     result = run.simulate(progress)
-    return _Figures(result.summary, result.notes) if run.repeat else result
-
-
-def _simulate_and_save(key: str, path: Path, keep: bool, run: PlannedRun, progress: Progress) -> Run | None:
-    result = run.simulate(progress)
-    save_run(result, path, key, run.repeat)
-    return result if keep and not run.repeat else None
+    if path:
+        save_run(result, path, key, run.repeat)
+    return result if keep and not run.repeat else SimpleNamespace(summary=result.summary, notes=result.notes)
 
 
 def _simulate_and_pack(key: str, run: PlannedRun, progress: Progress) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory(prefix="simkit-") as folder:
-        _simulate_and_save(key, Path(folder), False, run, progress)
+        _simulate(key, Path(folder), False, run, progress)
         return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
 

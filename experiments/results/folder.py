@@ -17,14 +17,7 @@ from simkit.core.errors import InputError
 from simkit.core.files import write_text
 from simkit.core.run import Run
 from simkit.experiments.config.yaml_text import format_yaml, read_yaml
-from simkit.experiments.results.manifest import (
-    MANIFEST,
-    claim,
-    holding,
-    read_manifest,
-    remove_if_unused,
-    write_manifest,
-)
+from simkit.experiments.results.manifest import MANIFEST, claimed, holding, read_manifest, write_manifest
 from simkit.experiments.results.results import Results
 from simkit.experiments.results.runs import SavedRun, copy_run, find_run, folder_names, remove_run
 from simkit.experiments.results.tables import format_rows
@@ -45,7 +38,6 @@ class ResultsFolder:
         self._names = folder_names(labels)
         self._keys: dict[str, str] = {}
         self._workspace = path / _UNFINISHED
-        claim(self._workspace)
         _remove_derived(self._workspace)
         # Only the folders listed here are ever tidied away.
         self._folders = sorted({*_folders(self._workspace), *self._names.values()})
@@ -71,12 +63,15 @@ class ResultsFolder:
         """
         folder = self._workspace
         entries = {label: self._entry(label, run) for label, run in results.runs.items()}
-        kept = sorted(self._names.values())
-        _prune(folder, self._folders, kept, results.repeats)
+        # Where letter case is ignored, an old name and a new one can be the same folder.
+        in_use = {path.stat().st_ino for label in self._names if (path := self.run_path(label)).is_dir()}
+        for name in self._folders:
+            if (path := _run_path(folder, name)).is_dir() and path.stat().st_ino not in in_use:
+                remove_run(path)
         write_text(folder / "summary.csv", format_rows(results.rows))
         write_text(folder / "experiment.yaml", format_yaml(results.experiment))
         about = {field: getattr(results, field) for field in _FIELDS}
-        write_manifest(folder, about | {"folders": kept, "runs": entries})
+        write_manifest(folder, about | {"folders": sorted(self._names.values()), "runs": entries})
         if not results.failures or self._is_bettered_by(entries):
             folder.rename(self.path / _COMMITTED)
             _complete_commit(self.path)
@@ -100,10 +95,8 @@ def writing(path: Path, labels: Iterable[str]) -> Iterator[ResultsFolder]:
     """Take a new, empty or simkit folder for the runs with these labels."""
     with holding(path):
         _complete_commit(path)
-        try:
+        with claimed(path / _UNFINISHED):
             yield ResultsFolder(path, labels)
-        finally:
-            remove_if_unused(path / _UNFINISHED)
 
 
 def load(folder: str | os.PathLike[str]) -> Results:
@@ -170,23 +163,17 @@ def _saved_runs(folder: Path, entries: Entries) -> dict[str, Run]:
 
 
 def _complete_commit(path: Path) -> None:
-    """Move committed results up, over the earlier ones. Safe to do again after stopping anywhere."""
+    """Put committed results in the place of the earlier ones. Safe to do again after stopping anywhere."""
     source = path / _COMMITTED
-    if manifest := read_manifest(source):
+    if read_manifest(source):
         _remove_derived(path)
-        for file in [file for file in source.rglob("*") if file.is_file() and file != source / MANIFEST]:
+        # The summary moves before any run does, so until then every run here is an earlier one.
+        for name in _folders(path) if (source / "summary.csv").exists() else ():
+            remove_run(_run_path(path, name))
+        files = [file for file in source.rglob("*") if file.is_file() and file != source / MANIFEST]
+        for file in sorted(files, key=lambda file: len(file.parts)):
             target = path / file.relative_to(source)
             target.parent.mkdir(parents=True, exist_ok=True)
             file.replace(target)
-        _prune(path, _folders(path), manifest["folders"], manifest["repeats"])
         (source / MANIFEST).replace(path / MANIFEST)
     shutil.rmtree(source, ignore_errors=True)
-
-
-def _prune(folder: Path, names: list[str], kept: list[str], repeats: int) -> None:
-    """Remove the runs and repeats that only an earlier experiment had."""
-    paths = {name: path for name in (*names, *kept) if (path := _run_path(folder, name)).is_dir()}
-    # Where letter case is ignored, an old name and a new one can be the same folder.
-    kept_inodes = {paths[name].stat().st_ino for name in kept if name in paths}
-    for path in paths.values():
-        remove_run(path, repeats if path.stat().st_ino in kept_inodes else 0)

@@ -2,8 +2,9 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,10 @@ def write_manifest(folder: Path, contents: dict[str, Any]) -> None:
     write_text(folder / MANIFEST, json.dumps(head | contents, indent=1) + "\n")
 
 
-def claim(folder: Path) -> None:
-    """Mark a folder as simkit's, unless it is somebody else's."""
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Mark a folder as simkit's, unless it is somebody else's. A new one that stays empty goes again."""
+    is_new = not os.path.exists(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if read_manifest(folder) is None:
@@ -56,32 +59,26 @@ def claim(folder: Path) -> None:
     except OSError as error:
         message = f"cannot write results here: {error.strerror}. Name another folder with --out."
         raise InputError(message, place=str(folder)) from None
+    try:
+        yield
+    finally:
+        if is_new and [file.name for file in folder.glob("*")] == [MANIFEST]:
+            shutil.rmtree(folder)
 
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """Claim a folder, and keep other processes out of it. A new one that stays empty goes again."""
-    is_new = not os.path.exists(folder)
-    claim(folder)
-    lock = FileLock(folder / _LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        message = "another simkit is writing here. Wait for it, or name another folder with --out."
-        raise InputError(message, place=str(folder)) from None
-    except OSError:
-        pass  # Some network file systems have no locks.
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            (folder / _LOCK).unlink()
-        lock.release()
-        if is_new:
-            remove_if_unused(folder)
-
-
-def remove_if_unused(folder: Path) -> None:
-    if read_manifest(folder) is not None and [file.name for file in folder.iterdir()] == [MANIFEST]:
-        (folder / MANIFEST).unlink()
-        folder.rmdir()
+    """Claim a folder, and keep other processes out of it."""
+    with claimed(folder), ExitStack() as cleanup:
+        try:
+            cleanup.enter_context(FileLock(folder / _LOCK, timeout=0))
+        except Timeout:
+            message = "another simkit is writing here. Wait for it, or name another folder with --out."
+            raise InputError(message, place=str(folder)) from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                (folder / _LOCK).unlink()

@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from simkit.core.run import Run
+from simkit.experiments.results.tables import to_frame
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_VERDICTS = ("meets_slo", "overloaded")
-_TEXTS = ("slo_reason",)
+_DTYPES = {"meets_slo": "boolean", "overloaded": "boolean", "slo_reason": "string"}
 
 
 @dataclass(repr=False, eq=False)
@@ -42,13 +42,8 @@ class Results:
     @cached_property
     def summary(self) -> "pd.DataFrame":
         """One row per run."""
-        import pandas as pd
-
-        frame = pd.DataFrame(self.rows)
-        dtypes = {column: "float64" for column in frame.columns if frame[column].isna().all()}
-        dtypes |= {column: "boolean" for column in _VERDICTS if column in frame}
-        dtypes |= {column: "string" for column in _TEXTS if column in frame}
-        return frame.astype(dtypes)
+        frame = to_frame(self.rows)
+        return frame.astype({column: dtype for column, dtype in _DTYPES.items() if column in frame})
 
     def __repr__(self) -> str:
         return f"Results({self.name!r}, runs={list(self.runs)})"

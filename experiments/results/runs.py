@@ -123,12 +123,10 @@ def copy_run(source: Path, target: Path, repeat: int = 0) -> None:
             shutil.copyfile(source / name, target / name)
 
 
-def remove_run(path: Path, keep_repeats: int = 0) -> None:
-    """Remove a run's own files, or only the records of its later repeats. Any other file stays."""
-    kept = {_record_path(path, repeat).name for repeat in range(keep_repeats)}
-    kept.update(_FILES.values() if keep_repeats else ())
-    for file in path.iterdir():
-        if _OWN_FILE.fullmatch(file.name) and file.name not in kept:
+def remove_run(path: Path) -> None:
+    """Remove a run's own files. Any other file stays."""
+    for file in path.glob("*"):
+        if _OWN_FILE.fullmatch(file.name):
             file.unlink()
     with suppress(OSError):
         path.rmdir()

@@ -26,6 +26,13 @@ def format_rows(rows: Sequence[Mapping[str, object]]) -> str:
     return _line(rows[0]) + "".join(_line(row.values()) for row in rows) if rows else ""
 
 
+def to_frame(rows: Sequence[Mapping[str, object]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    table = pd.DataFrame(rows)
+    return table.astype({column: "float64" for column in table if table[column].isna().all()})
+
+
 def write_table(frame: "pd.DataFrame", path: Path) -> Columns:
     """Write CSV or, for a path that ends in .npz, NumPy's arrays."""
     if path.suffix == ".npz":

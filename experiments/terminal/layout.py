@@ -65,20 +65,18 @@ def table(heading: str, labels: Sequence[str], columns: Sequence[Column]) -> lis
     labels = [printable(label) for label in labels]
     limit = width() * 3 // 5
     size = max(cell_len(label) for label in [heading, *labels] if cell_len(label) <= limit)
-    blocks: list[list[list[str]]] = [[]]
+    stub = [
+        set_cell_size(label, size) if cell_len(label) <= size else f"{label}\n{' ' * size}"
+        for label in ["", heading, *labels]
+    ]
+    blocks: list[list[str]] = []
     for name, alike in groupby(columns, lambda column: column.group):
         group = _render(name, alike)
-        if blocks[-1] and size + sum(cell_len(each[1]) for each in (*blocks[-1], group)) > width():
-            blocks.append([])
-        blocks[-1].append(group)
+        left = blocks.pop() if blocks and cell_len(blocks[-1][1] + group[1]) <= width() else stub
+        blocks.append([line + more for line, more in zip(left, group, strict=True)])
     lines = []
-    for block in blocks:
-        top, second, *rows = map("".join, zip(*block, strict=True))
-        lines += ["", bold((" " * size + top).rstrip())] if top.strip() else [""]
-        lines.append(bold(set_cell_size(heading, size) + second))
-        for label, row in zip(labels, rows, strict=True):
-            is_long = cell_len(label) > size
-            lines += [label, " " * size + row] if is_long else [set_cell_size(label, size) + row]
+    for top, second, *rows in blocks:
+        lines += ["", bold(top.rstrip()), bold(second), *rows] if top.strip() else ["", bold(second), *rows]
     return lines[1:]
 
 

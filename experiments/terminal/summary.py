@@ -16,27 +16,28 @@ _MAX_NAMED = 6
 _MAX_CLASS_ROWS = 40
 
 
-class _Figure(NamedTuple):
+class Figure(NamedTuple):
     group: str
     heading: str
     text: Callable[[float], str] = number
 
 
 _FIGURES = {
-    "output_throughput": _Figure("Output", "tok/s"),
-    "output_throughput_per_gpu": _Figure("Output", "per GPU"),
-    "request_goodput": _Figure("Goodput", "req/s"),
-    "median_ttft_ms": _Figure("TTFT ms", "p50"),
-    "p99_ttft_ms": _Figure("TTFT ms", "p99"),
-    "median_tpot_ms": _Figure("TPOT ms", "p50"),
-    "p99_max_itl_ms": _Figure("Max ITL ms", "p99"),
-    "median_e2el_ms": _Figure("E2EL ms", "p50"),
-    "p99_e2el_ms": _Figure("E2EL ms", "p99"),
-    "slot_efficiency": _Figure("Efficiency", "slot", percent),
-    "padding_efficiency": _Figure("Efficiency", "pad", percent),
-    "kv_efficiency": _Figure("Efficiency", "KV", percent),
+    "output_throughput": Figure("Output", "tok/s"),
+    "output_throughput_per_gpu": Figure("Output", "per GPU"),
+    "request_goodput": Figure("Goodput", "req/s"),
+    "median_ttft_ms": Figure("TTFT ms", "p50"),
+    "p99_ttft_ms": Figure("TTFT ms", "p99"),
+    "median_tpot_ms": Figure("TPOT ms", "p50"),
+    "p99_max_itl_ms": Figure("Max ITL ms", "p99"),
+    "median_e2el_ms": Figure("E2EL ms", "p50"),
+    "p99_e2el_ms": Figure("E2EL ms", "p99"),
+    "slot_efficiency": Figure("Efficiency", "slot", percent),
+    "padding_efficiency": Figure("Efficiency", "pad", percent),
+    "kv_efficiency": Figure("Efficiency", "KV", percent),
 }
-_COUNTS = ("rejected", "cancelled", "truncated", "preemptions")
+COUNTS = ("rejected", "cancelled", "truncated", "preemptions")
+"""Left out where every run has zero."""
 
 
 def summary_lines(results: Results) -> Iterator[str]:
@@ -91,33 +92,33 @@ def _class_lines(results: Results) -> Iterator[str]:
         for label, run in results.runs.items()
         for row in run.classes.to_dict("records")
     }
-    figures = {"completed": _Figure("", "completed")} | {
+    figures = {"completed": Figure("", "completed")} | {
         n: f for n, f in _FIGURES.items() if n.endswith("_ms")
     }
     yield ""
     yield from table("run: class", list(rows), _columns(list(rows.values()), figures))
 
 
-def _chosen_figures(rows: Sequence[Row], slo: Row) -> dict[str, _Figure]:
+def _chosen_figures(rows: Sequence[Row], slo: Row) -> dict[str, Figure]:
     figures = dict(_FIGURES)
     if len({row["gpus"] for row in rows}) == 1:
         del figures["output_throughput_per_gpu"]
     if not slo.get("per_request"):
         del figures["request_goodput"]
     bounded = [name for name in slo if name != "per_request" and name not in figures]
-    counted = [name for name in _COUNTS if any(row[name] for row in rows)]
-    figures |= {name: _Figure("", name) for name in (*bounded, *counted)}
+    counted = [name for name in COUNTS if any(row[name] for row in rows)]
+    figures |= {name: Figure("", name) for name in (*bounded, *counted)}
     if any(row["meets_slo"] is not None for row in rows):
         # First, so that it stays beside the latencies when a wide table continues below.
-        figures = {"meets_slo": _Figure("", "SLO", lambda meets: "met" if meets else "MISSED")} | figures
+        figures = {"meets_slo": Figure("", "SLO", lambda meets: "met" if meets else "MISSED")} | figures
     return figures
 
 
-def _columns(rows: Sequence[Row], figures: Mapping[str, _Figure]) -> list[Column]:
+def _columns(rows: Sequence[Row], figures: Mapping[str, Figure]) -> list[Column]:
     return [Column(f.group, f.heading, [_cell(row, name, f) for row in rows]) for name, f in figures.items()]
 
 
-def _cell(row: Row, name: str, figure: _Figure) -> str:
+def _cell(row: Row, name: str, figure: Figure) -> str:
     value, half_width = row[name], row.get(f"{name}_ci95")
     if value is None or math.isnan(value):
         return "-"

@@ -7,7 +7,8 @@ import pytest
 import typer
 
 import simkit
-from simkit.experiments.commands.report import PlotFormat, report
+from simkit.experiments.commands.options import PlotFormat
+from simkit.experiments.commands.report import report
 from simkit.experiments.plots.catalog import PLOTS, Plot
 from simkit.experiments.report import chrome_trace
 from simkit.experiments.report.build import write_report

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from simkit.experiments.execution.summary import labels
-from simkit.experiments.results.tables import format_rows
+from simkit.experiments.results.tables import format_rows, to_frame
 from simkit.experiments.search.load.capacity import Capacity
-from simkit.experiments.search.output.findings import Findings, Row, aligned, frame, probe_row
+from simkit.experiments.search.output.findings import Findings, Row, aligned, probe_row
 from simkit.experiments.search.output.text import capacity_lines
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Capacities(Findings):
     @property
     def probes(self) -> "pd.DataFrame":
         """One row for each load at which a run was simulated."""
-        return frame(self._probe_rows())
+        return to_frame(self._probe_rows())
 
     def files(self) -> Mapping[str, str | None]:
         return {"probes.csv": format_rows(self._probe_rows())}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from simkit.experiments.config.experiment import Experiment
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.execution.summary import labels
+from simkit.experiments.results.tables import to_frame
 from simkit.experiments.search.load.capacity import Capacity
 from simkit.experiments.search.load.curve import Probe
 from simkit.experiments.search.planning import Errors
@@ -49,7 +50,7 @@ class Findings(ABC):
     @property
     def summary(self) -> "pd.DataFrame":
         """One row per run."""
-        return frame(self.rows)
+        return to_frame(self.rows)
 
     @property
     def runs(self) -> list[PlannedRun]:
@@ -96,10 +97,3 @@ def aligned(rows: list[Row]) -> list[Row]:
             if column not in columns:
                 columns.insert(0 if before is None else columns.index(before) + 1, column)
     return [{column: row.get(column) for column in columns} for row in rows]
-
-
-def frame(rows: list[Row]) -> "pd.DataFrame":
-    import pandas as pd
-
-    table = pd.DataFrame(rows)
-    return table.astype({column: "float64" for column in table if table[column].isna().all()})

@@ -11,8 +11,8 @@ from simkit.experiments.config.settings import ENTRY_KEYS
 from simkit.experiments.config.tree import Tree, put
 from simkit.experiments.config.yaml_text import format_yaml
 from simkit.experiments.execution.summary import labels
-from simkit.experiments.results.tables import format_rows
-from simkit.experiments.search.output.findings import Findings, Row, aligned, frame, load_name, probe_row
+from simkit.experiments.results.tables import format_rows, to_frame
+from simkit.experiments.search.output.findings import Findings, Row, aligned, load_name, probe_row
 from simkit.experiments.search.output.text import show_settings, tuning_lines
 from simkit.experiments.search.tuning.contest import Contest
 from simkit.experiments.search.tuning.flags import engine_flags
@@ -52,12 +52,12 @@ class Tunings(Findings):
     @property
     def trials(self) -> "pd.DataFrame":
         """One row for each setting and load that the search simulated."""
-        return frame(self._trial_rows())
+        return to_frame(self._trial_rows())
 
     @property
     def front(self) -> "pd.DataFrame":
         """The settings that no others beat in every bounded figure, at the winner's load."""
-        return frame(self._front_rows())
+        return to_frame(self._front_rows())
 
     @property
     def tuned(self) -> Tree | None:
