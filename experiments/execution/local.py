@@ -47,7 +47,8 @@ def _run(
     queue = ((pool.schedule(_attempt, [index]), index) for index in indices)
     pending: dict[Future[Any], int] = {}
     try:
-        while pending := pending | dict(islice(queue, 2 * workers - len(pending))):
+        # A job that is handed to a pool as it breaks never ends.
+        while pool.active and (pending := pending | dict(islice(queue, 2 * workers - len(pending)))):
             for future in wait(pending, meter.PERIOD_S, FIRST_COMPLETED).done:
                 index, error = pending.pop(future), future.exception()
                 if not isinstance(error, ProcessExpired | BrokenExecutor):

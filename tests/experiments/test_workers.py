@@ -149,6 +149,14 @@ def test_workers_that_die_before_their_first_job_fail_every_run(monkeypatch):
     assert list(error.value.results.failures) == list("abcdef")
 
 
+@on_posix
+def test_a_job_that_a_breaking_pool_drops_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr("simkit.experiments.execution.local._start_worker", lambda *_: os._exit(1))
+    monkeypatch.setattr("pebble.ProcessPool.schedule", lambda *_: Future())
+    with pytest.raises(simkit.RunError, match="worker process died twice"):
+        simkit.run(experiment(), jobs=2)
+
+
 def reused(path, **options):
     return runner.execute(
         plan(path, options.pop("overrides", ())), Workers(), Path("out"), **options
