@@ -3,20 +3,18 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simkit.core.errors import Key
 from simkit.core.options import Options
 from simkit.core.pool import Pool
 from simkit.core.scenario import Scenario
 from simkit.cost_models.default import default_cost_model
+from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.settings import ENTRY_KEYS, FORMAT_VERSION, ExperimentSettings
 from simkit.experiments.config.source import Source, plain
 from simkit.experiments.config.sweep import Axis
 from simkit.experiments.config.tree import ABSENT, Tree, get, is_within, leaves, put
-
-if TYPE_CHECKING:
-    from simkit.experiments.config.planned import PlannedRun
 
 Defaults = dict[Key, Any]
 
@@ -34,7 +32,7 @@ _ORDER = (
 )
 
 
-def settled(run: "PlannedRun", scenario: Scenario) -> Defaults:
+def settled(run: PlannedRun, scenario: Scenario) -> Defaults:
     """The values that a run turned out to have, where its pools agree."""
     values = _agreed(dict(leaves(_pool_settings(pool, run.settings))) for pool in scenario.pools)
     if any(
@@ -53,7 +51,7 @@ def settled(run: "PlannedRun", scenario: Scenario) -> Defaults:
 
 
 def resolve(
-    name: str, source: Source, axes: list[Axis], runs: list["PlannedRun"], defaults: Mapping[str, Defaults]
+    name: str, source: Source, axes: list[Axis], runs: list[PlannedRun], defaults: Mapping[str, Defaults]
 ) -> Tree:
     """A default is written at the top if every run has it, and else in each entry whose runs all have it."""
     experiment = source.settings | {

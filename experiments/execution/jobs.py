@@ -6,12 +6,10 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from simkit.core.errors import InputError
-
-if TYPE_CHECKING:
-    from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.config.planned import PlannedRun
 
 T = TypeVar("T")
 Progress = Callable[[int], None]
@@ -30,8 +28,8 @@ class Crash(Exception):
 class Job(Generic[T]):
     """`task(run, progress)`. For workers, the task and its result must pickle."""
 
-    task: Callable[["PlannedRun", Progress], T]
-    run: "PlannedRun"
+    task: Callable[[PlannedRun, Progress], T]
+    run: PlannedRun
 
     def attempt(self, progress: Progress = lambda count: None) -> T | InputError | Crash:
         try:

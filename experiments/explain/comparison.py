@@ -1,16 +1,13 @@
 """How the runs of an experiment compare, from the summary alone."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from simkit.experiments.explain.findings import Finding
 from simkit.experiments.explain.selection import MAX_POLICIES, at_middle
 from simkit.experiments.explain.wording import count, duration, listing, number, printable
-
-if TYPE_CHECKING:
-    from simkit.experiments.results import Results
+from simkit.experiments.results import Results
 
 LOAD_KEYS = (".rate", ".concurrency")
 _LATENCIES = {
@@ -25,7 +22,7 @@ def is_true(summary: pd.DataFrame, flag: str) -> "pd.Series[bool]":
     return summary[flag].astype("boolean").fillna(False).astype(bool)
 
 
-def compare(results: "Results") -> Iterator[Finding]:
+def compare(results: Results) -> Iterator[Finding]:
     summary = results.summary
     if len(summary) < 2:
         return

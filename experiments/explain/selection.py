@@ -1,14 +1,12 @@
 """Chooses the runs that are shown in detail, since a sweep may have hundreds."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from simkit.core.errors import InputError
-
-if TYPE_CHECKING:
-    from simkit.experiments.results import Results
+from simkit.experiments.results import Results
 
 MAX_POLICIES = 12
 _FEW_RUNS = 6
@@ -20,7 +18,7 @@ class Selection(NamedTuple):
     """Which runs these are; empty if they are all."""
 
 
-def select_runs(results: "Results") -> Selection:
+def select_runs(results: Results) -> Selection:
     summary = results.summary
     if summary.empty:
         raise InputError(

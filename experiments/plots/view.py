@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,9 +15,7 @@ from simkit.experiments.explain.selection import select_runs
 from simkit.experiments.explain.tail import measured
 from simkit.experiments.plots.chart import Legend, panels
 from simkit.experiments.plots.style import DASHES, Look, fit, key, policy_looks
-
-if TYPE_CHECKING:
-    from simkit.experiments.results import Results
+from simkit.experiments.results import Results
 
 
 @dataclass
@@ -44,7 +42,7 @@ class Shown:
 
 
 class View:
-    def __init__(self, results: "Results") -> None:
+    def __init__(self, results: Results) -> None:
         self.results = results
         self.labels, selection = select_runs(results)
         self.summary = results.summary.assign(overloaded=is_true(results.summary, "overloaded"))

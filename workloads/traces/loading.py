@@ -12,8 +12,6 @@ from simkit.workloads import public
 from simkit.workloads.rows import Rows
 from simkit.workloads.traces.layout import is_header
 from simkit.workloads.traces.options import ReadOptions
-from simkit.workloads.traces.reading import TraceReader
-from simkit.workloads.traces.tables.opening import open_table
 from simkit.workloads.traces.tables.table import Table
 
 
@@ -37,6 +35,8 @@ def load_trace(source: str, folder: Path, options: ReadOptions, key: str) -> Row
 
 
 def load_table(table: Table, options: ReadOptions, key: str) -> Rows:
+    from simkit.workloads.traces.reading import TraceReader  # Generated traffic need not wait for pandas.
+
     with _blaming(key):
         return TraceReader(table, options).read()
 
@@ -44,6 +44,9 @@ def load_table(table: Table, options: ReadOptions, key: str) -> Rows:
 @lru_cache(maxsize=4)
 def _read(path: Path, version: tuple[int, ...], options_json: str) -> Rows:
     """`version` is only part of the cache's key: an edited file is read afresh."""
+    from simkit.workloads.traces.reading import TraceReader
+    from simkit.workloads.traces.tables.opening import open_table
+
     options = ReadOptions.model_validate_json(options_json)
     with open_table(path, partial(is_header, options=options)) as table:
         return TraceReader(table, options).read()

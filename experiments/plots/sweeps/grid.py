@@ -12,8 +12,9 @@ from matplotlib.axis import Axis
 
 from simkit.experiments.explain.selection import MAX_POLICIES, at_middle
 from simkit.experiments.explain.wording import listing
+from simkit.experiments.plots import style
 from simkit.experiments.plots.chart import Legend
-from simkit.experiments.plots.style import DASHES, MUTED, Look, fit, key, log_axis, percent_axis, plain_axis
+from simkit.experiments.plots.style import DASHES, GUIDE, MUTED, Look, fit, key, log_axis, plain_axis
 from simkit.experiments.plots.view import View
 
 METRICS = {
@@ -89,6 +90,21 @@ class SweptKey:
             axes.set_xticks(ticks)
 
 
+class Line(NamedTuple):
+    rows: pd.DataFrame
+    look: Look
+    dashes: Any
+
+    def trace(self, axes: Axes, x: "pd.Series[float]", y: "pd.Series[float]") -> None:
+        color, marker = self.look
+        size = 4.5 if len(x) <= 15 else 2.5
+        axes.plot(x, y, color=color, linestyle=self.dashes, marker=marker, markersize=size, linewidth=1.3)
+        overloaded = self.rows["overloaded"]
+        axes.plot(
+            x[overloaded], y[overloaded], marker, color=color, markersize=size + 0.5, markerfacecolor="white"
+        )
+
+
 class Sweep:
     """`rows` is the summary with swept values as text, empty only where a key does not sweep the run."""
 
@@ -123,36 +139,31 @@ class Sweep:
             notes.append(f"Showing the first {MAX_POLICIES} policies.")
         return rows, " ".join(notes)
 
-
-class Line(NamedTuple):
-    rows: pd.DataFrame
-    look: Look
-    dashes: Any
-
-
-def lines_along(sweep: Sweep, along: SweptKey) -> tuple[list[Line], Legend, str]:
-    """A line per policy and, while they stay few, per value of one more key. With their legend and a note."""
-    others = [swept for swept in sweep.keys if swept is not along]
-    fitting = [swept for swept in others if len(swept.values) <= len(DASHES)]
-    second = next((swept for swept in fitting if len(swept.values) * len(sweep.policies) <= 8), None)
-    rows, note = sweep.hold([along, second] if second else [along])
-    dashes = dict(zip(map(value_text, second.values), DASHES, strict=False)) if second else {}
-    lines = []
-    legend: Legend = []
-    for policy, own in rows.groupby("policy", sort=False):
-        look = sweep.view.looks[str(policy)]
-        own = own.assign(place=along.places(own)).sort_values("place")
-        parts = own.groupby(second.name, dropna=False) if second else [(None, own)]
-        lines += [Line(part, look, dashes.get(str(value), "-")) for value, part in parts]
-        legend.append((key(look.color, marker=look.marker), fit(policy, 40)))
-    if second:
-        legend += [
-            (key(MUTED, linestyle=style), f"{second.short_name} = {fit(text, 30)}")
-            for text, style in dashes.items()
-        ]
-    if rows["overloaded"].any():
-        legend.append((key(MUTED, marker="o", linestyle="", markerfacecolor="white"), "hollow: overloaded"))
-    return lines, legend, note
+    def lines_along(self, along: SweptKey) -> tuple[list[Line], Legend, str]:
+        """A line per policy and, while few, per value of one more key. With a legend and a note."""
+        others = [swept for swept in self.keys if swept is not along]
+        fitting = [swept for swept in others if len(swept.values) <= len(DASHES)]
+        second = next((swept for swept in fitting if len(swept.values) * len(self.policies) <= 8), None)
+        rows, note = self.hold([along, second] if second else [along])
+        dashes = dict(zip(map(value_text, second.values), DASHES, strict=False)) if second else {}
+        lines = []
+        legend: Legend = []
+        for policy, own in rows.groupby("policy", sort=False):
+            look = self.view.looks[str(policy)]
+            own = own.assign(place=along.places(own)).sort_values("place")
+            parts = own.groupby(second.name, dropna=False) if second else [(None, own)]
+            lines += [Line(part, look, dashes.get(str(value), "-")) for value, part in parts]
+            legend.append((key(look.color, marker=look.marker), fit(policy, 40)))
+        if second:
+            legend += [
+                (key(MUTED, linestyle=dash), f"{second.short_name} = {fit(text, 30)}")
+                for text, dash in dashes.items()
+            ]
+        if rows["overloaded"].any():
+            legend.append(
+                (key(MUTED, marker="o", linestyle="", markerfacecolor="white"), "hollow: overloaded")
+            )
+        return lines, legend, note
 
 
 def figures(rows: pd.DataFrame, name: str) -> tuple["pd.Series[float]", "pd.Series[float]"]:
@@ -162,27 +173,31 @@ def figures(rows: pd.DataFrame, name: str) -> tuple["pd.Series[float]", "pd.Seri
     return rows[name].astype(float) * scale, half.astype(float).fillna(0) * scale
 
 
-def trace(axes: Axes, line: Line, x: "pd.Series[float]", y: "pd.Series[float]") -> None:
-    color, marker = line.look
-    size = 4.5 if len(x) <= 15 else 2.5
-    axes.plot(x, y, color=color, linestyle=line.dashes, marker=marker, markersize=size, linewidth=1.3)
-    overloaded = line.rows["overloaded"]
-    axes.plot(
-        x[overloaded], y[overloaded], marker, color=color, markersize=size + 0.5, markerfacecolor="white"
-    )
+def frame_metrics(view: View, grid: Sequence[Axes], names: Sequence[str], rows: pd.DataFrame) -> Legend:
+    """Give each metric's panel its title, its scale and the SLO's bound. Returns the bound's legend."""
+    legend: Legend = []
+    for axes, name in zip(grid, names, strict=True):
+        bound = (view.results.experiment.get("slo") or {}).get(name) or 0
+        bound = 0 if f"slo.{name}" in view.results.swept else bound / (1e3 if name.endswith("_ms") else 1)
+        if bound:
+            axes.axhline(bound, **GUIDE)
+            legend = [(key(**GUIDE), "SLO")]
+        axes.set_title(METRICS[name])
+        _scale_metric(axes.yaxis, name, rows, bound)
+    return legend
 
 
-def scale_metric(axis: Axis, name: str, rows: pd.DataFrame, bound: float | None = None) -> None:
+def _scale_metric(axis: Axis, name: str, rows: pd.DataFrame, bound: float) -> None:
     """Make a metric the y axis: logarithmic for a latency, else from zero."""
     values, half = figures(rows, name)
-    high = max((values + half).max(), bound or 0)
+    high = max((values + half).max(), bound)
     if name.endswith("_ms"):
         log_axis(axis, min(values[values > 0].min(), bound or high), high, seconds=True)
         return
     axis.axes.set_ylim(0, 1.05 if name.endswith("efficiency") else high * 1.08)
     plain_axis(axis, 5)
     if name.endswith("efficiency"):
-        percent_axis(axis)
+        style.percent_axis(axis)
 
 
 def drawable(rows: pd.DataFrame, names: Sequence[str]) -> Iterator[str]:
@@ -192,11 +207,3 @@ def drawable(rows: pd.DataFrame, names: Sequence[str]) -> Iterator[str]:
             "ttft" in name and rows[name].equals(rows[name.replace("ttft", "e2el")])
         ):
             yield name
-
-
-def slo_bound(view: View, name: str) -> float | None:
-    """The SLO's bound on a column, in the units of `figures`, unless the sweep moves it."""
-    bound = (view.results.experiment.get("slo") or {}).get(name)
-    if not bound or f"slo.{name}" in view.results.swept:
-        return None
-    return float(bound) / (1e3 if name.endswith("_ms") else 1)

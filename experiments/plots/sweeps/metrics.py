@@ -6,18 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simkit.experiments.plots.chart import Chart, panels
-from simkit.experiments.plots.style import GUIDE, key
-from simkit.experiments.plots.sweeps.grid import (
-    METRICS,
-    Line,
-    Sweep,
-    drawable,
-    figures,
-    lines_along,
-    scale_metric,
-    slo_bound,
-    trace,
-)
+from simkit.experiments.plots.sweeps.grid import METRICS, Line, Sweep, drawable, figures, frame_metrics
 from simkit.experiments.plots.view import View
 
 
@@ -27,20 +16,16 @@ def draw(view: View, position: int) -> Chart | None:
     if position >= len(sweep.keys):
         return None
     along = sweep.keys[position]
-    lines, legend, held = lines_along(sweep, along)
+    lines, legend, held = sweep.lines_along(along)
     rows = pd.concat([line.rows for line in lines])
     names = _telling(rows)
     if not names:
         return None
     figure, grid = panels(len(names), 3, 1.95, sharex=True)
-    bounds = [slo_bound(view, name) for name in names]
-    for axes, name, bound in zip(grid, names, bounds, strict=True):
+    for axes, name in zip(grid, names, strict=True):
         for line in lines:
             _draw_line(axes, line, name)
-        if bound:
-            axes.axhline(bound, **GUIDE)
-        axes.set_title(METRICS[name])
-        scale_metric(axes.yaxis, name, rows, bound)
+    legend += frame_metrics(view, grid, names, rows)
     for axes in grid[-3:]:
         along.mark(axes)
     notes = [
@@ -53,7 +38,7 @@ def draw(view: View, position: int) -> Chart | None:
         else "",
         held,
     ]
-    return Chart(figure, f"Sweep of {along.title}", notes, legend + [(key(**GUIDE), "SLO")] * any(bounds))
+    return Chart(figure, f"Sweep of {along.title}", notes, legend)
 
 
 def _telling(rows: pd.DataFrame) -> list[str]:
@@ -76,7 +61,7 @@ def _draw_line(axes: Axes, line: Line, name: str) -> None:
     places = line.rows["place"]
     band: dict[str, Any] = {"color": line.look.color, "alpha": 0.18, "linewidth": 0}
     if places.notna().any():
-        trace(axes, line, places, values)
+        line.trace(axes, places, values)
         if half.any():
             axes.fill_between(places, values - half, values + half, **band)
     elif pd.notna(value := values.iloc[0]):

@@ -4,17 +4,8 @@ import pandas as pd
 
 from simkit.experiments.explain.comparison import LOAD_KEYS
 from simkit.experiments.plots.chart import Chart, name_points, panels
-from simkit.experiments.plots.style import GUIDE, fit, key, plain_axis
-from simkit.experiments.plots.sweeps.grid import (
-    METRICS,
-    Sweep,
-    drawable,
-    figures,
-    lines_along,
-    scale_metric,
-    slo_bound,
-    trace,
-)
+from simkit.experiments.plots.style import fit, plain_axis
+from simkit.experiments.plots.sweeps.grid import METRICS, Sweep, drawable, figures, frame_metrics
 from simkit.experiments.plots.view import View
 
 _LATENCIES = ("p99_ttft_ms", "p99_max_itl_ms", "p99_e2el_ms")
@@ -29,23 +20,20 @@ def draw(view: View) -> Chart | None:
     along = min(
         sweep.keys, key=lambda swept: (not swept.name.endswith(LOAD_KEYS), not swept.name.startswith("polic"))
     )
-    lines, legend, held = lines_along(sweep, along)
+    lines, legend, held = sweep.lines_along(along)
     rows = pd.concat([line.rows for line in lines])
     names = list(drawable(rows, _LATENCIES))
     if not names:
         return None
     figure, grid = panels(len(names), 3, 2.6, sharex=True)
-    bounds = [slo_bound(view, name) for name in names]
-    for axes, name, bound in zip(grid, names, bounds, strict=True):
+    for axes, name in zip(grid, names, strict=True):
         for line in lines:
             (x, x_half), (y, y_half) = figures(line.rows, "output_throughput"), figures(line.rows, name)
             if view.results.repeats > 1:
                 axes.errorbar(x, y, y_half, x_half, "none", ecolor=line.look.color, elinewidth=0.7, alpha=0.6)
-            trace(axes, line, x, y)
-        if bound:
-            axes.axhline(bound, **GUIDE)
-        axes.set(title=METRICS[name], xlabel=METRICS["output_throughput"])
-        scale_metric(axes.yaxis, name, rows, bound)
+            line.trace(axes, x, y)
+        axes.set_xlabel(METRICS["output_throughput"])
+    legend += frame_metrics(view, grid, names, rows)
     grid[0].set_xlim(0, rows["output_throughput"].max() * 1.08)
     plain_axis(grid[0].xaxis, 5)
     swept = rows[rows[along.name].notna()]
@@ -57,4 +45,4 @@ def draw(view: View) -> Chart | None:
         "Whiskers are 95% confidence intervals." if view.results.repeats > 1 else "",
         held,
     ]
-    return Chart(figure, "Throughput against latency", notes, legend + [(key(**GUIDE), "SLO")] * any(bounds))
+    return Chart(figure, "Throughput against latency", notes, legend)

@@ -7,6 +7,7 @@ from itertools import product
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 
 from simkit.core.errors import InputError
 from simkit.core.workload import Ints
@@ -75,8 +76,6 @@ class DateReader:
 
     def _read_iso(self, cells: Column) -> Ints | None:
         """The fast path. It gives way if any cell is spelled otherwise, or if the zones differ."""
-        import pandas as pd
-
         if cells.dtype == "datetime64[ns]":
             return cells.view(np.int64)
         with suppress(ValueError, TypeError, OverflowError):
@@ -130,8 +129,6 @@ class DateReader:
 
 def _start_of(day: str, order: str) -> int | None:
     """Nanoseconds since 1970. pandas is given the format: left to guess, it swaps day and month silently."""
-    import pandas as pd
-
     if not day:
         return 0
     words = [word for word in re.findall(r"[^\W\d_]+|\d{1,8}", day.lower()) if not _FILLER.fullmatch(word)]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 
 from simkit.core.workload import Ints
 from simkit.workloads.rows import Column, objects
@@ -23,8 +24,6 @@ def label(cell: object) -> str:
 
 def distinct_labels(cells: Column) -> tuple[Ints, list[str]]:
     """Each cell's index among the distinct cells, and their labels. Most columns have few."""
-    import pandas as pd
-
     try:
         codes, distinct = pd.factorize(cells)
     except TypeError:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 
 from simkit.workloads.rows import Column
 from simkit.workloads.traces.tables.table import CellError
@@ -79,9 +80,7 @@ class NumberReader:
         return values.astype(np.int64, copy=False)
 
     def _read_at_once(self, cells: Column) -> Column | None:
-        from pandas.api.types import infer_dtype
-
-        kind = infer_dtype(cells, skipna=False)
+        kind = pd.api.types.infer_dtype(cells, skipna=False)
         with suppress(ValueError, OverflowError):
             if kind in ("integer", "string"):
                 return cells.astype(np.int64, copy=False)
@@ -98,8 +97,6 @@ class NumberReader:
 
     def _read_each(self, cells: Column) -> Column:
         """Each distinct cell is rewritten plainly. pandas' own `thousands` would take 1,2,3 for 123."""
-        import pandas as pd
-
         codes, texts = pd.factorize(np.array([_tidy(str(cell)) for cell in cells], object))
         settled: dict[str, str] = {}
         plain = []

@@ -5,17 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import numpy as np
+import pandas as pd
 
 from simkit.core.errors import InputError
 from simkit.workloads.limits import MAX_TITLE_LINES
 from simkit.workloads.rows import Column
 from simkit.workloads.traces.tables.table import Chunk, IsHeader, Table, Wanted, plain
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _DELIMITERS = ",;\t|"
 _MAX_HEADER_CHARS = 100_000
@@ -72,9 +70,7 @@ class DelimitedTable(Table):
         for frame in islice(self._frames([], []), num_clean, None):
             yield [frame[i].to_numpy() for i in frame]
 
-    def _frames(self, counts: list[int], dates: list[int]) -> Iterator["pd.DataFrame"]:
-        import pandas as pd
-
+    def _frames(self, counts: list[int], dates: list[int]) -> Iterator[pd.DataFrame]:
         places = range(len(self.names) + 1)  # The spare column catches rows that are too wide.
         try:
             with pd.read_csv(

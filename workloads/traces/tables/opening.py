@@ -13,7 +13,6 @@ from simkit.core.errors import InputError
 from simkit.core.files import detect_encoding
 from simkit.workloads.limits import MAX_REQUESTS, MAX_TITLE_LINES, too_many_rows
 from simkit.workloads.traces.tables.delimited import DelimitedTable
-from simkit.workloads.traces.tables.parquet import ParquetTable
 from simkit.workloads.traces.tables.records import RecordTable
 from simkit.workloads.traces.tables.table import IsHeader, Table
 
@@ -47,14 +46,14 @@ def _peek(file: BinaryIO) -> bytes:
     return head
 
 
-def _unzipped(file: BinaryIO) -> BinaryIO:
-    return cast(BinaryIO, gzip.GzipFile(fileobj=file)) if _peek(file).startswith(b"\x1f\x8b") else file
-
-
 def _choose(path: Path, raw: BinaryIO, is_header: IsHeader) -> Table:
-    file = _unzipped(raw)
+    file = cast(BinaryIO, gzip.GzipFile(fileobj=raw)) if _peek(raw).startswith(b"\x1f\x8b") else raw
     head = _peek(file)
     if head.startswith(b"PAR1"):
+        try:
+            from simkit.workloads.traces.tables.parquet import ParquetTable
+        except ImportError:
+            raise InputError(f"{path} is Parquet, which needs: pip install 'llm-simkit[parquet]'.") from None
         return ParquetTable(path, file)
     for magic, what in _UNREADABLE:
         if head.startswith(magic):

@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import types
+from pyarrow.parquet import ParquetFile
 
 from simkit.core.errors import InputError
 from simkit.workloads.limits import MAX_REQUESTS, too_many_rows
@@ -17,12 +20,6 @@ _CHUNK_ROWS = 250_000
 
 class ParquetTable(Table):
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        try:
-            from pyarrow.parquet import ParquetFile
-        except ImportError:
-            raise InputError(
-                f"{path} is Parquet, which needs pyarrow: pip install 'llm-simkit[parquet]'."
-            ) from None
         self.title = str(path)
         with self._reading():
             self._file = ParquetFile(file)
@@ -31,8 +28,6 @@ class ParquetTable(Table):
             raise too_many_rows(path)
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        import pyarrow as pa
-
         # A struct's fields are read through the struct, whose name starts theirs.
         roots = [
             n for n in self._file.schema_arrow.names if any(w.startswith(plain(n)) for w in wanted.columns)
@@ -55,8 +50,6 @@ class ParquetTable(Table):
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        import pyarrow as pa
-
         try:
             yield
         except pa.ArrowException as error:
@@ -71,8 +64,6 @@ def _flatten(table: Any) -> Any:
 
 def _cells(column: Any) -> Column:
     """Through Python objects where NumPy would turn whole numbers into floats and lose their low bits."""
-    from pyarrow import types
-
     if types.is_primitive(column.type) and not types.is_boolean(column.type) and not column.null_count:
         return np.asarray(column.to_numpy())
     return objects(column.to_pylist())
