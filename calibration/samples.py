@@ -6,7 +6,7 @@ Data types are named as in an experiment: `fp32`, `bf16`, `fp16`, `fp8`.
 
     with SampleLog(path, header) as log:                  # resumes the file if it exists
         for kernel in kernels:
-            log.add(Sample(kernel, median_s, spread_s))   # or Sample(kernel, None): out of memory
+            log.add(Sample(kernel, median_s, spread_s))   # or Sample(kernel, None, error="why it failed")
     samples = read_samples(path)
     profile = simkit.calibration.fit.fit_profile(samples)
     profile.save(out)                                     # profile.lines() is a table for the terminal
@@ -36,6 +36,7 @@ from simkit.cost_models.profile.kernels import Operation as Operation
 
 FORMAT = "simkit-samples"
 VERSION = 1
+OUT_OF_MEMORY = "out of memory"
 
 
 def _check_dtype(name: str) -> str:
@@ -183,13 +184,26 @@ KIND_NAMES = {kind: name for name, kind in KINDS.items()}
 K = TypeVar("K", bound=Kernel)
 
 
+def describe(kernel: Kernel) -> str:
+    """Its sizes, such as `m 8, n 576, k 1,536`."""
+    if isinstance(kernel, Mixed):
+        return f"chunk {kernel.prefill.chunk:,}, {describe(kernel.decode)}"
+    return ", ".join(f"{name} {size:,}" for name, size in asdict(kernel).items() if isinstance(size, int))
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     kernel: Kernel
     median_s: float | None
-    """None if the point was skipped for lack of memory."""
+    """None if the point failed."""
     spread_s: float = 0.0
     """The interquartile range of the repeats."""
+    error: str = ""
+    """Why it failed. A failure that gives no reason is a lack of memory."""
+
+    @property
+    def lacked_memory(self) -> bool:
+        return self.median_s is None and self.error in ("", OUT_OF_MEMORY)
 
 
 class Header(Origin):
@@ -215,6 +229,7 @@ class _Timing(Options):
     shape: dict[str, Any]
     median_s: Annotated[float, Field(gt=0)] | None
     spread_s: float = Field(0.0, ge=0)
+    error: str = ""
 
 
 def read_samples(path: Path) -> Samples:
@@ -264,7 +279,7 @@ def _parse_sample(record: object, adapters: dict[str, TypeAdapter[Any]]) -> Samp
         raise InputError(
             f"{fault['msg']}. Delete the line to time it again.", ("shape", *fault["loc"])
         ) from None
-    return Sample(kernel, timing.median_s, timing.spread_s)
+    return Sample(kernel, timing.median_s, timing.spread_s, timing.error)
 
 
 def write_samples(path: Path, samples: Samples) -> None:
@@ -274,7 +289,8 @@ def write_samples(path: Path, samples: Samples) -> None:
 
 def _line(sample: Sample) -> str:
     record = {"kind": KIND_NAMES[type(sample.kernel)], "shape": asdict(sample.kernel)}
-    return json.dumps({**record, "median_s": sample.median_s, "spread_s": sample.spread_s}) + "\n"
+    timing = {"median_s": sample.median_s, "spread_s": sample.spread_s}
+    return json.dumps(record | timing | ({"error": sample.error} if sample.error else {})) + "\n"
 
 
 class SampleLog:
@@ -282,7 +298,7 @@ class SampleLog:
 
     def __init__(self, path: Path, header: Header) -> None:
         earlier = read_samples(path) if path.exists() else Samples(header, [])
-        for name in ("device", "software", "attention_backend"):
+        for name in ("device", "software", "attention_backend", "kernels"):
             old, new = getattr(earlier.header, name), getattr(header, name)
             if old != new:
                 mend = "Delete the file to start again, or choose another."

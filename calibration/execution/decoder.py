@@ -40,12 +40,12 @@ class Layer:
         groups: Sequence[Group],
         cache: tuple[Tensor, Tensor],
     ) -> Tensor:
-        heads = self._rank.heads
+        heads, fused = self._rank.heads, self._rank.operations
         both, values = ops.split_heads(self._times["qkv"](hidden), heads.num_kv_heads, heads.head_dim)
         if self._rank.model.qk_norm:
-            both = torch.rms_norm(both, [heads.head_dim], eps=ops.NORM_EPSILON) * self.head_norms
-        queries, keys = ops.split_heads(ops.rope(both, *angles), heads.num_kv_heads, heads.head_dim)
-        ops.write_kv(*cache, rows, keys, values)
+            both = fused.head_norm(both, self.head_norms)
+        queries, keys = ops.split_heads(fused.rope(both, *angles), heads.num_kv_heads, heads.head_dim)
+        fused.kv_write(*cache, rows, keys, values)
         return self._times["output"](
             attend_all(self._rank.backend.attend, queries, *cache, groups).flatten(1)
         )
@@ -56,13 +56,14 @@ class Layer:
             return self._mlp(hidden, "up", "down")
         scores, choices = self._times["router"](hidden).topk(experts.experts_per_token)
         weights = self.weights["expert_up"], self.weights["expert_down"]
-        update = ops.experts(hidden, choices, scores.softmax(-1), *weights)
+        update = ops.experts(hidden, choices, scores.softmax(-1), *weights, self._rank.operations.activation)
         return (
             update + self._mlp(hidden, "shared_up", "shared_down") if "shared_up" in self.weights else update
         )
 
     def _mlp(self, hidden: Tensor, up: str, down: str) -> Tensor:
-        return self._times[down](ops.activate(self._times[up](hidden), self._rank.model.gated_mlp))
+        activate = self._rank.operations.activation
+        return self._times[down](activate(self._times[up](hidden), self._rank.model.gated_mlp))
 
 
 class Decoder:
@@ -79,13 +80,13 @@ class Decoder:
         """Add the batch's tokens to each layer's keys and values, and give each sequence's next logits."""
         residual = self.embedding.index_select(0, batch.tokens)
         angles = ops.rope_angles(batch.positions, self.rank.heads.head_dim, residual.dtype)
-        rows = batch.rows.long()
+        rows, add_norm = batch.rows.long(), self.rank.operations.norm
         hidden = ops.norm(residual, self.layers[0].attention_norm)
         next_norms = [*(layer.attention_norm for layer in self.layers[1:]), self.final_norm]
         for layer, layer_cache, next_norm in zip(self.layers, cache, next_norms, strict=True):
             update = layer.attention(hidden, angles, rows, batch.groups[layer.window], layer_cache)
-            hidden, residual = ops.add_norm(update, residual, layer.mlp_norm)
-            hidden, residual = ops.add_norm(layer.feed_forward(hidden), residual, next_norm)
+            hidden, residual = add_norm(update, residual, layer.mlp_norm)
+            hidden, residual = add_norm(layer.feed_forward(hidden), residual, next_norm)
         return torch.mm(hidden.index_select(0, batch.last_tokens), self.head)
 
 

@@ -33,7 +33,9 @@ class TorchExecutor:
         self._rank = decoder.rank
         self._windows = list(dict.fromkeys(self._rank.windows))
         self._cache = KVCache(self._rank, kv_capacity_tokens)
-        self._replayer = Replayer(self._step) if self._rank.device.cuda_graphs else None
+        self._replayer = (
+            Replayer(self._step, self._rank.backend.graph_key) if self._rank.device.cuda_graphs else None
+        )
         self._random = random.Random(0)
         self._last_tokens: dict[int, int] = {}
         # The first calls load libraries and start threads.

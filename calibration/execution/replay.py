@@ -22,27 +22,26 @@ class Captured(NamedTuple):
 class Replayer:
     """One graph per shape of batch, so no step is padded. A step may be run twice: it writes the same KV."""
 
-    def __init__(self, step: Callable[[Batch], Tensor]) -> None:
-        self._step = step
+    def __init__(self, step: Callable[[Batch], Tensor], key: Callable[[Batch], Hashable]) -> None:
+        self._step, self._key = step, key
         self._pool = torch.cuda.graph_pool_handle()
         self._captured: OrderedDict[Hashable, Captured] = OrderedDict()
         self.num_eager_steps = 0
 
     def prepare(self, batch: Batch) -> None:
         """Capture a graph for this shape, unless there is one or the step cannot be captured."""
-        if batch.shape in self._captured:
-            self._captured.move_to_end(batch.shape)
+        key = self._key(batch)
+        if key in self._captured:
+            self._captured.move_to_end(key)
         elif graphs.can_capture(lambda: self._step(batch)):
-            self._captured[batch.shape] = Captured(
-                batch, *graphs.capture(lambda: self._step(batch), self._pool)
-            )
+            self._captured[key] = Captured(batch, *graphs.capture(lambda: self._step(batch), self._pool))
             if len(self._captured) > MAX_GRAPHS:
                 self._captured.popitem(last=False)
         else:
             self.num_eager_steps += 1
 
     def run(self, batch: Batch) -> Tensor:
-        captured = self._captured.get(batch.shape)
+        captured = self._captured.get(self._key(batch))
         if captured is None:
             return self._step(batch)
         captured.batch.indices.copy_(batch.indices)

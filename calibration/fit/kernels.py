@@ -128,7 +128,7 @@ def fit_mixed(timed: Timed[Mixed], prefill: PrefillCost, alone: DecodeCost | Non
 
 
 def predict(profile: Profile, kernel: Kernel) -> float:
-    """The fitted time of a kernel whose kind and data type the profile has."""
+    """The fitted time of a kernel. Raises `KeyError` if the profile lacks its kind or data type."""
     costs = profile.kernels
     match kernel:
         case Matmul() | Head() | Experts():
@@ -152,7 +152,8 @@ def predict(profile: Profile, kernel: Kernel) -> float:
             return costs.all_reduce[kernel.gpus](kernel.num_bytes)
         case HostCopy() | Host():
             curve = costs.host if isinstance(kernel, Host) else costs.host_copy
-            assert curve is not None
+            if curve is None:
+                raise KeyError(type(kernel).__name__)
             return curve(curve_count(kernel))
     assert_never(kernel)
 

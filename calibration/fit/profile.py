@@ -1,6 +1,7 @@
 """Fits every kernel, derives those without samples, and measures the error on held-out samples."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,7 +34,7 @@ from simkit.calibration.samples import (
 from simkit.core.errors import InputError
 from simkit.core.specs.dtypes import BYTES
 from simkit.cost_models.profile.curve import Curve
-from simkit.cost_models.profile.format import FitError, Kernels, MeasuredRange, Origin, Profile
+from simkit.cost_models.profile.format import FitError, Kernels, Lack, MeasuredRange, Origin, Profile
 from simkit.cost_models.profile.kernels import PASSES, MatmulCost
 
 _HELD_OUT = 5
@@ -44,12 +45,35 @@ _SMALL_KERNEL_S = 2.5e-6
 _SAMPLER_KERNELS, _SAMPLER_BYTES_PER_LOGIT = 10, 8
 
 
-def fit_profile(samples: Samples) -> Profile:
-    """The profile that fits all samples, with the errors of a trial fit that saw four in five."""
-    for kind in (Matmul, Prefill, Decode):
-        if not samples.timed(kind):
-            raise InputError(f"a fit needs {KIND_NAMES[kind]} samples, and none was timed. Widen the grid.")
-    return _fit(samples).model_copy(update={"errors": _held_out_errors(samples)})
+def fit_profile(samples: Samples, planned: Sequence[Kernel] = ()) -> Profile:
+    """The profile that fits all samples, with the errors of a trial fit that saw four in five.
+
+    It says which points it lacks: those that failed, and those of `planned` that have no sample.
+    """
+    if missing := missing_kinds(samples):
+        raise InputError(f"a fit needs {' and '.join(missing)} samples, and none was timed. Widen the grid.")
+    lacks = find_lacks(samples, planned)
+    return _fit(samples).model_copy(update={"errors": _held_out_errors(samples), "lacks": lacks})
+
+
+def missing_kinds(samples: Samples) -> list[str]:
+    """The kernels without samples that no others can stand in for."""
+    return [KIND_NAMES[kind] for kind in (Matmul, Prefill, Decode) if not samples.timed(kind)]
+
+
+def find_lacks(samples: Samples, planned: Sequence[Kernel]) -> dict[str, Lack]:
+    """A point too large for the device's memory is no lack: no run on that device can reach it."""
+    points = {*planned, *(sample.kernel for sample in samples.samples)}
+    settled = {sample.kernel for sample in samples.samples if sample.median_s or sample.lacked_memory}
+    errors = {sample.kernel: sample.error for sample in samples.samples if sample.kernel not in settled}
+    totals, missing = Counter(map(family, points)), Counter(map(family, points - settled))
+    lacks = {}
+    for name in sorted(missing):
+        failures = [error for kernel, error in errors.items() if family(kernel) == name]
+        lacks[name] = Lack(
+            points=totals[name], missing=missing[name], failed=len(failures), error=next(iter(failures), "")
+        )
+    return lacks
 
 
 def family(kernel: Kernel) -> str:
@@ -73,7 +97,7 @@ def _fit(samples: Samples) -> Profile:
     derived = [name for name in PASSES if name not in sampled] + ["sampler"] * (not samples.timed(Sampler))
     if derived:
         notes.append(f"Derived from the bandwidth of matrix products: {', '.join(derived)}.")
-    if skipped := sum(sample.median_s is None for sample in samples.samples):
+    if skipped := sum(sample.lacked_memory for sample in samples.samples):
         notes.append(f"Skipped for lack of memory: {skipped} of {len(samples.samples)} points.")
     return Profile(
         origin=Origin(**samples.header.model_dump()),

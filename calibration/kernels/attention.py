@@ -1,4 +1,4 @@
-"""Attention of a group of sequences over the KV cache, three ways.
+"""Attention of a group of sequences over the KV cache, by torch's kernels.
 
 Queries are (tokens, heads, head size). Keys and values are a layer's whole cache: (rows, KV heads, head
 size). The last token of a chunk sees the last key, so causal masks align bottom-right.
@@ -21,8 +21,7 @@ Attend = Callable[[Tensor, Tensor, Tensor, Group], Tensor]
 def attend_all(
     attend: Attend, queries: Tensor, keys: Tensor, values: Tensor, groups: Sequence[Group]
 ) -> Tensor:
-    """A layer's attention. Decodes get a call of their own, since a chunk beside them would cost them the
-    kernel's fast path: grouped heads sharing one read of the KV, and long contexts split over the GPU."""
+    """A layer's attention. Decodes get a call of their own: beside a chunk, each would take a whole tile."""
     if len(groups) == 1:
         return attend(queries, keys, values, groups[0])
     parts = queries.split_with_sizes([group.num_tokens for group in groups])
@@ -76,6 +75,42 @@ def flash_operator(queries: Tensor, keys: Tensor, values: Tensor, group: Group) 
         **window,
     )[0]
     return output
+
+
+def cudnn(queries: Tensor, keys: Tensor, values: Tensor, group: Group) -> Tensor:
+    """Dense calls for each chunk, for 16-bit types on CUDA. Unlike FA2, they use Hopper's own instructions.
+
+    cuDNN's causal mask aligns top-left, so a chunk's context gets a call of its own, with no mask.
+    """
+    if group.window is not None:
+        raise NotImplementedError("cuDNN's attention has no sliding window")
+    outputs = []
+    parts = queries.split_with_sizes([span.num_tokens for span in group.spans])
+    for part, span in zip(parts, group.spans, strict=True):
+        own = (rows.narrow(0, span.start + span.context, span.num_tokens) for rows in (keys, values))
+        output, log_sum = _dense(part, *own, is_causal=True)
+        if span.context:
+            context = (rows.narrow(0, span.start, span.context) for rows in (keys, values))
+            earlier, earlier_log_sum = _dense(part, *context, is_causal=False)
+            output = output.lerp(earlier, (earlier_log_sum - log_sum).sigmoid().to(output.dtype))
+        outputs.append(output)
+    return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+
+def _dense(*operands: Tensor, is_causal: bool) -> tuple[Tensor, Tensor]:
+    """The attention of queries, keys and values, and the log-sum-exp of its scores: (tokens, heads, 1)."""
+    queries, keys, values = (rows.unsqueeze(0).transpose(1, 2) for rows in operands)
+    _, num_heads, num_queries, head_dim = queries.shape
+    if min(num_queries, keys.shape[2]) > 1:
+        output, log_sum = torch.ops.aten._scaled_dot_product_cudnn_attention(
+            queries, keys, values, None, True, is_causal=is_causal
+        )[:2]
+    else:
+        # cuDNN refuses some lengths of 1. They need no mask.
+        scores = queries.reshape(1, keys.shape[1], -1, head_dim).matmul(keys.mT).float() * head_dim**-0.5
+        output, log_sum = scores.softmax(-1).to(values.dtype).matmul(values), scores.logsumexp(-1)
+    output, log_sum = (result.reshape(num_heads, num_queries, -1) for result in (output, log_sum))
+    return output.transpose(0, 1), log_sum.transpose(0, 1)
 
 
 def padded(queries: Tensor, keys: Tensor, values: Tensor, group: Group) -> Tensor:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -15,6 +16,11 @@ import torch
 from simkit.core.errors import InputError
 
 UNKNOWN_CPU_CACHE_BYTES = 64 << 20
+KERNEL_PACKAGES = ("triton", "flash-attn", "flash-attn-3", "flash-attn-4")
+
+
+class CaptureError(RuntimeError):
+    """A CUDA graph's capture failed, which leaves torch's allocator unusable."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,21 @@ class Device:
 
     def activate(self) -> None:
         """Torch's current GPU and its count of threads belong to the whole process."""
-        if self.threads is None:
+        if self.place.type == "cuda":
             torch.cuda.set_device(self.place)
-        else:
+        elif self.threads is not None:
             torch.set_num_threads(self.threads)
+            _keep_freed_memory()
+
+    def survives(self, error: Exception) -> bool:
+        """Whether this process can go on using the device after an error."""
+        if isinstance(error, CaptureError) or "CUDA error" in str(error):
+            return False
+        try:
+            # Libraries word a lost context in their own ways, and some report it only at the next call.
+            return torch.ones(2, device=self.place).sum().item() == 2
+        except Exception:
+            return False
 
     def now(self) -> float:
         """Seconds on the host. One thread's CPU time is what it would take with a core to itself."""
@@ -54,8 +71,11 @@ class Device:
         """Everything besides the hardware that timings depend on."""
         if not self.is_cuda:
             return {"torch": str(torch.__version__), "threads": str(self.threads)}
-        launch = "CUDA graphs" if self.cuda_graphs else "eager"
-        return {"torch": str(torch.__version__), "cuda": str(torch.version.cuda), "launch": launch}
+        versions = {"torch": str(torch.__version__), "cuda": str(torch.version.cuda)}
+        for package in KERNEL_PACKAGES:
+            with suppress(metadata.PackageNotFoundError):
+                versions[package] = metadata.version(package)
+        return {**versions, "launch": "CUDA graphs" if self.cuda_graphs else "eager"}
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -67,7 +87,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def open_device(name: str | None = None, threads: int | None = None, cuda_graphs: bool = True) -> Device:
-    """The named device, or the GPU if there is one, made ready for use."""
+    """The named device, or the GPU if there is one. A GPU gets no context until it is activated."""
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, colon, index = name.lower().partition(":")
@@ -98,7 +118,6 @@ def _open_cuda(index: int, cuda_graphs: bool) -> Device:
         raise InputError(message, ("--device",))
     if index >= (count := torch.cuda.device_count()):
         raise InputError(f"there is no GPU {index}. Choose from cuda:0 to cuda:{count - 1}.", ("--device",))
-    torch.cuda.set_device(index)
     gpu = torch.cuda.get_device_properties(index)
     place, capability = torch.device("cuda", index), (gpu.major, gpu.minor)
     return Device(place, gpu.name, gpu.total_memory, gpu.L2_cache_size, capability, cuda_graphs=cuda_graphs)
@@ -110,7 +129,6 @@ def _open_cpu(threads: int | None) -> Device:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         threads = max(1, min(torch.get_num_threads(), cores - 1))
     torch.set_num_threads(threads)
-    _keep_freed_memory()
     return Device(torch.device("cpu"), _cpu_name(), _host_memory_bytes(), _cpu_cache_bytes(), threads=threads)
 
 

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from simkit.calibration.kernels.device import CaptureError, is_out_of_memory
+
 T = TypeVar("T")
 
 
@@ -33,8 +35,13 @@ def can_capture(work: Callable[[], object]) -> bool:
 def capture(work: Callable[[], T], pool: Any = None) -> tuple[torch.cuda.CUDAGraph, T]:
     """A graph of warmed-up work, and the result that each replay overwrites."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, pool=pool):
-        result = work()
+    try:
+        with torch.cuda.graph(graph, pool=pool):
+            result = work()
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise CaptureError(str(error)) from error
     # The first replay also uploads the graph.
     graph.replay()
     return graph, result

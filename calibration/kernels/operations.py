@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import log
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,6 +40,11 @@ def add_norm(update: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, 
     return norm(residual, weight), residual
 
 
+def norm_heads(heads: Tensor, weights: Tensor) -> Tensor:
+    """Each of (tokens, heads, head size) by itself, with weights of its own."""
+    return torch.rms_norm(heads, heads.shape[-1:], eps=NORM_EPSILON) * weights
+
+
 def rope_angles(positions: Tensor, head_dim: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The cosines and signed sines that `rope` takes."""
     rates = (torch.arange(0, head_dim, 2, device=positions.device) * (-log(ROPE_BASE) / head_dim)).exp()
@@ -72,7 +78,24 @@ def activate(projected: Tensor, is_gated: bool) -> Tensor:
     return functional.silu(gate) * up
 
 
-def experts(hidden: Tensor, choices: Tensor, shares: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+class Operations(NamedTuple):
+    """The element-wise work that a fused kernel can take over."""
+
+    norm: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]] = add_norm
+    head_norm: Callable[[Tensor, Tensor], Tensor] = norm_heads
+    rope: Callable[[Tensor, Tensor, Tensor], Tensor] = rope
+    kv_write: Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], None] = write_kv
+    activation: Callable[[Tensor, bool], Tensor] = activate
+
+
+def experts(
+    hidden: Tensor,
+    choices: Tensor,
+    shares: Tensor,
+    gate_up: Tensor,
+    down: Tensor,
+    activation: Callable[[Tensor, bool], Tensor] = activate,
+) -> Tensor:
     """Send each token through its chosen experts, and sum their outputs by share.
 
     `choices` and `shares` are (tokens, top k). The weights are (experts, k, n).
@@ -82,7 +105,7 @@ def experts(hidden: Tensor, choices: Tensor, shares: Tensor, gate_up: Tensor, do
     every_expert = torch.arange(gate_up.shape[0], device=hidden.device)
     ends = torch.searchsorted(sorted_choices, every_expert, right=True, out_int32=True)
     inner = functional.grouped_mm(hidden.index_select(0, order // top_k), gate_up, offs=ends)
-    outputs = functional.grouped_mm(activate(inner, is_gated=True), down, offs=ends)
+    outputs = functional.grouped_mm(activation(inner, True), down, offs=ends)
     by_token = torch.empty_like(outputs).index_copy_(0, order, outputs).view(num_tokens, top_k, -1)
     return (by_token * shares.unsqueeze(-1)).sum(1)
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from simkit.calibration.kernels.backends import Backend, choose_backend
+from simkit.calibration.kernels.backends import PADDED, PER_SEQUENCE, Backends
 from simkit.calibration.kernels.device import Device
+from simkit.calibration.kernels.operations import Operations
 from simkit.calibration.kernels.tensors import TORCH_DTYPES
 from simkit.calibration.samples import Heads
 from simkit.core.errors import InputError
@@ -16,7 +17,16 @@ class Rank:
     tensor_parallel_size: int
     device: Device
     heads: Heads
-    backend: Backend
+    backend: Backends
+    operations: Operations
+    kernels: tuple[tuple[str, str], ...] = ()
+    """Each kind of work that had a choice of kernels, with the name of the one chosen."""
+    notes: tuple[str, ...] = ()
+    """How they were chosen."""
+
+    def activate(self) -> None:
+        self.device.activate()
+        self.backend.activate()
 
     @property
     def windows(self) -> list[int | None]:
@@ -29,7 +39,7 @@ class Rank:
 
 
 def open_rank(model: Model, tensor_parallel_size: int, device: Device) -> Rank:
-    """Raises `InputError` for what torch has no kernels for."""
+    """With plain kernels, until `choose_kernels`. Raises `InputError` for what torch has no kernels for."""
     model.check_split(tensor_parallel_size)
     _check_layers(model)
     _check_dtypes(model, device)
@@ -40,8 +50,8 @@ def open_rank(model: Model, tensor_parallel_size: int, device: Device) -> Rank:
         model.activation_dtype,
         model.kv_cache_dtype,
     )
-    backend = choose_backend(device, heads, model.sliding_window)
-    return Rank(model, tensor_parallel_size, device, heads, backend)
+    backend = Backends.only(PADDED if device.is_cuda else PER_SEQUENCE)
+    return Rank(model, tensor_parallel_size, device, heads, backend, Operations())
 
 
 def _check_layers(model: Model) -> None:

@@ -1,26 +1,24 @@
 """The kernels of one rank of a model, at each shape of a grid."""
 
-import random
 from collections.abc import Iterator, Sequence
 from itertools import product
 
 from simkit.calibration import samples
 from simkit.calibration.samples import Decode, Heads, Kernel, Prefill
 from simkit.calibration.sweep.grid import Grid
+from simkit.calibration.sweep.order import in_order
 from simkit.core.specs.model import Model
 
 
 def list_points(model: Model, tensor_parallel_size: int, heads: Heads, grid: Grid) -> list[Kernel]:
-    """In a shuffled order, so that a device that heats up or is disturbed does not bend any one curve."""
+    """In the order of their visits."""
     kernels = [
         *_by_tokens(model, tensor_parallel_size, heads, grid),
         *_attention(heads, grid),
         *_by_sequences(model, tensor_parallel_size, grid),
         *(samples.HostCopy(size << 10) for size in grid.copy_kib),
     ]
-    points = list(dict.fromkeys(kernels))
-    random.Random(0).shuffle(points)
-    return points
+    return in_order(kernels)
 
 
 def _by_tokens(model: Model, tensor_parallel_size: int, heads: Heads, grid: Grid) -> Iterator[Kernel]:

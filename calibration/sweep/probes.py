@@ -25,6 +25,7 @@ class Probes:
         self._rank = rank
         self._buffers = buffers
         self._place = rank.device.place
+        self._operations = rank.operations
 
     def build(self, kernel: samples.Kernel) -> Probe:
         match kernel:
@@ -86,11 +87,14 @@ class Probes:
             case "norm":
                 pairs, weight = self._activations(2, tokens, width), self._take(width)
                 calls = [
-                    partial(ops.add_norm, pair.select(0, 0), pair.select(0, 1), weight) for pair in pairs
+                    partial(self._operations.norm, pair.select(0, 0), pair.select(0, 1), weight)
+                    for pair in pairs
                 ]
             case "activation":
                 inputs = self._activations(tokens, width * (1 + model.gated_mlp))
-                calls = [partial(ops.activate, projected, model.gated_mlp) for projected in inputs]
+                calls = [
+                    partial(self._operations.activation, projected, model.gated_mlp) for projected in inputs
+                ]
             case "rope":
                 calls = self._rope(tokens, width)
             case "kv_write":
@@ -105,7 +109,7 @@ class Probes:
 
         def call(projected: Tensor) -> object:
             both, _ = ops.split_heads(projected, num_kv_heads, head_dim)
-            return ops.split_heads(ops.rope(both, *angles), num_kv_heads, head_dim)
+            return ops.split_heads(self._operations.rope(both, *angles), num_kv_heads, head_dim)
 
         return [partial(call, projected) for projected in inputs]
 
@@ -116,8 +120,8 @@ class Probes:
             self._buffers.copies(heads.kv_dtype, *shape),
             self._take(*shape).clone().unbind(),
         )
-        write = partial(ops.write_kv, rows=torch.arange(tokens, device=self._place), keys=keys, values=values)
-        return [partial(write, *cache.unbind()) for cache in caches]
+        rows = torch.arange(tokens, device=self._place)
+        return [partial(self._operations.kv_write, *cache.unbind(), rows, keys, values) for cache in caches]
 
     def _experts(self, kernel: samples.Experts) -> Probe:
         hidden, inner, visits = kernel.hidden_size, kernel.intermediate_size, kernel.tokens * kernel.top_k
@@ -133,7 +137,7 @@ class Probes:
                 part.view(kernel.active, -1) for part in block.tensor_split([2 * len(block) // 3])
             )
             weights = ops.as_weight(gate_up, hidden, 2 * inner), ops.as_weight(down, inner, hidden)
-            calls.append(partial(route, *weights))
+            calls.append(partial(route, *weights, self._operations.activation))
         return Probe(calls)
 
     def _host_copy(self, num_bytes: int) -> Probe:

@@ -27,6 +27,8 @@ class Origin(Options):
     gpu: str | None = Field(None, description="The GPU preset that this device is, if any.")
     software: dict[str, str] = Field({}, description="Versions by package, and settings such as threads.")
     attention_backend: str = Field("", description="The attention kernels that were timed.")
+    kernels: dict[str, str] = Field({}, description="Which kernel ran, for each work that had a choice.")
+    kernel_notes: tuple[str, ...] = Field((), description="The other candidates' times and failures.")
     source: str = Field("", description="Where the timings come from: a command, or a credit.")
 
 
@@ -89,9 +91,23 @@ class FitError(Options):
     p90_absolute: float = Field(ge=0, description="90th percentile of the absolute error.")
 
 
+class Lack(Options):
+    """The points of one kernel that a sweep was to time, and did not."""
+
+    points: int = Field(gt=0, description="All that were planned.")
+    missing: int = Field(gt=0, description="Those without a time.")
+    failed: int = Field(0, ge=0, description="Those of the missing that were tried.")
+    error: str = Field("", description="The first failure's.")
+
+    def __str__(self) -> str:
+        failures = f"; {self.failed} failed, the first with {self.error}" if self.failed else ""
+        return f"{self.missing} of {self.points} points{failures}"
+
+
 class Profile(Options):
     origin: Origin = Field(description="The device and its software.")
     notes: tuple[str, ...] = Field((), description="What was derived, adjusted or left out.")
+    lacks: dict[str, Lack] = Field({}, description="By kernel, what an unfinished sweep did not time.")
     measured_range: MeasuredRange = Field(description="Runs that go far beyond it get a warning.")
     errors: dict[str, FitError] = Field({}, description="Held-out errors by kernel.")
     overhead: Overhead | None = Field(None, description="Default: vLLM's on a GPU, else `kernels.host`.")
@@ -135,6 +151,7 @@ class Profile(Options):
             ("Device", origin.device),
             ("Software", ", ".join(f"{name} {version}" for name, version in origin.software.items())),
             ("Attention backend", origin.attention_backend),
+            *((f"Kernel: {work}", name) for work, name in origin.kernels.items()),
             (
                 "Measured up to",
                 f"{reach.num_tokens:,} tokens a step, {reach.decode_seqs:,} decodes, "
@@ -144,7 +161,9 @@ class Profile(Options):
         for name, error in self.errors.items():
             figures = f"{error.mean_absolute:.1%} mean, {error.p90_absolute:.1%} p90"
             lines.append((f"Error: {name}", f"{figures}, on {error.held_out} held out of {error.samples}"))
-        return [line for line in lines if line[1]] + [("Note", note) for note in self.notes]
+        lines += [(f"Lacks: {name}", str(lack)) for name, lack in self.lacks.items()]
+        lines += [("Note", note) for note in (*origin.kernel_notes, *self.notes)]
+        return [line for line in lines if line[1]]
 
 
 def check_version(found: object, known: int) -> None:

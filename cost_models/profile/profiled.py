@@ -218,6 +218,12 @@ class Profiled(CostModel):
             for what, reached, limit in extents
             if reached > _FAR * limit
         ]
+        if profile.lacks:
+            missing = sum(lack.missing for lack in profile.lacks.values())
+            warnings.append(
+                f"{name} is from an unfinished calibration, and lacks {missing:,} of its points: "
+                f"{'; '.join(profile.lacks)}. The same `simkit calibrate` command completes it."
+            )
         if stand_ins := sorted(self._bound.pricing.stand_ins):
             warnings.append(f"{name} lacks some timings, so {'; '.join(stand_ins)}.")
         gpu = self.deployment.gpu

@@ -2,9 +2,10 @@
 
 import json
 import os
-import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +16,6 @@ from simkit.experiments.explain.wording import printable
 
 if TYPE_CHECKING:
     from simkit.calibration.sweep.grid import Grid
-    from simkit.calibration.sweep.sweep import Sweep
     from simkit.core.specs.model import Model
 
 _OPTIONS = {
@@ -52,12 +52,22 @@ def calibrate(
     ] = None,
     cuda_graphs: Annotated[bool, typer.Option(help="Launch a GPU's kernels from CUDA graphs.")] = True,
     fresh: Annotated[bool, typer.Option("--fresh", help="Time every point again; do not resume.")] = False,
+    time_limit: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Stop timing this long after the start, and fit what there is."),
+    ] = None,
+    allow_padded_attention: Annotated[
+        bool, typer.Option("--allow-padded-attention", help="Go on even if a GPU has no fast attention.")
+    ] = False,
 ) -> None:
-    """Time torch's kernels at a model's shapes on this machine, and fit a profile to them."""
+    """Time kernels at a model's shapes on this machine, and fit a profile to them."""
     from simkit.calibration.requirement import require_torch
     from simkit.core.specs.loading import load_hardware, load_model
     from simkit.experiments.config.scenario import under
 
+    if time_limit is not None and not time_limit > 0:
+        raise InputError(f"{time_limit:g} is no time. Give seconds above 0.", ("--time-limit",))
+    deadline = time.monotonic() + (time_limit or inf)
     out = out.expanduser()
     with _naming_options():
         with under("model"):
@@ -70,18 +80,15 @@ def calibrate(
 
         from simkit.calibration.kernels.device import open_device
         from simkit.calibration.kernels.rank import open_rank
-        from simkit.calibration.sweep.sweep import Sweep
+        from simkit.experiments.calibrating import Settings, calibrate_rank
 
         machine = open_device(device, threads, cuda_graphs)
         if preset and not machine.is_cuda:
             raise InputError("the device is a CPU, so no GPU preset describes it. Remove this.", ("--gpu",))
         shape = _as_timed(shape, as_fp32=dtype == "auto" and not machine.is_cuda)
         rank = open_rank(shape, tensor_parallel_size, machine)
-    samples_path = out.with_suffix(".samples.jsonl")
-    sweep = Sweep(rank, _grid(grid, machine.is_cuda, quick), samples_path, preset, fresh)
-    _say(f"Timing {shape.name} in {shape.dtype} on {machine.name}; attention by {rank.backend.name}.")
-    _run(sweep, samples_path)
-    _fit(sweep, out, samples_path)
+    points = _grid(grid, machine.is_cuda, quick)
+    calibrate_rank(rank, Settings(points, out, preset, fresh, deadline, allow_padded_attention))
     name, path = (json.dumps(text, ensure_ascii=False) for text in (model, str(out.absolute())))
     typer.echo("\nTo use it, write in an experiment:")
     typer.echo(printable(f"  model: {{name: {name}, dtype: {shape.dtype}}}"))
@@ -92,39 +99,6 @@ def _as_timed(model: "Model", as_fp32: bool) -> "Model":
     """Most CPUs only emulate 16-bit types, and torch's attention reads no quantised KV."""
     model = model.with_dtypes("fp32") if as_fp32 else model
     return model.with_dtypes(kv_cache_dtype=model.activation_dtype)
-
-
-def _run(sweep: "Sweep", path: Path) -> None:
-    done, total = sweep.num_done, sweep.num_visits
-    if sweep.moved_to:
-        _say(f"Starting afresh. The earlier samples are now in {sweep.moved_to}.")
-    if done:
-        _say(f"Resuming: {path} holds {done} of the {total} timings. To take them again, add --fresh.")
-    # This bar has no thread of its own, which would disturb the timings.
-    live = typer.progressbar(length=total - done, show_pos=True, file=sys.stderr)
-    try:
-        with live if sys.stderr.isatty() and done < total else nullcontext() as bar:
-            for count, _ in enumerate(sweep.run(), done + 1):
-                if bar is not None:
-                    bar.update(1)
-                elif 10 * count // total > 10 * (count - 1) // total:
-                    _say(f"{count} of {total} timings")
-    except KeyboardInterrupt:
-        _say(f"Interrupted. {path} keeps the samples so far: the same command resumes from them.")
-        raise
-
-
-def _fit(sweep: "Sweep", out: Path, samples_path: Path) -> None:
-    from simkit.calibration.fit import fit_profile
-    from simkit.calibration.fit.plot import plot_fit
-    from simkit.experiments.terminal.layout import pairs
-
-    profile = fit_profile(sweep.samples)
-    profile = profile.model_copy(update={"notes": (*profile.notes, *sweep.notes)})
-    profile.save(out)
-    plot_fit(profile, sweep.samples, plot := out.with_suffix(".png"))
-    files = [("Profile", str(out)), ("Samples", str(samples_path)), ("Plot", str(plot))]
-    typer.echo("\n".join(pairs([*profile.lines(), *files])))
 
 
 def _grid(path: Path | None, is_cuda: bool, quick: bool) -> "Grid":
@@ -160,7 +134,3 @@ def _naming_options() -> Iterator[None]:
     except InputError as error:
         option = next((option for key, option in _OPTIONS.items() if key in error.key), None)
         raise InputError(error.message, (option,) if option else error.key, error.place) from None
-
-
-def _say(text: str) -> None:
-    typer.echo(printable(text), err=True)

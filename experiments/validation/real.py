@@ -29,10 +29,11 @@ if TYPE_CHECKING:
 def validate_real(experiment: Experiment, device: str | None = None, progress: bool = False) -> Comparison:
     """Without `device`, the runs execute on the kind of device that their costs describe."""
     require_torch()
-    ranks = {}
+    ranks: dict[str, Rank] = {}
+    chosen: dict[Rank, Rank] = {}
     for run in experiment.runs:
         with _locating(experiment, run):
-            ranks[run.label] = _open_rank(_as_executed(run.scenario()).pools[0], device)
+            ranks[run.label] = _open_rank(_as_executed(run.scenario()).pools[0], device, chosen)
     machines = ", ".join(dict.fromkeys(rank.device.name for rank in ranks.values()))
     comparison = Comparison(f"{experiment.name}: simulated against real execution on {machines}")
     if experiment.repeats > 1:
@@ -66,13 +67,13 @@ class _Runner:
     def execute(self, scenario: Scenario, rank: "Rank") -> Run:
         from simkit.calibration.execution.executor import TorchExecutor, load_decoder
 
+        rank.activate()
         if self._decoder is None or self._decoder.rank != rank:
             self._decoder = None
             self._decoder = load_decoder(rank)
-        rank.device.activate()
         with closing(TorchExecutor(self._decoder, scenario.pools[0].kv_capacity_tokens)) as executor:
             real = simulate(replace(scenario, executor=executor), self._meter.show)
-        return replace(real, notes=[*executor.notes, *rank.backend.notes])
+        return replace(real, notes=[*executor.notes, *rank.notes])
 
 
 def _as_executed(scenario: Scenario) -> Scenario:
@@ -91,10 +92,15 @@ def _as_executed(scenario: Scenario) -> Scenario:
     return replace(scenario, pools=(replace(pool, cost_model=cost_model),))
 
 
-def _open_rank(pool: Pool, name: str | None) -> "Rank":
+def _open_rank(pool: Pool, name: str | None, chosen: dict["Rank", "Rank"]) -> "Rank":
+    """With the kernels that the profile timed, if it is of this machine. `chosen` keeps each choice made."""
+    from simkit.calibration.choice.choose import choose_kernels
     from simkit.calibration.kernels.rank import open_rank
 
-    return open_rank(_model(pool), 1, _open_device(pool, name))
+    rank = open_rank(_model(pool), 1, _open_device(pool, name))
+    if rank not in chosen:
+        chosen[rank] = choose_kernels(rank, _origin(pool))
+    return chosen[rank]
 
 
 def _model(pool: Pool) -> Model:
@@ -132,8 +138,8 @@ def _mismatches(pool: Pool, rank: "Rank") -> Iterator[str]:
         yield f"{name} is not a profile of this machine. {mend}"
     elif origin.device != rank.device.name:
         yield f"{name} describes {origin.device}, and the steps ran on {rank.device.name}. {mend}"
-    elif (origin.software, origin.attention_backend) != (rank.device.software(), rank.backend.name):
-        yield f"{name} was measured with other software than ran the steps. {mend}"
+    elif (origin.software, origin.kernels) != (rank.device.software(), dict(rank.kernels)):
+        yield f"{name} was measured with other software or kernels than ran the steps. {mend}"
 
 
 @contextmanager

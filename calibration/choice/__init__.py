@@ -1,0 +1,1 @@
+"""Finds the fastest kernels that give right answers on a device."""

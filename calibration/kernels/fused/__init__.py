@@ -1,0 +1,1 @@
+"""Triton kernels that pass over memory as few times as an engine's do. Importing them needs Triton."""
