@@ -18,9 +18,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from queue import SimpleQueue
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
 
-from simkit.calibration.kernels.device import Device
+if TYPE_CHECKING:
+    from simkit.calibration.kernels.device import Device
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -49,7 +50,7 @@ class InProcess(Generic[Task, Result]):
     """For work that cannot harm its process. It sees the deadline only between tasks, and no hang."""
 
     job: Callable[[Task], Result]
-    device: Device
+    device: "Device"
     hang_s: float = inf
     deadline: float = inf
 
@@ -70,7 +71,7 @@ class Worker(Generic[Task, Result]):
     """Each new process gets a copy of `job`, and keeps it from task to task."""
 
     def __init__(
-        self, job: Callable[[Task], Result], device: Device, hang_s: float, deadline: float = inf
+        self, job: Callable[[Task], Result], device: "Device", hang_s: float, deadline: float = inf
     ) -> None:
         """`deadline` is on the clock of `time.monotonic`."""
         self._job = InProcess(job, device)

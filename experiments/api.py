@@ -11,7 +11,7 @@ from simkit.experiments.execution.runner import Outcome, execute
 from simkit.experiments.execution.workers import Cluster, Workers
 from simkit.experiments.failures import Failures
 from simkit.experiments.results import Results
-from simkit.experiments.results.folder import recording_files
+from simkit.experiments.results.folder import check_report, recording_files
 
 
 def run(
@@ -44,6 +44,8 @@ def run(
     """
     workers = Workers(jobs, executor, progress)
     folder = None if out is None else Path(out).expanduser()
+    if folder and plots:
+        check_report(folder)
     outcome = execute(plan(experiment, overrides), workers, folder, fresh=fresh, keep=True)
     Failures("run", outcome.errors, draw(outcome) if plots else []).raise_if_any(outcome.results)
     return outcome.results

@@ -12,6 +12,7 @@ import typer
 from simkit.calibration.choice.choose import choose_kernels, refuse_padded
 from simkit.calibration.fit.comparison import compare_samples
 from simkit.calibration.fit.profile import family, find_lacks, fit_profile, missing_kinds
+from simkit.calibration.kernels.backends import PADDED
 from simkit.calibration.kernels.rank import Rank
 from simkit.calibration.samples import Samples, describe
 from simkit.calibration.sweep.grid import Grid
@@ -55,8 +56,9 @@ def calibrate_rank(rank: Rank, settings: Settings) -> None:
     if sweep.moved_to:
         _say(f"Starting afresh. The earlier samples are now in {sweep.moved_to}.")
     if sweep.num_done:
+        again = "choose the kernels and time them again" if rank.kernels else "take them again"
         held = f"{sweep.num_done} of the {sweep.num_visits} timings"
-        _say(f"Resuming: {settings.samples_path} holds {held}. To take them again, add --fresh.")
+        _say(f"Resuming: {settings.samples_path} holds {held}. To {again}, add --fresh.")
     try:
         _run(sweep, settings.deadline)
     except KeyboardInterrupt:
@@ -70,6 +72,9 @@ def calibrate_rank(rank: Rank, settings: Settings) -> None:
 
 def _choose(rank: Rank, settings: Settings) -> Rank:
     earlier = None if settings.fresh else earlier_header(rank, settings.grid, settings.samples_path)
+    if earlier and PADDED.name in earlier.kernels.values() and not settings.allow_padded_attention:
+        # Whatever kept the others from working may have been mended since.
+        earlier = None
     if rank.device.is_cuda:
         _say(f"Checking and timing the candidate kernels on {rank.device.name}.")
     try:

@@ -1,5 +1,6 @@
 """Gives a rank the fastest kernels that pass their checks."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,7 +11,7 @@ from simkit.calibration.choice.trial import AttentionTrial, OperationTrial, Tria
 from simkit.calibration.kernels.backends import PADDED, PER_SEQUENCE, REGIMES, Backend, Backends, Regime
 from simkit.calibration.kernels.operations import Operations
 from simkit.calibration.kernels.rank import Rank
-from simkit.calibration.worker import Failure, InProcess, Lost, Worker
+from simkit.calibration.worker import Failure, InProcess, Lost, OutOfTime, Worker
 from simkit.core.errors import InputError
 from simkit.cost_models.profile.format import Origin
 
@@ -37,7 +38,11 @@ def choose_kernels(rank: Rank, earlier: Origin | None = None, deadline: float = 
         candidates = find_candidates(rank)
         is_alike = earlier and (earlier.device, earlier.software) == (device.name, device.software())
         kept = chooser.keep(earlier, candidates) if earlier and is_alike else None
-        return kept or chooser.choose(candidates)
+        chosen = kept or chooser.choose(candidates)
+    if time.monotonic() >= deadline:
+        # The last trial may have been cut off, which is no reason to pass its kernel over.
+        raise OutOfTime
+    return chosen
 
 
 def refuse_padded(rank: Rank) -> None:

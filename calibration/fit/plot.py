@@ -10,6 +10,7 @@ from simkit.calibration.fit.profile import family
 from simkit.calibration.samples import Samples
 from simkit.core.errors import InputError
 from simkit.core.files import replacing
+from simkit.core.version import SIGNATURE
 from simkit.cost_models.profile.format import Profile
 
 _COLUMNS = 4
@@ -46,6 +47,6 @@ def plot_fit(profile: Profile, samples: Samples, path: Path) -> None:
     figure.supylabel("Fitted ÷ measured - 1")
     try:
         with replacing(path) as draft:
-            figure.savefig(draft, format=path.suffix[1:], dpi=110)
+            figure.savefig(draft, format=path.suffix[1:], dpi=110, metadata={"Software": SIGNATURE})
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Choose another path.") from None

@@ -14,10 +14,8 @@ def capacity(
 ) -> None:
     """Find each run's highest load that meets the SLO without overload, and the bound that gives way."""
     from simkit.experiments.execution.workers import Workers
+    from simkit.experiments.search.api import CAPACITY
     from simkit.experiments.search.command import search_and_print
-    from simkit.experiments.search.searches import find_capacities
 
     workers = Workers(jobs, dask, shows_progress=True)
-    search_and_print(
-        find_capacities, experiment, overrides or (), workers, out, plots=not no_plots, as_json=as_json
-    )
+    search_and_print(CAPACITY, experiment, overrides or (), workers, out, plots=not no_plots, as_json=as_json)

@@ -20,12 +20,14 @@ def report(
     from simkit.experiments.explain.wording import printable
     from simkit.experiments.report.build import write_report
     from simkit.experiments.report.chrome_trace import FILE_NAME, write_chrome_trace
-    from simkit.experiments.results.folder import load, recording_files
+    from simkit.experiments.results.folder import check_report, load, recording_files
 
     folder = folder.expanduser()
     results = load(folder)
+    formats = [suffix.value for suffix in plot_format or ()]
+    check_report(folder, formats, [FILE_NAME] if chrome_trace else [])
     with recording_files(folder):
-        failures = write_report(results, folder, [suffix.value for suffix in plot_format or ()])
+        failures = write_report(results, folder, formats)
         lines = [f"Report: {folder / 'report.html'}"]
         if chrome_trace:
             labels, note = select_runs(results)

@@ -36,14 +36,18 @@ def run(
     from simkit.experiments.config.experiment import plan
     from simkit.experiments.execution.runner import execute
     from simkit.experiments.execution.workers import Workers
+    from simkit.experiments.results.folder import check_report
     from simkit.experiments.terminal.setup import setup_lines
     from simkit.experiments.terminal.summary import summary_lines
 
+    formats = [suffix.value for suffix in plot_format or ()]
     # What a plug-in prints must not end up in the JSON.
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         planned = plan(experiment, overrides or ())
         with planned.source.locating():
             folder = options.results_folder(out, planned.name)
+        if not no_plots:
+            check_report(folder, formats)
         if not as_json:
             typer.echo("\n".join(setup_lines(planned)) + "\n")
         outcome = execute(planned, Workers(jobs, dask, shows_progress=True), folder, fresh=fresh)
@@ -51,7 +55,7 @@ def run(
         typer.echo(json.dumps(outcome.results.rows, indent=2, allow_nan=False))
     elif outcome.results.runs:
         typer.echo("\n".join(summary_lines(outcome.results)) + "\n")
-    plot_failures = [] if no_plots else draw(outcome, [suffix.value for suffix in plot_format or ()])
+    plot_failures = [] if no_plots else draw(outcome, formats)
     for line in _closing_lines(outcome, folder, is_brief=as_json):
         typer.echo(printable(line), err=as_json)
     Failures("run", outcome.errors, plot_failures).exit_if_any()

@@ -24,13 +24,13 @@ def tune(
 ) -> None:
     """Search the policies' options for the highest load within the SLO, and print the engine's flags."""
     from simkit.experiments.execution.workers import Workers
+    from simkit.experiments.search.api import TUNE
     from simkit.experiments.search.command import search_and_print
     from simkit.experiments.search.planning import with_overrides
-    from simkit.experiments.search.searches import find_tunings
 
     given = {"tune.gpu_hour_price": price, "tune.target_load": target}
     changes = with_overrides(
         overrides or (), {key: value for key, value in given.items() if value is not None}
     )
     workers = Workers(jobs, dask, shows_progress=True)
-    search_and_print(find_tunings, experiment, changes, workers, out, plots=not no_plots, as_json=as_json)
+    search_and_print(TUNE, experiment, changes, workers, out, plots=not no_plots, as_json=as_json)

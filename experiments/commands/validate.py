@@ -1,7 +1,9 @@
 """`simkit validate`."""
 
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,7 +50,6 @@ def validate(
 ) -> None:
     """Compare the simulation with real execution in torch, or with a measured run."""
     from simkit.experiments.config.source import read_source
-    from simkit.experiments.validation.errors_table import comparison_lines
 
     if measured is None and (fit or label):
         raise InputError(f"{'--fit' if fit else '--run'} applies to a measured run. Add --measured FILE.")
@@ -56,14 +57,22 @@ def validate(
         raise InputError("--device applies to real execution. Remove it or --measured.")
     source = read_source(experiment)
     folder = results_folder(out, f"{source.settings.get('name') or source.name}-validation")
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
+    _check_outputs(folder, fit and fit.expanduser(), no_plots)
     if measured is None:
-        comparisons = [_against_execution(experiment, overrides or (), device)]
-    else:
-        comparisons = _against_run(
-            experiment, overrides or (), measured.expanduser(), label, fit and fit.expanduser()
-        )
+        _against_execution(experiment, overrides or (), device, partial(_report, folder, no_plots, as_json))
+        return
+    comparisons = _against_run(
+        experiment, overrides or (), measured.expanduser(), label, fit and fit.expanduser()
+    )
+    _report(folder, no_plots, as_json, comparisons)
+    if fit:
+        use = f"To use the new profile: cost_model: {{kind: profile, path: {fit.expanduser().absolute()}}}"
+        typer.echo(printable(use), err=as_json)
+
+
+def _report(folder: Path, no_plots: bool, as_json: bool, comparisons: Sequence["Comparison"]) -> None:
+    from simkit.experiments.validation.errors_table import comparison_lines
+
     errors = json.dumps(comparisons[-1].records(), indent=2)
     tables = "\n\n".join("\n".join(comparison_lines(comparison)) for comparison in comparisons)
     typer.echo(errors if as_json else tables + "\n")
@@ -78,18 +87,20 @@ def validate(
 
         plot_comparison(comparisons[-1], folder / "errors.png")
         lines.append(f"Plot: {folder / 'errors.png'}")
-    if fit:
-        lines.append(
-            f"To use the new profile: cost_model: {{kind: profile, path: {fit.expanduser().absolute()}}}"
-        )
     typer.echo("\n".join(map(printable, lines)), err=as_json)
 
 
-def _against_execution(experiment: str, overrides: Sequence[str], device: str | None) -> "Comparison":
+def _against_execution(
+    experiment: str,
+    overrides: Sequence[str],
+    device: str | None,
+    report: Callable[[list["Comparison"]], None],
+) -> None:
+    """The runs that finished are reported even if a later one fails or is interrupted."""
     from simkit.experiments.config.experiment import plan
     from simkit.experiments.validation.real import validate_real
 
-    return validate_real(plan(experiment, overrides), device, progress=True)
+    report([validate_real(plan(experiment, overrides), device, True, lambda early: report([early]))])
 
 
 def _against_run(
@@ -101,20 +112,31 @@ def _against_run(
     trials = plan_trials(experiment, measured, overrides, label)
     if fit is None:
         return [compare(trials, f"Simulated against {measured.name}", progress=True)]
-    _check_destination(fit)
     fitted = fit_to_measured(trials, measured.name, progress=True)
     fitted.profile.save(fit)
     return [fitted.before, fitted.after]
 
 
-def _check_destination(path: Path) -> None:
-    """Before the fit's minutes are spent, and so that a slip replaces no measurement."""
-    from simkit.cost_models.profile import Profile
+def _check_outputs(folder: Path, fit: Path | None, no_plots: bool) -> None:
+    """Before minutes are spent, and so that a slip replaces no measurement."""
+    from simkit.experiments.overwriting import is_lone_plot, is_profile, refuse_others
 
-    if not path.parent.is_dir():
-        raise InputError(f"there is no folder {path.parent}. Make it, or give --fit another path.")
-    if path.exists():
-        try:
-            Profile.load(path)
-        except InputError:
-            raise InputError(f"{path} exists and is not a profile. Give --fit another path.") from None
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a folder.")
+    refuse_others([folder / "errors.json"], _holds_errors)
+    refuse_others([] if no_plots else [folder / "errors.png"], is_lone_plot)
+    if fit and not fit.parent.is_dir():
+        raise InputError(f"there is no folder {fit.parent}. Make it, or give --fit another path.")
+    if fit and os.path.lexists(fit) and not is_profile(fit):
+        raise InputError(f"{fit} exists and is not a profile. Give --fit another path.")
+
+
+def _holds_errors(path: Path) -> bool:
+    from simkit.experiments.validation.errors import Error
+
+    try:
+        return all(
+            set(record) == {*Error._fields, "error"} for record in json.loads(path.read_bytes()) or [{}]
+        )
+    except (ValueError, TypeError):
+        return False

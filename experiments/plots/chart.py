@@ -16,6 +16,7 @@ from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.legend_handler import HandlerTuple
 from matplotlib.transforms import Bbox
 
+from simkit.core.version import SIGNATURE
 from simkit.experiments.plots.style import MUTED
 
 WIDTH = 9.0
@@ -24,7 +25,11 @@ _MARGIN = 0.12
 _SMALL_CHAR = 0.058
 _DPI = 150
 _CHARS_PER_LINE = 138
-_NO_DATE: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_METADATA: dict[str, dict[str, Any]] = {
+    "png": {"Software": SIGNATURE},
+    "svg": {"Creator": SIGNATURE, "Date": None},
+    "pdf": {"Creator": SIGNATURE, "CreationDate": None},
+}
 
 Legend = list[tuple[Artist | tuple[Artist, ...], str]]
 
@@ -60,7 +65,7 @@ class Chart:
 
     def render(self, file_format: str, dpi: int = _DPI) -> bytes:
         file = io.BytesIO()
-        self.figure.savefig(file, format=file_format, dpi=dpi, metadata=_NO_DATE.get(file_format))
+        self.figure.savefig(file, format=file_format, dpi=dpi, metadata=_METADATA.get(file_format))
         return file.getvalue()
 
     def _add_legend(self) -> Any:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from simkit.core.files import write_text
 from simkit.core.run import Run
+from simkit.core.version import SIGNATURE
 from simkit.experiments.results import Results
 
 FILE_NAME = "plots/chrome-trace.json"
@@ -42,7 +43,8 @@ def write_chrome_trace(results: Results, labels: Sequence[str], folder: Path) ->
             cuts.append(f"{label}: the trace holds what starts in the first {until_s:,.1f} s.")
         events += _steps(run, label, next(process_ids), until_s)
         events += _requests(run, label, next(process_ids), until_s)
-    trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"cuts": cuts}}
+    about = {"generator": SIGNATURE, "cuts": cuts}
+    trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": about}
     (folder / FILE_NAME).parent.mkdir(exist_ok=True)
     write_text(folder / FILE_NAME, json.dumps(trace, separators=(",", ":")))
     return cuts

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from simkit.core.version import VERSION
+from simkit.core.version import SIGNATURE, VERSION
 from simkit.experiments.config.yaml_text import format_yaml
 from simkit.experiments.explain.findings import Finding
 from simkit.experiments.explain.wording import count, listing, printable
@@ -47,6 +47,7 @@ def render_page(
         view=view,
         results=results,
         version=VERSION,
+        signature=SIGNATURE,
         extent=_extent(results),
         failures=[*(f"run {label} failed: {why}" for label, why in results.failures.items()), *failures],
         comparison=comparison,

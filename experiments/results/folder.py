@@ -17,9 +17,10 @@ from simkit.core.errors import InputError
 from simkit.core.files import write_text
 from simkit.core.run import Run
 from simkit.experiments.config.yaml_text import format_yaml, read_yaml
+from simkit.experiments.overwriting import refuse_others
 from simkit.experiments.results.manifest import MANIFEST, claimed, holding, read_manifest, write_manifest
 from simkit.experiments.results.results import Results
-from simkit.experiments.results.runs import SavedRun, copy_run, find_run, folder_names, remove_run
+from simkit.experiments.results.runs import SavedRun, check_run, copy_run, find_run, folder_names, remove_run
 from simkit.experiments.results.tables import format_rows
 
 _UNFINISHED = "unfinished"
@@ -37,6 +38,7 @@ class ResultsFolder:
         self.path = path
         self._names = folder_names(labels)
         self._keys: dict[str, str] = {}
+        _check_tables(path, self._names.values())
         self._workspace = path / _UNFINISHED
         _remove_derived(self._workspace)
         # Only the folders listed here are ever tidied away.
@@ -135,6 +137,25 @@ def recording_files(folder: Path) -> Iterator[None]:
         if manifest := read_manifest(folder):
             derived = sorted(written.union(manifest.get("derived", ())))
             write_manifest(folder, manifest | {"derived": derived})
+
+
+def check_report(folder: Path, formats: Iterable[str] = (), also: Iterable[str] = ()) -> None:
+    """Refuse a folder in which somebody else's file has the name of the report or of a plot."""
+    if manifest := read_manifest(folder):
+        from simkit.experiments.plots.catalog import PLOTS
+
+        plots = (f"plots/{name}.{suffix}" for name in PLOTS for suffix in ("png", *formats))
+        names = {"report.html", *plots, *also}.difference(manifest.get("derived", ()))
+        refuse_others((folder / name for name in sorted(names)), option="")
+
+
+def _check_tables(folder: Path, names: Iterable[str]) -> None:
+    """A folder of simkit's may hold somebody else's files where no run has put its own yet."""
+    known = _folders(folder)
+    if "folders" not in (read_manifest(folder) or {}):
+        refuse_others([folder / "summary.csv", folder / "experiment.yaml"], lambda _: False)
+    for name in set(names).difference(known):
+        check_run(_run_path(folder, name))
 
 
 def _stamps(folder: Path) -> dict[str, int]:

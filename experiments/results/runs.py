@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from simkit.core.errors import InputError
 from simkit.core.files import write_text
 from simkit.core.run import TABLES, Run
+from simkit.experiments.overwriting import refuse_others
 from simkit.experiments.results.tables import read_table, write_table
 
 if TYPE_CHECKING:
@@ -110,6 +111,12 @@ def find_run(path: Path, key: str, repeat: int = 0) -> SavedRun | None:
     except (OSError, KeyError):
         return None
     return SavedRun(path, record) if is_whole else None
+
+
+def check_run(path: Path) -> None:
+    """Refuse a folder with files of a run's names, unless they are a run's."""
+    if "key" not in _read_record(path, 0):
+        refuse_others((file for file in path.glob("*") if _OWN_FILE.fullmatch(file.name)), lambda _: False)
 
 
 def copy_run(source: Path, target: Path, repeat: int = 0) -> None:

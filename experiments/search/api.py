@@ -14,13 +14,21 @@ from simkit.experiments.failures import Failures
 from simkit.experiments.results.manifest import holding
 from simkit.experiments.search.output.capacities import Capacities
 from simkit.experiments.search.output.findings import Findings
-from simkit.experiments.search.output.saving import draw, save
+from simkit.experiments.search.output.saving import check_files, draw, save
 from simkit.experiments.search.output.tunings import Tunings
 from simkit.experiments.search.planning import plan_search
 from simkit.experiments.search.searches import find_capacities, find_tunings
 
 F = TypeVar("F", bound=Findings)
-Search = Callable[[Experiment, Workers], F]
+
+
+class Search(NamedTuple, Generic[F]):
+    find: Callable[[Experiment, Workers], F]
+    gives: type[F]
+
+
+CAPACITY = Search(find_capacities, Capacities)
+TUNE = Search(find_tunings, Tunings)
 
 
 class Concluded(NamedTuple, Generic[F]):
@@ -45,7 +53,7 @@ def capacity(
     The arguments and errors are those of `simkit.run`.
     """
     return _answer(
-        find_capacities, plan_search(experiment, overrides), Workers(jobs, executor, progress), out, plots
+        CAPACITY, plan_search(experiment, overrides), Workers(jobs, executor, progress), out, plots
     )
 
 
@@ -63,9 +71,7 @@ def tune(
 
     The arguments and errors are those of `simkit.run`.
     """
-    return _answer(
-        find_tunings, plan_search(experiment, overrides), Workers(jobs, executor, progress), out, plots
-    )
+    return _answer(TUNE, plan_search(experiment, overrides), Workers(jobs, executor, progress), out, plots)
 
 
 def conclude(
@@ -73,7 +79,9 @@ def conclude(
 ) -> Concluded[F]:
     """Search, and then save and draw if there is a folder."""
     with holding(folder) if folder else nullcontext():
-        findings = search(experiment, workers)
+        if folder:
+            check_files(search.gives, folder)
+        findings = search.find(experiment, workers)
         summary = save(findings, folder) if folder and findings.runs else None
         plot_failures = draw(findings, summary) if summary and plots else []
     return Concluded(findings, summary, Failures("the search for", findings.errors, plot_failures))

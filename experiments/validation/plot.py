@@ -8,6 +8,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import PercentFormatter
 
 from simkit.core.files import replacing
+from simkit.core.version import SIGNATURE
 from simkit.experiments.plots.style import (
     FAINT,
     INK,
@@ -43,7 +44,7 @@ def plot_comparison(comparison: Comparison, path: Path) -> None:
         if len(heights) > 1:
             _draw_distributions(figure.add_subfigure(grid[1]), comparison)
         with replacing(path) as draft:
-            figure.savefig(draft, format=path.suffix[1:], dpi=130)
+            figure.savefig(draft, format=path.suffix[1:], dpi=130, metadata={"Software": SIGNATURE})
 
 
 def _draw_errors(axes: Axes, comparison: Comparison) -> None:

@@ -1,6 +1,6 @@
 """Simulates each run of an experiment, then executes it on a real decoder, and compares the two."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -26,8 +26,16 @@ if TYPE_CHECKING:
     from simkit.calibration.kernels.rank import Rank
 
 
-def validate_real(experiment: Experiment, device: str | None = None, progress: bool = False) -> Comparison:
-    """Without `device`, the runs execute on the kind of device that their costs describe."""
+def validate_real(
+    experiment: Experiment,
+    device: str | None = None,
+    progress: bool = False,
+    salvage: Callable[[Comparison], None] | None = None,
+) -> Comparison:
+    """Without `device`, the runs execute on the kind of device that their costs describe.
+
+    If a run fails or is interrupted, `salvage` gets the comparison of those before it.
+    """
     require_torch()
     ranks: dict[str, Rank] = {}
     chosen: dict[Rank, Rank] = {}
@@ -50,8 +58,14 @@ def validate_real(experiment: Experiment, device: str | None = None, progress: b
             comparison.requests[run.label] = real.requests, simulated.requests
             notes = [*_mismatches(scenario.pools[0], ranks[run.label]), *simulated.notes, *real.notes]
             comparison.notes = list(dict.fromkeys([*comparison.notes, *notes]))
-    finally:
+    except BaseException:
         meter.close()
+        if salvage and comparison.errors:
+            left = [run.label for run in experiment.runs if run.label not in comparison.requests]
+            comparison.notes.append(f"These runs did not finish: {', '.join(left)}.")
+            salvage(comparison)
+        raise
+    meter.close()
     if not comparison.errors:
         raise InputError("no request completed, so there is nothing to compare. `simkit run` says why.")
     return comparison

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from simkit.calibration.kernels import attention
+from simkit.calibration.kernels.backends import Backend, Backends
 from simkit.calibration.kernels.device import Device
 from simkit.calibration.kernels.rank import open_rank
 from simkit.core.specs.model import Model
@@ -46,6 +47,10 @@ def tiny_rank(device=CPU, **changes):
     return open_rank(replace(TINY, **changes), 1, device)
 
 
+def attending(rank, attend):
+    return replace(rank, backend=Backends.only(Backend("under test", attend)))
+
+
 def flash_attention(
     query, key, value, cum_seq_q, cum_seq_k, max_q, max_k, dropout_p, is_causal, return_debug_mask, **options
 ):
@@ -76,9 +81,22 @@ def flash_attention(
     return torch.cat(outputs).to(query.dtype), *(torch.empty(0) for _ in range(4))
 
 
+def cudnn_attention(query, key, value, attn_bias, compute_log_sumexp, dropout_p=0.0, is_causal=False):
+    """The contract of torch's cuDNN operator: grouped heads, a mask from the top left, natural logarithms."""
+    assert compute_log_sumexp
+    assert min(query.shape[2], key.shape[2]) > 1
+    key, value = (rows.repeat_interleave(query.shape[1] // key.shape[1], 1).float() for rows in (key, value))
+    scores = query.float() @ key.mT / query.shape[-1] ** 0.5
+    if is_causal:
+        scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf)
+    output, none = (scores.softmax(-1) @ value).to(query.dtype), torch.empty(0)
+    return output, scores.logsumexp(-1, keepdim=True), none, none, 0, 0, none, none, none
+
+
 @contextmanager
 def flash_on_cpu(kernel=flash_attention):
     with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_scaled_dot_product_cudnn_attention", cudnn_attention, "CPU")
         library.impl("_flash_attention_forward", kernel, "CPU")
         yield
 

@@ -1,5 +1,6 @@
 import json
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -122,6 +123,7 @@ def test_a_cpu_executes_the_type_that_was_timed_unless_one_is_named(folder, monk
         (["--gpu", "h101"], "--gpu: unknown GPU"),
         (["--gpu", "h100-sxm"], "--gpu: the device is a CPU"),
         (["--out", "profile.png"], "--out: profile.png is not a .json file"),
+        (["--time-limit", "nan"], "--time-limit: nan is no time"),
         (["--grid", "absent.yaml"], "cannot read absent.yaml"),
     ],
 )
@@ -166,6 +168,17 @@ def test_validate_gives_signed_errors_and_a_plot(folder, tmp_path):
     assert [error["case"] for error in errors] == list(POLICIES)
     assert "fair comparison" not in result.stderr
     assert (tmp_path / "errors.png").exists()
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, RuntimeError("CUDA error: an illegal memory access")])
+def test_a_validation_that_is_cut_short_keeps_the_runs_that_finished(folder, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(TorchExecutor, "close", Mock(side_effect=[None, None, fault]))
+    (tmp_path / "check.yaml").write_text(json.dumps(experiment(folder)))
+    result = simkit("validate", tmp_path / "check.yaml", "--out", tmp_path, "--no-plots")
+    assert result.exit_code == 1
+    assert "did not finish: continuous, chunked" in " ".join(result.stdout.split())
+    cases = {error["case"] for error in json.loads((tmp_path / "errors.json").read_text())}
+    assert cases == {"static", "dynamic"}
 
 
 def test_a_lockstep_batch_executes_its_padding_and_finished_slots(folder, steps):

@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from simkit.calibration.execution.cache import KVCache
 from simkit.calibration.execution.decoder import Decoder
-from simkit.calibration.kernels import attention, backends
-from simkit.calibration.kernels.batch import Batch
+from simkit.calibration.kernels import attention
+from simkit.calibration.kernels.batch import Batch, Span
 from simkit.calibration.kernels.device import Device
 from simkit.calibration.kernels.rank import open_rank
 from simkit.calibration.samples import KIND_NAMES, Host, HostCopy, Matmul
@@ -22,7 +22,7 @@ from simkit.calibration.sweep.points import list_points
 from simkit.calibration.sweep.probes import Probes
 from simkit.core.cost import Work
 from simkit.core.specs.loading import MODELS
-from tests.calibration.machines import FLASH
+from tests.calibration.machines import FLASH, attending
 
 H100 = Device(torch.device("cuda", 0), "NVIDIA H100 80GB HBM3", 80 << 30, 50 << 20, (9, 0), cuda_graphs=True)
 SMALL_CACHE = replace(H100, cache_bytes=1 << 10)
@@ -46,9 +46,7 @@ class Calls(TorchFunctionMode):
 
 
 @pytest.fixture
-def fake(monkeypatch):
-    monkeypatch.setattr(backends, "_check", lambda *arguments, **options: None)
-    monkeypatch.setattr(backends, "find_spec", lambda module: None)
+def fake():
     with FakeTensorMode(), Calls() as calls:
         yield calls
 
@@ -58,7 +56,7 @@ def fake(monkeypatch):
     [("llama-3.1-70b", "bf16", 4), ("qwen3-32b", "fp8", 1), ("mixtral-8x7b", "bf16", 2)],
 )
 def test_every_kind_of_probe_runs_at_one_ranks_shapes(fake, name, dtype, ranks):
-    rank = open_rank(MODELS[name].with_dtypes(dtype), ranks, SMALL_CACHE)
+    rank = attending(open_rank(MODELS[name].with_dtypes(dtype), ranks, SMALL_CACHE), FLASH)
     ends = {
         "num_tokens": [1, 16384],
         "chunk_tokens": [2048],
@@ -92,7 +90,7 @@ def test_every_kind_of_probe_runs_at_one_ranks_shapes(fake, name, dtype, ranks):
 )
 def test_a_step_makes_the_same_calls_however_many_sequences_it_has(fake, name, dtype, attend):
     model = replace(MODELS[name].with_dtypes(dtype), num_layers=2, sliding_window=1024, num_window_layers=1)
-    rank = replace(open_rank(model, 1, H100), backend=backends.Backend("under test", attend))
+    rank = attending(open_rank(model, 1, H100), attend)
     decoder, counts = Decoder(rank), []
     for seqs in (2, 40):
         cache = KVCache(rank)
@@ -105,6 +103,15 @@ def test_a_step_makes_the_same_calls_however_many_sequences_it_has(fake, name, d
         counts.append(fake.counts.copy())
         assert (logits.shape, logits.is_cuda) == ((2 * seqs, model.vocab_size), True)
     assert counts[0] == counts[1]
+
+
+def test_cudnn_gives_a_row_for_each_query_of_chunks_with_and_without_context(fake):
+    batch = Batch([Span(0, 0, 2048), Span(4096, 8192, 1024)], [], [0] * 3072, [None], H100.place)
+    queries, keys = (
+        torch.empty(*shape, 128, dtype=torch.bfloat16, device="cuda") for shape in [(3072, 32), (16384, 8)]
+    )
+    output = attention.cudnn(queries, keys, keys, *batch.groups[None])
+    assert (output.shape, output.dtype) == (queries.shape, queries.dtype)
 
 
 def test_operands_rotate_past_the_cache(fake):

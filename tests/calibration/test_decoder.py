@@ -1,16 +1,13 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
 from simkit.calibration.execution.cache import KVCache
 from simkit.calibration.execution.decoder import Decoder
 from simkit.calibration.kernels import attention
-from simkit.calibration.kernels.backends import Backend
 from simkit.calibration.kernels.batch import Batch
 from simkit.core.cost import Work
 from simkit.core.specs.model import Experts
-from tests.calibration.machines import FLASH, flash_on_cpu, tiny_rank
+from tests.calibration.machines import FLASH, attending, flash_on_cpu, tiny_rank
 
 LENGTHS = (150, 7, 33)
 
@@ -59,7 +56,7 @@ def alone_and_unchunked(decoder, request, length):
 
 
 def using(decoder, attend):
-    rank = replace(decoder.rank, backend=Backend("under test", attend))
+    rank = attending(decoder.rank, attend)
     torch.manual_seed(0)
     return Decoder(rank)
 

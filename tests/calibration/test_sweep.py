@@ -5,6 +5,7 @@ from itertools import islice
 import pytest
 import torch
 
+from simkit.calibration.fit.profile import family
 from simkit.calibration.kernels import graphs
 from simkit.calibration.kernels.batch import Span
 from simkit.calibration.kernels.device import open_device
@@ -22,6 +23,7 @@ from simkit.calibration.samples import (
 from simkit.calibration.sweep import probes
 from simkit.calibration.sweep.buffers import Buffers
 from simkit.calibration.sweep.grid import Grid
+from simkit.calibration.sweep.order import Forecast
 from simkit.calibration.sweep.points import list_points
 from simkit.calibration.sweep.presets import recognise
 from simkit.calibration.sweep.sweep import Sweep
@@ -29,7 +31,7 @@ from simkit.calibration.sweep.timing import Probe, Timer
 from simkit.core.errors import InputError
 from simkit.core.specs.loading import GPUS, MODELS
 from simkit.core.specs.model import Experts
-from tests.calibration.machines import CPU, SMALL_GRID, TINY, pretend_gpu, tiny_rank
+from tests.calibration.machines import CPU, SMALL_GRID, TINY, attending, pretend_gpu, tiny_rank
 
 GRID = Grid.parse(SMALL_GRID)
 
@@ -49,6 +51,25 @@ def test_a_sweep_covers_every_kernel_that_one_device_can_time(tmp_path):
     assert read_samples(tmp_path / "s.jsonl") == sweep.samples
 
 
+def test_the_first_tenth_of_a_gpus_sweep_spans_every_kernel():
+    rank = open_rank(MODELS["llama-3.1-8b"], 1, CPU)
+    points = list_points(rank.model, 1, rank.heads, Grid())
+    early = points[: len(points) // 10]
+    assert set(map(family, early)) == set(map(family, points))
+    products = {(k.n, k.k, k.m) for k in early if isinstance(k, Matmul)}
+    shapes = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
+    assert products >= {(*shape, m) for shape in shapes for m in (1, 16384)}
+    assert max(k.max_context for k in early if isinstance(k, Decode)) >= 16384
+    assert max(k.context for k in early if isinstance(k, Prefill)) == 65536
+
+
+def test_the_estimate_follows_the_work_and_forgets_the_cost_of_starting():
+    forecast = Forecast()
+    for tokens, wall_s in [(1, 30.0), (101, 0.2), (1001, 2.0)]:
+        forecast.add(Matmul(tokens, 8, 8, "fp32"), wall_s)
+    assert forecast.seconds([Matmul(m, 8, 8, "fp32") for m in (2, 551)]) == pytest.approx(0.2 + 1.1)
+
+
 def test_shapes_are_one_ranks():
     rank = open_rank(MODELS["llama-3.1-70b"], 4, CPU)
     points = list_points(rank.model, 4, rank.heads, GRID)
@@ -60,13 +81,11 @@ def test_shapes_are_one_ranks():
 
 def test_a_probe_attends_to_what_its_sample_says():
     rank, seen = tiny_rank(), []
-    spy = replace(
-        rank.backend, attend=lambda queries, keys, values, group: seen.append(group.spans) or queries
-    )
+    spied = attending(rank, lambda queries, keys, values, group: seen.append(group.spans) or queries)
     kernel = Mixed(
         Prefill(rank.heads, chunk=8, context=20), Decode(rank.heads, 3, kv_tokens=61, max_context=40)
     )
-    probes.Probes(replace(rank, backend=spy), Buffers(CPU)).build(kernel).calls[0]()
+    probes.Probes(spied, Buffers(CPU)).build(kernel).calls[0]()
     assert seen == [[Span(0, 20, 8)], [Span(28, 39, 1), Span(68, 9, 1), Span(78, 10, 1)]]
 
 
@@ -131,8 +150,10 @@ def test_a_point_that_runs_out_of_memory_is_recorded_and_skipped(tmp_path, monke
 
 def test_other_failures_are_not_taken_for_lack_of_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(probes.Probes, "build", lambda self, kernel: torch.ones(2) @ torch.ones(3))
-    with pytest.raises(RuntimeError, match="size"):
-        finished(tiny_rank(), GRID, tmp_path / "s.jsonl")
+    sweep, _ = finished(tiny_rank(), GRID, tmp_path / "s.jsonl")
+    saved = read_samples(tmp_path / "s.jsonl").samples
+    assert len(saved) == len(sweep.points)
+    assert all("RuntimeError: inconsistent tensor size" in s.error and not s.lacked_memory for s in saved)
 
 
 def test_the_timer_warms_up_rotates_and_gives_the_median_and_spread(monkeypatch):

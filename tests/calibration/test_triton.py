@@ -11,7 +11,9 @@ import pytest
 pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton: pip install '.[test-triton]'")
 
 
-@pytest.mark.parametrize(("cases", "variables"), [("interpreted", {"TRITON_INTERPRET": "1"}), ("compiled", {})])
+@pytest.mark.parametrize(
+    ("cases", "variables"), [("interpreted", {"TRITON_INTERPRET": "1"}), ("compiled", {})]
+)
 def test_the_triton_kernels(cases, variables, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     path = Path(__file__).with_name("triton_cases") / f"{cases}.py"

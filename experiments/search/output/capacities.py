@@ -21,6 +21,7 @@ class Capacities(Findings):
     """Each run's highest load within the SLO."""
 
     name = "capacity"
+    endings = ("probes.csv",)
 
     by_run: Mapping[str, Capacity]
 

@@ -27,6 +27,8 @@ _ALWAYS_SHOWN = ("request_throughput", "output_throughput", "p99_ttft_ms", "p99_
 class Findings(ABC):
     name: ClassVar[str]
     """The command's, and so its files'."""
+    endings: ClassVar[tuple[str, ...]]
+    """The keys of `files`."""
 
     experiment: Experiment
     errors: Errors

@@ -30,6 +30,7 @@ class Tunings(Findings):
     """Each run's best settings, and the winner among the runs."""
 
     name = "tune"
+    endings = ("trials.csv", "front.csv", "best.yaml")
 
     by_run: Mapping[str, Tuned]
     sizings: Mapping[str, Sizing]
