@@ -64,7 +64,7 @@ def refuse_padded(rank: Rank) -> None:
 class _Chooser:
     def __init__(self, rank: Rank, worker: Worker[Trial, float] | InProcess[Trial, float]) -> None:
         self._rank, self._worker = rank, worker
-        self._failures: dict[tuple[str, str], list[str]] = {}
+        self._failures: dict[tuple[str, str], dict[str, None]] = {}
         """By candidate and error, the work that it failed at."""
         self._fatal: set[str] = set()
 
@@ -117,12 +117,12 @@ class _Chooser:
         except Failure as failure:
             if isinstance(failure, Lost):
                 self._fatal.add(candidate)
-            self._failures.setdefault((candidate, str(failure)), []).append(work)
+            self._failures.setdefault((candidate, str(failure)), {})[work] = None
             return None
 
     def _failure_notes(self) -> list[str]:
         return [
-            f"{candidate} was passed over. It failed at {', '.join(dict.fromkeys(works))}: {error.rstrip('.')}."
+            f"{candidate} was passed over. It failed at {', '.join(works)}: {error.rstrip('.')}."
             for (candidate, error), works in self._failures.items()
         ]
 

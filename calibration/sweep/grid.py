@@ -70,7 +70,7 @@ class Grid(Options):
     copy_kib: tuple[Count, ...] = Field(
         _doubling(64, 1 << 19), description="Sizes of a copy to or from the host."
     )
-    point_ms: float = Field(300.0, ge=0, le=60_000, description="Time spent repeating each point.")
+    point_ms: float = Field(200.0, ge=0, le=60_000, description="Time spent repeating each point.")
     passes: int = Field(
         1,
         ge=1,

@@ -135,8 +135,6 @@ def _holds_errors(path: Path) -> bool:
     from simkit.experiments.validation.errors import Error
 
     try:
-        return all(
-            set(record) == {*Error._fields, "error"} for record in json.loads(path.read_bytes()) or [{}]
-        )
-    except (ValueError, TypeError):
+        return set(json.loads(path.read_bytes())[0]) == {*Error._fields, "error"}
+    except (ValueError, TypeError, LookupError):
         return False

@@ -35,7 +35,7 @@ def with_triton(monkeypatch, attend=attention.per_sequence, **operations):
 
 @pytest.fixture(autouse=True)
 def times(monkeypatch):
-    """By backend and regime, its seconds: 1 unless set. The checks are real. Triton is absent unless given."""
+    """Seconds by backend and regime: 1 unless set. The checks are real. Triton is absent unless given."""
     times, check = {}, trial.Trials.__call__
 
     def timed(self, task):
@@ -129,7 +129,7 @@ def test_torch_2_11_has_no_varlen_attn_with_grouped_heads(monkeypatch):
     assert not attention.has_varlen_cache()
 
 
-def test_kernels_that_answer_wrongly_or_fail_are_passed_over(monkeypatch):
+def test_kernels_that_answer_wrongly_or_fail_are_passed_over(monkeypatch, times):
     def without_mask(*arguments, **options):
         return flash_attention(*arguments[:8], False, False, seqused_k=options["seqused_k"])
 
@@ -137,6 +137,7 @@ def test_kernels_that_answer_wrongly_or_fail_are_passed_over(monkeypatch):
         raise RuntimeError("Failed to find C compiler")
 
     with_triton(monkeypatch, norm=fused_norm, rope=lambda heads, *angles: heads, kv_write=without_compiler)
+    times |= {(TRITON, regime): 2.0 for regime in REGIMES}
     with flash_on_cpu(without_mask):
         rank = choose_kernels(gpu_rank())
     assert chosen(rank) == [FA2, TRITON, TRITON, "cuDNN"]

@@ -121,6 +121,6 @@ def test_operands_rotate_past_the_cache(fake):
     assert (len(weights) - 1) * 2 * 4096**2 > 2 * H100.cache_bytes
 
 
-def test_the_full_sweep_is_sized_for_about_five_minutes(fake):
+def test_the_full_sweep_repeats_its_points_for_under_three_minutes(fake):
     rank, grid = open_rank(MODELS["llama-3.1-8b"], 1, H100), Grid()
-    assert 200 < len(list_points(rank.model, 1, rank.heads, grid)) * grid.point_ms / 1e3 < 300
+    assert 120 < len(list_points(rank.model, 1, rank.heads, grid)) * grid.point_ms / 1e3 < 180
