@@ -71,9 +71,10 @@ def calibrate_rank(rank: Rank, settings: Settings) -> None:
 
 
 def _choose(rank: Rank, settings: Settings) -> Rank:
-    earlier = None if settings.fresh else earlier_header(rank, settings.grid, settings.samples_path)
-    if earlier and PADDED.name in earlier.kernels.values() and not settings.allow_padded_attention:
-        # Whatever kept the others from working may have been mended since.
+    earlier = earlier_header(rank, settings.grid, settings.samples_path)
+    was_padded = earlier and PADDED.name in earlier.kernels.values()
+    # Whatever kept the other backends from working may have been mended since.
+    if settings.fresh or (was_padded and not settings.allow_padded_attention):
         earlier = None
     if rank.device.is_cuda:
         _say(f"Checking and timing the candidate kernels on {rank.device.name}.")

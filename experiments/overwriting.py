@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from simkit.calibration import samples
 from simkit.core.errors import InputError
 from simkit.core.files import read_text
 from simkit.core.version import SIGNATURE
@@ -43,6 +44,10 @@ def is_profile(path: Path) -> bool:
     except ValueError:
         return bool(re.match(rf'\{{\s*"format": "{FORMAT}"', text))
     return isinstance(record, dict) and record.get("format") == FORMAT
+
+
+def is_samples(path: Path) -> bool:
+    return f'"{samples.FORMAT}"' in read_text(path).lstrip().partition("\n")[0]
 
 
 def is_lone_plot(path: Path) -> bool:

@@ -67,6 +67,7 @@ class _Chooser:
         self._failures: dict[tuple[str, str], dict[str, None]] = {}
         """By candidate and error, the work that it failed at."""
         self._fatal: set[str] = set()
+        """Those that lost their process. A backend among them is not worth another."""
 
     def choose(self, candidates: Candidates) -> Rank:
         times = {regime: self._time(candidates.backends, regime) for regime in REGIMES}
@@ -102,16 +103,16 @@ class _Chooser:
         return {backend: seconds for backend, seconds in times.items() if seconds is not None}
 
     def _attend(self, backend: Backend, regime: Regime, is_timed: bool) -> float | None:
+        if backend.name in self._fatal:
+            return None
         return self._try(backend.name, regime, AttentionTrial(backend, regime, is_timed))
 
     def _can_fuse(self, fused: Operations | None, name: str) -> bool:
-        return (
-            fused is not None and self._try(f"{FUSED} {name}", name, OperationTrial(fused, name)) is not None
-        )
+        if fused is None:
+            return False
+        return self._try(f"The fused {FUSED} kernel", name, OperationTrial(fused, name)) is not None
 
     def _try(self, candidate: str, work: str, trial: Trial) -> float | None:
-        if candidate in self._fatal:
-            return None
         try:
             return self._worker(trial)
         except Failure as failure:

@@ -117,15 +117,13 @@ def _grid(path: Path | None, is_cuda: bool, quick: bool) -> "Grid":
 
 def _check_output(out: Path) -> None:
     """Before the sweep, not after its minutes."""
-    from simkit.calibration.samples import read_samples
-    from simkit.experiments.overwriting import is_lone_plot, is_profile, refuse_others
+    from simkit.experiments.overwriting import is_lone_plot, is_profile, is_samples, refuse_others
 
     if out.suffix.lower() != ".json" or os.path.isdir(out):
         raise InputError(f"{out} is not a .json file. Name one, such as profile.json.", ("--out",))
     refuse_others([out], is_profile)
     refuse_others([out.with_suffix(".png")], is_lone_plot)
-    if os.path.lexists(samples := out.with_suffix(".samples.jsonl")):
-        read_samples(samples)
+    refuse_others([out.with_suffix(".samples.jsonl")], is_samples)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

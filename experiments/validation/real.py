@@ -87,7 +87,7 @@ class _Runner:
             self._decoder = load_decoder(rank)
         with closing(TorchExecutor(self._decoder, scenario.pools[0].kv_capacity_tokens)) as executor:
             real = simulate(replace(scenario, executor=executor), self._meter.show)
-        return replace(real, notes=[*executor.notes, *rank.notes])
+        return replace(real, notes=executor.notes)
 
 
 def _as_executed(scenario: Scenario) -> Scenario:
@@ -147,6 +147,7 @@ def _origin(pool: Pool) -> Origin | None:
 
 def _mismatches(pool: Pool, rank: "Rank") -> Iterator[str]:
     origin, name = _origin(pool), pool.cost_model.describe()
+    yield from (note for note in rank.notes if origin is None or note not in origin.kernel_notes)
     mend = "For a fair comparison, run `simkit calibrate` here and use its profile."
     if origin is None:
         yield f"{name} is not a profile of this machine. {mend}"

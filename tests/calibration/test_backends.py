@@ -145,7 +145,7 @@ def test_kernels_that_answer_wrongly_or_fail_are_passed_over(monkeypatch, times)
     assert [dict(rank.kernels)[name] for name in ("norm", "rope", "kv_write")] == ["Triton", "torch", "torch"]
     notes = " ".join(rank.notes)
     assert f"{FA2} was passed over. It failed at short chunks: ArithmeticError: its answer is off" in notes
-    assert "Triton kv_write was passed over. It failed at kv_write: RuntimeError: Failed to find C" in notes
+    assert "Triton kernel was passed over. It failed at kv_write: RuntimeError: Failed to find C" in notes
 
 
 def test_a_kernel_that_loses_the_context_is_not_tried_again(monkeypatch):
