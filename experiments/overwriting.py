@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from simkit.calibration import samples
 from simkit.core.errors import InputError
 from simkit.core.files import read_text
 from simkit.core.version import SIGNATURE
@@ -47,6 +46,8 @@ def is_profile(path: Path) -> bool:
 
 
 def is_samples(path: Path) -> bool:
+    from simkit.calibration import samples
+
     return f'"{samples.FORMAT}"' in read_text(path).lstrip().partition("\n")[0]
 
 
