@@ -134,7 +134,7 @@ def _require_samples(sweep: Sweep, settings: Settings) -> None:
         *(
             f"{name} lacks {lack}"
             for name, lack in lacks.items()
-            if lack.missing == lack.points and lack.failed
+            if lack.failed and name.startswith(tuple(missing))
         ),
     ]
     mend = f"{settings.samples_path} keeps the samples so far. {settings.same_command} goes on from them."

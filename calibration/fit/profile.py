@@ -51,7 +51,8 @@ def fit_profile(samples: Samples, planned: Sequence[Kernel] = ()) -> Profile:
     It says which points it lacks: those that failed, and those of `planned` that have no sample.
     """
     if missing := missing_kinds(samples):
-        raise InputError(f"a fit needs {' and '.join(missing)} samples, and none was timed. Widen the grid.")
+        needs = " and ".join(f"{name} samples" for name in missing)
+        raise InputError(f"a fit needs {needs}, and none was timed. Widen the grid.")
     lacks = find_lacks(samples, planned)
     return _fit(samples).model_copy(update={"errors": _held_out_errors(samples), "lacks": lacks})
 

@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.attention import varlen
-from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from simkit.calibration.kernels.batch import Group
@@ -30,6 +28,9 @@ def attend_all(
 
 def has_varlen_cache() -> bool:
     """Whether `varlen_attn` takes grouped heads and a partly filled cache, as it does from torch 2.12."""
+    # Imported late, here and below: it doubles the time that a new process takes to start.
+    from torch.nn.attention import varlen
+
     return {"enable_gqa", "seqused_k"} <= set(inspect.signature(varlen.varlen_attn).parameters)
 
 
@@ -39,6 +40,8 @@ def flash_varlen(queries: Tensor, keys: Tensor, values: Tensor, group: Group) ->
     With `seqused_k`, `cu_seq_k` only says where each sequence starts. That needs no block table, whose
     pages the built-in kernel wants 256 tokens long.
     """
+    from torch.nn.attention import varlen
+
     # Asking for a causal mask would also turn off the fast path of decodes, which need none.
     window = (-1, -1) if group.max_queries == 1 else (-1 if group.window is None else group.window - 1, 0)
     output = varlen.varlen_attn(
@@ -163,13 +166,14 @@ def per_sequence(queries: Tensor, keys: Tensor, values: Tensor, group: Group) ->
     )
     outputs = []
     for part, kv, span in zip(parts, caches, group.spans, strict=True):
-        mask: Tensor
-        if group.window is None or span.num_keys <= group.window:
-            mask = causal_lower_right(span.num_tokens, span.num_keys)
-        else:
+        mask = None
+        if group.window is not None and span.num_keys > group.window:
             positions = torch.arange(span.num_keys, device=queries.device)
             mask = _visible(positions[span.context :], positions, group.window)
-        outputs.append(scaled_dot_product_attention(part, *kv, mask, enable_gqa=True)[0].transpose(0, 1))
+        elif span.context:
+            mask = part.new_ones(span.num_tokens, span.num_keys, dtype=torch.bool).tril(span.context)
+        output = scaled_dot_product_attention(part, *kv, mask, is_causal=mask is None, enable_gqa=True)
+        outputs.append(output[0].transpose(0, 1))
     return torch.cat(outputs)
 
 

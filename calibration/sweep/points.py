@@ -13,8 +13,8 @@ from simkit.core.specs.model import Model
 def list_points(model: Model, tensor_parallel_size: int, heads: Heads, grid: Grid) -> list[Kernel]:
     """In the order of their visits."""
     kernels = [
-        *_by_tokens(model, tensor_parallel_size, heads, grid),
         *_attention(heads, grid),
+        *_by_tokens(model, tensor_parallel_size, heads, grid),
         *_by_sequences(model, tensor_parallel_size, grid),
         *(samples.HostCopy(size << 10) for size in grid.copy_kib),
     ]

@@ -121,7 +121,10 @@ class Probes:
             self._take(*shape).clone().unbind(),
         )
         rows = torch.arange(tokens, device=self._place)
-        return [partial(self._operations.kv_write, *cache.unbind(), rows, keys, values) for cache in caches]
+        write = self._operations.kv_write
+        return [
+            partial(write, cache.select(0, 0), cache.select(0, 1), rows, keys, values) for cache in caches
+        ]
 
     def _experts(self, kernel: samples.Experts) -> Probe:
         hidden, inner, visits = kernel.hidden_size, kernel.intermediate_size, kernel.tokens * kernel.top_k

@@ -125,7 +125,7 @@ def test_torch_2_11_has_no_varlen_attn_with_grouped_heads(monkeypatch):
         raise AssertionError("this one has no grouped heads")
 
     monkeypatch.undo()
-    monkeypatch.setattr(attention.varlen, "varlen_attn", varlen_attn)
+    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", varlen_attn)
     assert not attention.has_varlen_cache()
 
 
