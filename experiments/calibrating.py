@@ -11,7 +11,7 @@ import typer
 
 from simkit.calibration.choice.choose import choose_kernels, refuse_padded
 from simkit.calibration.fit.comparison import compare_samples
-from simkit.calibration.fit.profile import family, find_lacks, fit_profile, missing_kinds
+from simkit.calibration.fit.profile import family, find_lacks, fit_profile, fittable, missing_kinds
 from simkit.calibration.kernels.backends import PADDED
 from simkit.calibration.kernels.rank import Rank
 from simkit.calibration.samples import Samples, describe
@@ -126,7 +126,7 @@ def _estimate(left_s: float, deadline: float) -> str:
 
 
 def _require_samples(sweep: Sweep, settings: Settings) -> None:
-    if not (missing := missing_kinds(sweep.samples)):
+    if not (missing := missing_kinds(fittable(sweep.samples, sweep.points))):
         return
     lacks = find_lacks(sweep.samples, sweep.points)
     reasons = [
@@ -140,7 +140,7 @@ def _require_samples(sweep: Sweep, settings: Settings) -> None:
     mend = f"{settings.samples_path} keeps the samples so far. {settings.same_command} goes on from them."
     if any(sample.lacked_memory for sample in sweep.samples.samples):
         mend += " Some points ran out of memory: free some, or give a --grid of smaller shapes."
-    first = f"there is no profile yet, since a fit needs samples of {', '.join(missing)}, and none was timed."
+    first = f"there is no profile yet, since a fit needs more samples of {', '.join(missing)}."
     fail(["\n".join([first, *reasons, mend])], 1)
 
 
@@ -150,7 +150,7 @@ def _fit(sweep: Sweep, settings: Settings) -> None:
     profile = fit_profile(sweep.samples, sweep.points)
     profile = profile.model_copy(update={"notes": (*profile.notes, *sweep.notes)})
     profile.save(settings.out)
-    plot_fit(profile, sweep.samples, settings.plot_path)
+    plot_fit(profile, fittable(sweep.samples, sweep.points), settings.plot_path)
     files = {"Profile": settings.out, "Samples": settings.samples_path, "Plot": settings.plot_path}
     lines = pairs([*profile.lines(), *((name, str(path)) for name, path in files.items())])
     lines += against_shipped(sweep.samples)

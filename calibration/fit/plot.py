@@ -34,6 +34,10 @@ def plot_fit(profile: Profile, samples: Samples, path: Path) -> None:
         axes.plot(measured, errors, ".", markersize=2 if is_crowded else 6, alpha=0.3 if is_crowded else 0.8)
         limit = max(0.25, 1.1 * float(np.abs(errors).max()))
         axes.set(xscale="log", ylim=(-min(limit, 1), limit))
+        if measured.max() < 5 * measured.min():
+            # With fewer than two round times in view, the labels would crowd each other out.
+            middle = (measured.min() * measured.max()) ** 0.5
+            axes.set_xlim(middle / 2.6, middle * 2.6)
         is_narrow = measured.max() < 20 * measured.min()
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,), numticks=5))
         axes.xaxis.set_major_formatter(EngFormatter("s"))

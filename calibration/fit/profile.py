@@ -31,6 +31,7 @@ from simkit.calibration.samples import (
     Sampler,
     Samples,
 )
+from simkit.calibration.sweep.order import sizes
 from simkit.core.errors import InputError
 from simkit.core.specs.dtypes import BYTES
 from simkit.cost_models.profile.curve import Curve
@@ -50,11 +51,23 @@ def fit_profile(samples: Samples, planned: Sequence[Kernel] = ()) -> Profile:
 
     It says which points it lacks: those that failed, and those of `planned` that have no sample.
     """
+    lacks, samples = find_lacks(samples, planned), fittable(samples, planned)
     if missing := missing_kinds(samples):
         needs = " and ".join(f"{name} samples" for name in missing)
         raise InputError(f"a fit needs {needs}, and none was timed. Widen the grid.")
-    lacks = find_lacks(samples, planned)
     return _fit(samples).model_copy(update={"errors": _held_out_errors(samples), "lacks": lacks})
+
+
+def fittable(samples: Samples, planned: Sequence[Kernel]) -> Samples:
+    """Without the kernels that have only one of their sizes. A curve through it can be ten times off."""
+    timed = [sample.kernel for sample in samples.samples if sample.median_s]
+    held, wanted = (
+        Counter(name for name, _ in {(family(kernel), sizes(kernel)) for kernel in kernels})
+        for kernels in (timed, planned)
+    )
+    lone = {name for name in held if held[name] == 1 < wanted[name]}
+    kept = [sample for sample in samples.samples if not (sample.median_s and family(sample.kernel) in lone)]
+    return Samples(samples.header, kept)
 
 
 def missing_kinds(samples: Samples) -> list[str]:

@@ -60,7 +60,7 @@ def test_any_faults_give_a_profile_or_name_what_is_missing_and_the_same_command_
     stand, tmp_path, seed
 ):
     draw = random.Random(seed)
-    rate, limit = (0.1, 0.5, 0.8)[seed % 3], (6, 16, 30, 999)[seed % 4]
+    rate, limit = (0.05, 0.2, 0.6)[seed % 3], (16, 30, 40, 999)[seed % 4]
 
     def fault(kernel, count):
         if count >= limit:
@@ -70,9 +70,10 @@ def test_any_faults_give_a_profile_or_name_what_is_missing_and_the_same_command_
 
     stand.fault = fault
     result, first = calibrate(tmp_path), timed(tmp_path)
-    if missing := [name for name in NEEDED if name not in {KIND_NAMES[type(kernel)] for kernel in first}]:
+    held = [name for name, _ in {(KIND_NAMES[type(kernel)], sizes(kernel)) for kernel in first}]
+    if missing := [name for name in NEEDED if held.count(name) < 2]:
         assert result.exit_code == 1
-        assert f"needs samples of {', '.join(missing)}, and none" in result.stderr
+        assert f"needs more samples of {', '.join(missing)}." in result.stderr
         assert not (tmp_path / "cpu.json").exists()
     else:
         assert result.exit_code == 0, result.output
@@ -102,6 +103,18 @@ def test_a_kernel_that_always_loses_the_process_is_left_and_its_error_is_kept(st
     assert lack.error == "CUDA error: misaligned address"
     assert result.stderr.count("misaligned address") == 1
     assert "The profile is unfinished" in result.stdout
+
+
+def test_a_kernel_with_one_of_its_sizes_is_derived_and_not_drawn_through_that_point(stand, tmp_path):
+    def fault(kernel, count):
+        if getattr(kernel, "operation", "") == "rope" and kernel.tokens > 1:
+            raise Failure("RuntimeError: injected")
+
+    stand.fault = fault
+    assert calibrate(tmp_path).exit_code == 0
+    profile = Profile.load(tmp_path / "cpu.json")
+    assert profile.notes[0] == "Derived from the bandwidth of matrix products: rope."
+    assert profile.lacks["rope"].missing == 1
 
 
 def test_a_dead_device_ends_the_sweep(stand, tmp_path):
