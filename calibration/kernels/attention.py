@@ -105,7 +105,7 @@ def _dense(*operands: Tensor, is_causal: bool) -> tuple[Tensor, Tensor]:
     queries, keys, values = (rows.unsqueeze(0).transpose(1, 2) for rows in operands)
     _, num_heads, num_queries, head_dim = queries.shape
     if min(num_queries, keys.shape[2]) > 1:
-        output, log_sum = torch.ops.aten._scaled_dot_product_cudnn_attention(  # noqa: SLF001
+        output, log_sum = torch.ops.aten._scaled_dot_product_cudnn_attention(  # noqa: SLF001  (only it gives the log-sum-exp)
             queries, keys, values, None, True, is_causal=is_causal
         )[:2]
     else:
