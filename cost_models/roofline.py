@@ -11,11 +11,11 @@ from simkit.core.cost import Attention, CostModel, Reach
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
 from simkit.core.specs.matrix import Matrix
-from simkit.core.specs.work import AttentionWork, chunk_pairs, rank_work
-from simkit.cost_models.graphs import graph_sizes, padded
+from simkit.core.specs.nodes import Nodes, ring_share
+from simkit.core.specs.work import RankWork, chunk_pairs, rank_work
+from simkit.cost_models.graphs import padded
 
 _SMOOTHNESS = 3.0
-_PCIE_GB_PER_S = 64
 
 
 def _smooth_max(compute_s: float, memory_s: float) -> float:
@@ -42,7 +42,7 @@ class _Rates:
 
     products: tuple[_Product, ...]
     head: _Product
-    attention: AttentionWork
+    work: RankWork
     flop_s: float
     byte_s: float
     elementwise_token_s: float
@@ -95,9 +95,12 @@ class Roofline(CostModel):
         model, gpu = deployment.model, deployment.gpu
         if model is None or gpu is None:
             raise InputError("a roofline needs both model and hardware. Add them, or use kind: linear.")
-        work = rank_work(model, deployment.tensor_parallel_size)
+        work = rank_work(model, *deployment.split)
         byte_s = self.scale / (gpu.bandwidth_bytes_per_s * self.bandwidth_efficiency)
-        link_byte_s = self.scale / (gpu.link_bytes_per_s * self.link_efficiency)
+        nodes = Nodes.of(deployment, gpu, deployment.tensor_parallel_size)
+        network_s, network_byte_s = nodes.all_reduce(self.link_efficiency)
+        link_byte_s = ring_share(nodes.num_local_ranks) / (gpu.link_bytes_per_s * self.link_efficiency)
+        reduced_token_bytes = work.num_all_reduces * work.all_reduce_token_bytes
 
         def flop_s(dtype: str) -> float:
             return self.scale / (gpu.peak_flops(dtype) * self.flop_efficiency)
@@ -113,16 +116,16 @@ class Roofline(CostModel):
         return _Rates(
             products=tuple(map(product, work.matrices)),
             head=product(work.head),
-            attention=work.attention,
+            work=work,
             flop_s=flop_s(model.activation_dtype),
             byte_s=byte_s,
             elementwise_token_s=work.elementwise_token_bytes * byte_s,
             sampler_seq_s=work.sampler_seq_bytes * byte_s,
-            all_reduce_fixed_s=work.num_all_reduces * gpu.link_latency_s * self.scale,
-            all_reduce_token_s=work.num_all_reduces * work.link_token_bytes * link_byte_s,
+            all_reduce_fixed_s=work.num_all_reduces * (gpu.link_latency_s + network_s) * self.scale,
+            all_reduce_token_s=reduced_token_bytes * (link_byte_s + network_byte_s) * self.scale,
             launch_s=work.num_kernels * self.kernel_us * 1e-6 * self.scale,
             eager_floor_s=work.num_kernels * self.eager_kernel_us * 1e-6 * self.scale,
-            graph_sizes=() if self.enforce_eager else graph_sizes(deployment),
+            graph_sizes=() if self.enforce_eager else deployment.graph_sizes,
         )
 
     def tokens_s(self, num_tokens: int) -> float:
@@ -144,30 +147,34 @@ class Roofline(CostModel):
 
     def prefill(self, num_tokens: int) -> Attention:
         rates = self._rates
-        work = rates.attention
-        pair_s = work.prefill_pair_flops * rates.flop_s
-        read_s = work.kv_token_bytes * rates.byte_s
-        own_s = num_tokens * (read_s + work.query_token_bytes * rates.byte_s)
-        expand_s = work.context_token_flops * rates.flop_s
-
-        def layers(count: int, window: int | None) -> tuple[float, float]:
+        fixed_s = context_token_s = window_token_s = 0.0
+        for work in rates.work.attention:
+            pair_s = work.prefill_pair_flops * rates.flop_s
+            read_s = work.kv_token_bytes * rates.byte_s
+            own_s = num_tokens * (read_s + work.query_token_bytes * rates.byte_s)
+            fixed_s += work.num_layers * _smooth_max(chunk_pairs(num_tokens, 0, work.window) * pair_s, own_s)
             # Only a chunk's first `window` queries reach back into its context.
-            queries = min(num_tokens, window or num_tokens)
-            within_s = _smooth_max(chunk_pairs(num_tokens, 0, window) * pair_s, own_s)
-            return count * within_s, count * (_smooth_max(queries * pair_s, read_s) + expand_s)
-
-        full_s, context_token_s = layers(work.num_full_layers, None)
-        if not work.num_window_layers:
-            return Attention(full_s, context_token_s)
-        windowed_s, window_token_s = layers(work.num_window_layers, work.window)
-        return Attention(full_s + windowed_s, context_token_s, window_token_s)
+            queries = min(num_tokens, work.window or num_tokens)
+            token_s = _smooth_max(queries * pair_s, read_s) + work.context_token_flops * rates.flop_s
+            in_full_s, in_window_s = rates.work.over_context(work, token_s)
+            context_token_s += in_full_s
+            window_token_s += in_window_s
+        for state in rates.work.states:
+            memory_s = (2 * state.state_bytes + num_tokens * state.token_bytes) * rates.byte_s
+            fixed_s += state.num_layers * _smooth_max(num_tokens * state.token_flops * rates.flop_s, memory_s)
+        return Attention(fixed_s, context_token_s, window_token_s)
 
     def decode(self, num_seqs: int, has_prefill: bool) -> Attention:
         rates = self._rates
-        work = rates.attention
-        token_s = _smooth_max(work.decode_pair_flops * rates.flop_s, work.kv_token_bytes * rates.byte_s)
-        fixed_s = num_seqs * work.num_layers * work.query_token_bytes * rates.byte_s
-        return Attention(fixed_s, token_s * work.num_full_layers, token_s * work.num_window_layers)
+        seq_bytes = sum(s.num_layers * (2 * s.state_bytes + s.token_bytes) for s in rates.work.states)
+        context_token_s = window_token_s = 0.0
+        for work in rates.work.attention:
+            seq_bytes += work.num_layers * work.query_token_bytes
+            token_s = _smooth_max(work.decode_pair_flops * rates.flop_s, work.kv_token_bytes * rates.byte_s)
+            in_full_s, in_window_s = rates.work.over_context(work, token_s)
+            context_token_s += in_full_s
+            window_token_s += in_window_s
+        return Attention(num_seqs * seq_bytes * rates.byte_s, context_token_s, window_token_s)
 
     def launch_s(self) -> float:
         return self._rates.launch_s
@@ -183,7 +190,7 @@ class Roofline(CostModel):
 
     def caveats(self, reach: Reach) -> list[str]:
         gpu, ranks = self.deployment.gpu, self.deployment.tensor_parallel_size
-        if gpu is None or ranks <= 2 or gpu.link_gb_per_s > _PCIE_GB_PER_S:
+        if gpu is None or ranks <= 2 or not gpu.is_on_pcie:
             return []
         return [
             f"The roofline prices all-reduce over PCIe as between two GPUs. Among {ranks} it can be several "

@@ -22,11 +22,10 @@ class Layer:
         model, heads = rank.model, rank.heads
         self._rank = rank
         self.window = rank.windows[index]
-        is_routed = model.experts is not None and index >= model.num_layers - model.experts.num_layers
         self.weights = {
             matrix.name: _random_weight(matrix, rank)
-            for matrix in model.matrices()
-            if matrix.name in ("qkv", "output") or (matrix.name in ("up", "down")) != is_routed
+            for part in model.layers[index]
+            for matrix in part.matrices(model.shard())
         }
         self._times = {name: ops.multiplier(weight) for name, weight in self.weights.items()}
         self.attention_norm, self.mlp_norm = _ones(rank, model.hidden_size), _ones(rank, model.hidden_size)

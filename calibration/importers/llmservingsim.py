@@ -110,7 +110,7 @@ def _experts(path: Path, model: Model, tp: int) -> Iterator[tuple[Kernel, float]
 
 
 def _heads(model: Model, tp: int) -> Heads:
-    work = rank_work(model, tp).attention
+    work = rank_work(model, tp).attention[0]
     return Heads(
         work.num_heads, work.num_kv_heads, work.head_dim, model.activation_dtype, model.kv_cache_dtype
     )

@@ -58,7 +58,7 @@ def _check_layers(model: Model) -> None:
     lacking = {
         "latent attention": model.latent,
         "recurrent layers": model.recurrent,
-        "gated attention": model.attention_gate,
+        "gated attention": any(getattr(part, "gate", "none") != "none" for part in model.layer_counts),
         "experts without a gate": model.experts and not model.gated_mlp,
     }
     for feature, is_used in lacking.items():

@@ -27,7 +27,7 @@ def _by_tokens(model: Model, tensor_parallel_size: int, heads: Heads, grid: Grid
         if not matrix.name.startswith("expert_"):
             yield samples.Matmul(tokens, matrix.n, matrix.k, matrix.dtype)
         elif matrix.is_mlp_output:
-            top_k, active = matrix.experts_per_token, round(matrix.experts_touched(float(tokens)))
+            top_k, active = round(matrix.experts_per_token), round(matrix.experts_touched(float(tokens)))
             yield samples.Experts(tokens, top_k, active, matrix.n, matrix.k, matrix.dtype)
     widths: dict[samples.Operation, int] = {
         "embedding": model.hidden_size,

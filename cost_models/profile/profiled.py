@@ -13,8 +13,9 @@ from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
 from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.gpu import GIB, GPU
+from simkit.core.specs.nodes import Nodes
 from simkit.core.specs.presets import GPUS
-from simkit.cost_models.graphs import graph_sizes, padded
+from simkit.cost_models.graphs import padded
 from simkit.cost_models.profile.curve import Curve
 from simkit.cost_models.profile.format import Overhead, Profile
 from simkit.cost_models.profile.pricing import Pricing
@@ -42,6 +43,7 @@ class _Bound:
     graph_sizes: tuple[int, ...]
     eager_floor_s: float
     rank_wait_s: float
+    kv_token_bytes: int
 
 
 class Profiled(CostModel):
@@ -120,7 +122,8 @@ class Profiled(CostModel):
         # An unknown device's link and peak rates can come only from the experiment.
         gpu = _device(profile) if has_data_sheet or deployment.gpu is None else deployment.gpu
         tp = deployment.tensor_parallel_size
-        pricing = _pricing(profile.kernels, deployment.model, gpu, tp, has_data_sheet)
+        nodes = Nodes.of(deployment, gpu, tp)
+        pricing = _pricing(profile.kernels, deployment.model, gpu, deployment.split, nodes, has_data_sheet)
         overhead = self._overhead(profile)
         has_graphs = profile.origin.device_type == "cuda" and self.engine == "auto" and not self.enforce_eager
         return _Bound(
@@ -128,9 +131,10 @@ class Profiled(CostModel):
             pricing=pricing,
             factor=self.scale * profile.scale,
             overhead=overhead,
-            graph_sizes=graph_sizes(deployment) if has_graphs else (),
+            graph_sizes=deployment.graph_sizes if has_graphs else (),
             eager_floor_s=pricing.work.num_kernels * overhead.eager_kernel_s * self.scale,
             rank_wait_s=pricing.work.num_all_reduces * log2(tp) * overhead.rank_wait_s * self.scale,
+            kv_token_bytes=deployment.model.kv_bytes_per_token_per_gpu(tp),
         )
 
     def _load(self, gpu: GPU | None) -> Profile:
@@ -183,11 +187,11 @@ class Profiled(CostModel):
 
     def prefill(self, num_tokens: int) -> Attention:
         bound = self._bound
-        return _times(bound.pricing.prefill(num_tokens), bound.factor)
+        return _times(bound.pricing.attention.prefill(num_tokens), bound.factor)
 
     def decode(self, num_seqs: int, has_prefill: bool) -> Attention:
         bound = self._bound
-        return _times(bound.pricing.decode(num_seqs, has_prefill), bound.factor)
+        return _times(bound.pricing.attention.decode(num_seqs, has_prefill), bound.factor)
 
     def launch_s(self) -> float:
         return self._bound.overhead.launch_s * self.scale
@@ -198,7 +202,7 @@ class Profiled(CostModel):
     def swap_s(self, num_tokens: int) -> float:
         bound = self._bound
         pricing, copy = bound.pricing, bound.profile.kernels.host_copy
-        size = num_tokens * pricing.work.attention.kv_token_bytes * pricing.work.attention.num_layers
+        size = num_tokens * bound.kv_token_bytes
         return (copy(size) if copy and size else size / pricing.gpu.host_link_bytes_per_s) * self.scale
 
     def describe(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from simkit.core.pool import Pool
 from simkit.core.scenario import Scenario
+from simkit.core.specs.nodes import Nodes
 
 Facts = dict[str, str]
 
@@ -29,7 +30,13 @@ def _pool_facts(pool: Pool) -> Iterator[tuple[str, str]]:
         cache = "" if model.kv_cache_dtype == model.dtype else f", {model.kv_cache_dtype} KV"
         yield "Model", f"{model.name} ({model.dtype}{cache})"
     if gpu is not None:
-        yield "Hardware", f"{pool.deployment.tensor_parallel_size} x {gpu.name}"
+        nodes = Nodes.of(pool.deployment, gpu, pool.deployment.num_gpus)
+        spread = (
+            f", in {nodes.count} nodes joined at {nodes.link_gb_per_s:g} GB/s a GPU"
+            if nodes.count > 1
+            else ""
+        )
+        yield "Hardware", f"{pool.deployment.num_gpus} x {gpu.name}{spread}"
     yield "Replicas", f"{pool.replicas:,}"
     yield "Cost model", pool.cost_model.describe()
     tokens = pool.kv_capacity_tokens

@@ -11,7 +11,7 @@ from typing import Any, Self
 from simkit.core.errors import InputError, Key
 from simkit.core.plugins import Registry
 from simkit.core.specs.huggingface.hub import fetch_config, is_hub_id
-from simkit.core.specs.loading import config_file
+from simkit.core.specs.loading import config_file, preset_name, sidecar_file
 from simkit.cost_models import COST_MODELS
 from simkit.experiments.config.scenario import path_options
 from simkit.experiments.config.tree import ABSENT, Tree, expand, get
@@ -19,6 +19,9 @@ from simkit.policies import POLICIES, ROUTERS
 from simkit.workloads import public
 from simkit.workloads.build import input_files
 from simkit.workloads.settings import WorkloadSettings
+
+SIDECAR_KEY: Key = ("model", "hf_quant_config")
+"""No setting names this file: it is found beside the model's config."""
 
 _PLUGINS: dict[Key, Registry[Any]] = {
     ("policy",): POLICIES,
@@ -63,6 +66,8 @@ def find_files(settings: Tree, workload: WorkloadSettings, folder: Path) -> Iter
     model = get(settings, ("model", "name"))
     if isinstance(model, str) and (config := config_file(model, folder) or _cached_config(model)):
         yield ("model", "name"), config
+        if sidecar := sidecar_file(config):
+            yield SIDECAR_KEY, sidecar
     for key, registry, given in _plugins(settings):
         if isinstance(kind := given["kind"], str) and kind not in registry.built_in:
             source = kind.rpartition(":")[0]
@@ -90,7 +95,7 @@ def naming(copy: Path, key: Key, value: Any) -> Any:
 
 
 def _cached_config(model: str) -> Path | None:
-    source = fetch_config(model)[1] if is_hub_id(model) else ""
+    source = fetch_config(model)[1] if is_hub_id(model) and not preset_name(model) else ""
     return Path(source) if os.path.isfile(source) else None
 
 

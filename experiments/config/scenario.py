@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,8 +16,7 @@ from simkit.core.plugins import Registry, T
 from simkit.core.policy import Policy
 from simkit.core.pool import Pool, build_pool
 from simkit.core.scenario import Scenario
-from simkit.core.specs.gpu import GPU
-from simkit.core.specs.loading import HardwareSettings, ModelSettings, load_hardware, load_model
+from simkit.core.specs.loading import HardwareSettings, ModelSettings, load_model, read_hardware
 from simkit.core.state.kv.settings import KVSettings
 from simkit.core.workload import Workload
 from simkit.cost_models import COST_MODELS
@@ -138,19 +138,19 @@ def _deployment(settings: RunSettings, cost_model: CostModel | None, folder: Pat
     if model and callable(dtype) and get(expand("model", settings.model), ("dtype",)) in (ABSENT, "auto"):
         with under("cost_model"):
             model = model.with_dtypes(dtype())
-    gpu, tensor_parallel_size = _hardware(settings.hardware, cost_model)
+    hardware = _hardware(settings.hardware, cost_model)
     if cost_model is None or cost_model.needs_hardware:
         other = "or work by hand with cost_model: {kind: linear, step_ms: 20}"
         if model is None:
             raise InputError(
                 f"this key is required. Name a model, such as llama-3.1-8b, {other}.", ("model",)
             )
-        if gpu is None:
+        if hardware.gpu is None:
             raise InputError(f"this key is required. Name a GPU, such as h100-sxm, {other}.", ("hardware",))
-    return Deployment(model, gpu, tensor_parallel_size, settings.max_model_len)
+    return replace(hardware, model=model, max_model_len=settings.max_model_len)
 
 
-def _hardware(setting: Any, cost_model: CostModel | None) -> tuple[GPU | None, int]:
+def _hardware(setting: Any, cost_model: CostModel | None) -> Deployment:
     names_gpu = setting is not None and not (isinstance(setting, dict) and "gpu" not in setting)
     # A profile knows the device that it was measured on.
     device = getattr(cost_model, "device", None)
@@ -158,4 +158,4 @@ def _hardware(setting: Any, cost_model: CostModel | None) -> tuple[GPU | None, i
         with under("cost_model"):
             setting = {**(setting or {}), "gpu": device()}
     with under("hardware"):
-        return (None, 1) if setting is None else load_hardware(setting)
+        return Deployment() if setting is None else read_hardware(setting)

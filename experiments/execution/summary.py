@@ -8,7 +8,7 @@ from typing import Any
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.tree import show
 
-_WITHOUT_INTERVAL = ("gpus", "kv_capacity_tokens", "wall_s", "causes_s")
+_WITHOUT_INTERVAL = ("gpus", "kv_capacity_tokens", "weights_gib", "kv_cache_gib", "wall_s", "causes_s")
 
 
 def labels(run: PlannedRun, swept: Sequence[str]) -> dict[str, Any]:

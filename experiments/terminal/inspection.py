@@ -1,11 +1,12 @@
 """What `simkit inspect` prints."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from simkit.core.errors import InputError
+from simkit.core.pool import Pool
 from simkit.experiments.config.experiment import Experiment, plan
 from simkit.experiments.config.facts import roles
 from simkit.experiments.config.planned import PlannedRun
@@ -13,6 +14,7 @@ from simkit.experiments.config.yaml_text import format_yaml, read_yaml
 from simkit.experiments.explain.wording import printable
 from simkit.experiments.recipes import recipes
 from simkit.experiments.terminal.layout import bold, pairs, wrap
+from simkit.experiments.terminal.memory import Line, layer_lines, memory_lines
 from simkit.experiments.terminal.setup import setup_lines
 from simkit.experiments.terminal.summary import naming, note_lines
 from simkit.workloads.describe import describe, describe_trace
@@ -21,7 +23,7 @@ _MAX_SECTIONS = 8
 _MAX_ROWS_SHOWN = 20
 _MAX_UNNAMED_EXPERIMENT_BYTES = 1 << 16
 
-Lines = tuple[tuple[str, str], ...]
+Lines = tuple[Line, ...]
 
 
 def inspection_lines(subject: str, overrides: list[str]) -> Iterator[str]:
@@ -64,13 +66,21 @@ def _trace_lines(name: str, lines: list[tuple[str, str]], notes: tuple[str, ...]
 def _experiment_lines(experiment: Experiment) -> Iterator[str]:
     yield from setup_lines(experiment)
     yield from _sections("Workload", _workloads(experiment.runs), len(experiment.runs))
-    yield from _sections("Memory of each replica", _memories(experiment.runs), len(experiment.runs))
-    yield from note_lines({run.label: run.notes for run in experiment.runs})
+    runs = experiment.runs
+    yield from _sections("Layers, on each GPU", _by_pool(runs, layer_lines), len(runs))
+    yield from _sections("Memory of each replica", _by_pool(runs, memory_lines), len(runs))
+    yield from note_lines({run.label: _notes(run) for run in runs})
     settings = dict(experiment.resolved)
     if len(rows := (settings.get("workload") or {}).get("requests") or ()) > _MAX_ROWS_SHOWN:
         settings["workload"] = settings["workload"] | {"requests": f"({len(rows):,} rows)"}
     yield "\n" + bold("Resolved settings")
     yield from (f"  {printable(line)}" for line in format_yaml(settings).splitlines())
+
+
+def _notes(run: PlannedRun) -> list[str]:
+    return list(
+        dict.fromkeys([*run.notes, *(note for pool in run.scenario().pools for note in pool.notes())])
+    )
 
 
 def _workloads(runs: list[PlannedRun]) -> dict[Lines, list[str]]:
@@ -84,15 +94,12 @@ def _workloads(runs: list[PlannedRun]) -> dict[Lines, list[str]]:
     return sections
 
 
-def _memories(runs: list[PlannedRun]) -> dict[Lines, list[str]]:
+def _by_pool(runs: list[PlannedRun], describe: Callable[[Pool], Iterable[Line]]) -> dict[Lines, list[str]]:
     sections: dict[Lines, list[str]] = {}
     for run in runs:
         scenario = run.scenario()
         for role, pool in zip(roles(scenario), scenario.pools, strict=True):
-            if pool.num_blocks is not None:
-                blocks = f"{pool.num_blocks:,} blocks of {pool.kv_cache.block_size:,}"
-                total = ("KV pool", f"{pool.kv_capacity_tokens:,} tokens, in {blocks}")
-                lines = (*(pool.memory.lines() if pool.memory else ()), total)
+            if lines := tuple(describe(pool)):
                 sections.setdefault(lines, []).append(f"{run.label} ({role})" if role else run.label)
     return sections
 

@@ -67,4 +67,4 @@ def pool_of(num_tokens: int, block_size: int, option: str) -> Mapping[str, objec
     """The `kv_cache` keys for a pool that `option` gives in tokens."""
     if num_tokens < block_size:
         raise InputError(f"this holds no block of {block_size} tokens. Raise it.", (option,))
-    return {"block_size": block_size, "num_blocks": num_tokens // block_size}
+    return {"block_size": block_size, "num_tokens": num_tokens}

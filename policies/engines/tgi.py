@@ -11,6 +11,7 @@ from simkit.core.errors import InputError
 from simkit.core.markers import Flag, LaunchCommand, Role, Search
 from simkit.core.policy import Limits
 from simkit.core.schedule.step import Step
+from simkit.core.specs.layers.mlp import SharedExperts
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS
 from simkit.policies.engines.preset import MAX_POOL_TOKENS, Preset, pool_of, profiled
@@ -214,7 +215,9 @@ def _second_of_compute(deployment: Deployment) -> int | None:
     experts = model.experts
     mlp_width = model.intermediate_size
     if experts is not None:
-        mlp_width = experts.intermediate_size * experts.experts_per_token + experts.shared_intermediate_size
+        shared = model.commonest(SharedExperts)
+        mlp_width = experts.experts_per_token * experts.intermediate_size
+        mlp_width += shared.intermediate_size if shared else 0
     width = (3 * model.num_heads + 2 * model.num_kv_heads) * model.head_dim + 3 * mlp_width
     flops = 2 * width * model.hidden_size * model.num_layers
     tokens = int(gpu.peak_flops("bf16") * deployment.tensor_parallel_size / flops)

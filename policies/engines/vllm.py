@@ -1,19 +1,22 @@
-"""vLLM's V1 scheduler, as of 0.35.0."""
+"""vLLM's V1 scheduler, as of 0.35.0, with the defaults of any release from 0.10 on."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
 from simkit.core.markers import Flag, Role
 from simkit.core.policy import Limits
 from simkit.core.schedule.step import Step
+from simkit.core.specs.cache import CacheShape, num_attention_groups
+from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, PROMPT_CAPS, SEATS, VLLM_SERVE
-from simkit.policies.engines.preset import MAX_BLOCK_SIZE, Preset
+from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset
+from simkit.policies.engines.vllm_releases import LATEST, release, release_number, start_up_caveats
 from simkit.policies.parts import UNLIMITED, Victim, admit, continue_prompts, grant_evicting, latest_admitted
 
 _GIB = 2**30
@@ -25,11 +28,12 @@ class VLLM(Preset):
     launch_command = VLLM_SERVE
     kv_defaults: ClassVar[Mapping[str, object]] = {
         "block_size": 64,
-        "gpu_memory_utilization": 0.92,
+        "gpu_memory_utilization": 1.0,
         "enable_prefix_caching": True,
     }
     kv_names: ClassVar[Mapping[str, str]] = {key: key for key in kv_defaults}
 
+    version: str = Field(LATEST, description="The release whose defaults and memory overheads apply.")
     max_num_seqs: Annotated[int | None, Role.SEATS, SEATS, Flag()] = Field(
         None, ge=1, description="Seats. Default: 1024 from the H100 up, else 256."
     )
@@ -48,13 +52,13 @@ class VLLM(Preset):
         "fcfs", description="The order of queue and evictions."
     )
     scheduler_reserve_full_isl: Annotated[bool, Flag()] = Field(
-        True, description="Admit only when the whole prompt fits. Otherwise its first chunk is enough."
+        True, description="Admit only when the whole prompt fits, not just a chunk. Off before 0.19."
     )
     watermark: Annotated[float, Role.HEADROOM, Flag()] = Field(
         0.0, ge=0, lt=1, description="The share of the pool that an admission must leave free."
     )
     async_scheduling: Annotated[bool, Flag()] = Field(
-        True, description="Plan each step while the one before it runs."
+        True, description="Plan each step while the one before it runs. Off before 0.14."
     )
     performance_mode: Annotated[Literal["balanced", "throughput"], Flag()] = Field(
         "balanced", description="throughput doubles the default seats and budget."
@@ -64,10 +68,29 @@ class VLLM(Preset):
         None, gt=0, le=1, description="Sets kv_cache.gpu_memory_utilization."
     )
     enable_prefix_caching: bool | None = Field(None, description="Sets kv_cache.enable_prefix_caching.")
+    num_gpu_blocks_override: Annotated[int | None, Flag()] = Field(
+        None, ge=1, le=MAX_POOL_TOKENS, description="The pool in vLLM's blocks."
+    )
+    kv_cache_memory_bytes: Annotated[int | None, Flag()] = Field(
+        None, ge=1, le=2**50, description="The pool in bytes on each GPU."
+    )
+    max_cudagraph_capture_size: Annotated[int | None, Flag()] = Field(
+        None,
+        ge=0,
+        le=65_536,
+        description="The largest CUDA graph, in tokens. Default: twice the seats, up to 512.",
+    )
+    enforce_eager: Annotated[bool, Flag()] = Field(False, description="Capture no CUDA graphs.")
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _check_version(cls, version: object) -> object:
+        release_number(version)
+        return version
 
     def resolve(self, deployment: Deployment) -> Self:
-        context = deployment.max_model_len
-        budget, seats = _server_defaults(deployment)
+        context, defaults = deployment.max_model_len, release(self.version)
+        budget, seats = _server_defaults(deployment, defaults.has_blackwell_budget)
         if self.performance_mode == "throughput":
             budget, seats = 2 * budget, 2 * seats
         if not self.enable_chunked_prefill:
@@ -91,24 +114,37 @@ class VLLM(Preset):
         if self.enable_chunked_prefill and self.long_prefill_token_threshold > (context or UNLIMITED):
             message = f"vLLM refuses a cap above max_model_len ({context}). Lower it."
             raise InputError(message, ("long_prefill_token_threshold",))
-        return self.model_copy(update={"max_num_seqs": seats, "max_num_batched_tokens": budget})
+        resolved = self.model_copy(update={"max_num_seqs": seats, "max_num_batched_tokens": budget})
+        # Through its dict, so that the release's defaults do not count as options that the user chose.
+        for name in {"async_scheduling", "scheduler_reserve_full_isl"} - self.model_fields_set:
+            vars(resolved)[name] = getattr(defaults, name)
+        of_release = {key: getattr(defaults, key) for key in ("block_size", "gpu_memory_utilization")}
+        vars(resolved)["kv_defaults"] = {**type(self).kv_defaults, **of_release}
+        resolved._pool = self._given_pool(deployment)
+        return resolved
+
+    def _given_pool(self, deployment: Deployment) -> Mapping[str, object]:
+        if self.num_gpu_blocks_override:
+            groups = num_attention_groups(deployment.model) if deployment.model else 1
+            if self.num_gpu_blocks_override < groups:
+                message = f"this model needs {groups} blocks for one block of tokens. Raise it."
+                raise InputError(message, ("num_gpu_blocks_override",))
+            return {"num_blocks": self.num_gpu_blocks_override // groups}
+        return {"memory_bytes": self.kv_cache_memory_bytes} if self.kv_cache_memory_bytes else {}
 
     def profile(self, deployment: Deployment) -> Deployment:
         return replace(
             deployment,
             max_num_seqs=self.max_num_seqs or deployment.max_num_seqs,
             max_num_batched_tokens=self.max_num_batched_tokens or deployment.max_num_batched_tokens,
+            max_cudagraph_capture_size=0 if self.enforce_eager else self.max_cudagraph_capture_size,
+            overheads=release(self.version).overheads,
         )
 
-    def caveats(self, deployment: Deployment, kv_capacity_tokens: int | None) -> list[str]:
-        model, context = deployment.model, deployment.max_model_len
-        has_window = model is not None and model.num_window_layers > 0
-        if has_window or kv_capacity_tokens is None or context is None or context <= kv_capacity_tokens:
-            return []
-        return [
-            f"vLLM would not start: its KV pool of {kv_capacity_tokens:,} tokens cannot hold one sequence of "
-            f"max_model_len ({context:,}). Lower max_model_len when you deploy."
-        ]
+    def cache_caveats(
+        self, deployment: Deployment, kv_cache: KVSettings, cache: CacheShape, kv_bytes: int | None
+    ) -> list[str]:
+        return list(start_up_caveats(self.version, deployment, kv_cache, cache, kv_bytes))
 
     def limits(self) -> Limits:
         return Limits(self.max_num_seqs, self.max_num_batched_tokens)
@@ -165,10 +201,10 @@ def _least_urgent(step: Step) -> Request:
     return max(step.running, key=lambda request: (request.priority, request.arrival_s, request.id))
 
 
-def _server_defaults(deployment: Deployment) -> tuple[int, int]:
+def _server_defaults(deployment: Deployment, has_blackwell_budget: bool) -> tuple[int, int]:
     """The budget and seats of `vllm serve`."""
     gpu = deployment.gpu
-    if gpu is not None and gpu.memory_bytes >= 160 * _GIB:
+    if gpu is not None and has_blackwell_budget and gpu.memory_bytes >= 160 * _GIB:
         return 16384, 1024
     if (
         gpu is not None

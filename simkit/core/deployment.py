@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from simkit.core.specs.gpu import GPU
 from simkit.core.specs.model import Model
+from simkit.core.specs.overheads import SORTING_SAMPLER, Overheads
+
+_LARGEST_GRAPH = 512
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,31 @@ class Deployment:
     max_num_seqs: int = 256
     """With `max_num_batched_tokens`, the largest step that memory and CUDA graphs are set aside for."""
     max_num_batched_tokens: int = 2048
+    max_cudagraph_capture_size: int | None = None
+    """0 for no graphs; None for vLLM's default."""
+    overheads: Overheads = SORTING_SAMPLER
+    pipeline_parallel_size: int = 1
+    data_parallel_size: int = 1
+    expert_parallel_size: int = 1
+    gpus_per_node: int | None = None
+    node_link_gb_per_s: float | None = None
+    """For these two, None stands for the GPU's own."""
+
+    @property
+    def split(self) -> tuple[int, int, int]:
+        """The `tp`, `dp` and `ep` of a model's sizes."""
+        return self.tensor_parallel_size, self.data_parallel_size, self.expert_parallel_size
+
+    @property
+    def num_gpus(self) -> int:
+        return self.tensor_parallel_size * self.pipeline_parallel_size * self.data_parallel_size
+
+    @property
+    def graph_sizes(self) -> tuple[int, ...]:
+        """The token counts that vLLM captures, in rising order."""
+        limit = self.max_cudagraph_capture_size
+        if limit is None:
+            limit = min(2 * self.max_num_seqs, _LARGEST_GRAPH)
+        limit = min(limit, self.max_num_batched_tokens)
+        sizes = {1, 2, 4, *range(8, 256, 8), *range(256, limit + 1, 16), self.max_num_seqs}
+        return tuple(sorted(size for size in sizes if size <= limit))

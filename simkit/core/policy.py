@@ -11,6 +11,7 @@ from simkit.core.markers import LaunchCommand
 from simkit.core.options import Options
 from simkit.core.schedule.planner import Planner
 from simkit.core.schedule.step import Step
+from simkit.core.specs.cache import CacheShape
 from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
 
@@ -59,6 +60,12 @@ class Policy(Options):
 
     def caveats(self, deployment: Deployment, kv_capacity_tokens: int | None) -> list[str]:
         """Warnings about a set-up that can be simulated, but that the real engine would treat otherwise."""
+        return []
+
+    def cache_caveats(
+        self, deployment: Deployment, kv_cache: KVSettings, cache: CacheShape, kv_bytes: int | None
+    ) -> list[str]:
+        """The same, for warnings that depend on how the pool's bytes are laid out."""
         return []
 
     def limits(self) -> Limits:

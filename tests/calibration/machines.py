@@ -1,7 +1,7 @@
 """Tiny models, and stand-ins for the parts of a GPU that a CPU lacks."""
 
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -12,9 +12,9 @@ from simkit.calibration.kernels import attention
 from simkit.calibration.kernels.backends import Backend, Backends
 from simkit.calibration.kernels.device import Device
 from simkit.calibration.kernels.rank import open_rank
-from simkit.core.specs.model import Model
+from tests.models import small_model
 
-TINY = Model("tiny", 3, 64, 4, 2, 16, 96, 128, 512).with_dtypes("fp32")
+TINY = small_model().with_dtypes("fp32")
 CPU = Device(torch.device("cpu"), "Test CPU", 8 << 30, 1 << 16, threads=1)
 FLASH = attention.flash_varlen if torch.__version__ >= "2.12" else attention.flash_operator
 SMALL_GRID = {
@@ -43,8 +43,9 @@ def pretend_gpu(capability=(8, 0), name="NVIDIA A100-SXM4-80GB"):
     return PretendGPU(torch.device("cpu"), name, 8 << 30, 1 << 16, capability, cuda_graphs=True)
 
 
-def tiny_rank(device=CPU, **changes):
-    return open_rank(replace(TINY, **changes), 1, device)
+def tiny_rank(device=CPU, dtype="fp32", activation_dtype="fp32", kv_cache_dtype="auto", **shape):
+    model = small_model(**shape).with_dtypes(activation_dtype).with_dtypes(dtype, kv_cache_dtype)
+    return open_rank(model, 1, device)
 
 
 def attending(rank, attend):

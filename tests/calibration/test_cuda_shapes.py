@@ -23,6 +23,7 @@ from simkit.calibration.sweep.probes import Probes
 from simkit.core.cost import Work
 from simkit.core.specs.loading import MODELS
 from tests.calibration.machines import FLASH, attending
+from tests.models import with_window
 
 H100 = Device(torch.device("cuda", 0), "NVIDIA H100 80GB HBM3", 80 << 30, 50 << 20, (9, 0), cuda_graphs=True)
 SMALL_CACHE = replace(H100, cache_bytes=1 << 10)
@@ -89,7 +90,7 @@ def test_every_kind_of_probe_runs_at_one_ranks_shapes(fake, name, dtype, ranks):
     ],
 )
 def test_a_step_makes_the_same_calls_however_many_sequences_it_has(fake, name, dtype, attend):
-    model = replace(MODELS[name].with_dtypes(dtype), num_layers=2, sliding_window=1024, num_window_layers=1)
+    model = with_window(MODELS[name].with_dtypes(dtype), 1024, num_window_layers=1, num_layers=2)
     rank = attending(open_rank(model, 1, H100), attend)
     decoder, counts = Decoder(rank), []
     for seqs in (2, 40):

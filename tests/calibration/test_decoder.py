@@ -6,8 +6,8 @@ from simkit.calibration.execution.decoder import Decoder
 from simkit.calibration.kernels import attention
 from simkit.calibration.kernels.batch import Batch
 from simkit.core.cost import Work
-from simkit.core.specs.model import Experts
 from tests.calibration.machines import FLASH, attending, flash_on_cpu, tiny_rank
+from tests.models import Mixture
 
 LENGTHS = (150, 7, 33)
 
@@ -112,7 +112,7 @@ def copy_weights(peer, decoder):
         ("llama", {}, {}),
         ("qwen3", {}, {"qk_norm": True}),
         ("mistral", {"sliding_window": 12}, {"sliding_window": 12, "num_window_layers": 3}),
-        ("mixtral", {"num_local_experts": 4, "num_experts_per_tok": 2}, {"experts": Experts(3, 4, 2, 96)}),
+        ("mixtral", {"num_local_experts": 4, "num_experts_per_tok": 2}, {"experts": Mixture(3, 4, 2, 96)}),
     ],
 )
 @torch.no_grad()
@@ -144,7 +144,7 @@ def test_logits_equal_those_of_transformers(family, settings, changes):
 
 
 def test_each_layer_holds_the_weights_that_the_model_counts():
-    rank = tiny_rank(experts=Experts(2, 4, 2, 32, shared_intermediate_size=16))
+    rank = tiny_rank(experts=Mixture(2, 4, 2, 32, shared_intermediate_size=16))
     decoder = Decoder(rank)
     held = sum(weight.numel() for layer in decoder.layers for weight in layer.weights.values())
     attention_weights, dense, routed = 64 * (128 + 64), 3 * 64 * 96, 64 * (4 + 4 * 3 * 32 + 3 * 16)

@@ -30,8 +30,8 @@ from simkit.calibration.sweep.sweep import Sweep
 from simkit.calibration.sweep.timing import Probe, Timer
 from simkit.core.errors import InputError
 from simkit.core.specs.loading import GPUS, MODELS
-from simkit.core.specs.model import Experts
 from tests.calibration.machines import CPU, SMALL_GRID, TINY, attending, pretend_gpu, tiny_rank
+from tests.models import Mixture
 
 GRID = Grid.parse(SMALL_GRID)
 
@@ -42,7 +42,7 @@ def finished(*arguments, **options):
 
 
 def test_a_sweep_covers_every_kernel_that_one_device_can_time(tmp_path):
-    sweep, timed = finished(tiny_rank(experts=Experts(2, 4, 2, 32)), GRID, tmp_path / "s.jsonl")
+    sweep, timed = finished(tiny_rank(experts=Mixture(2, 4, 2, 32)), GRID, tmp_path / "s.jsonl")
     assert {type(sample.kernel) for sample in timed} == {
         k for k, n in KIND_NAMES.items() if n != "all_reduce"
     }

@@ -1,7 +1,7 @@
 import pytest
 
 from simkit.core.deployment import Deployment
-from simkit.cost_models.graphs import graph_sizes, padded
+from simkit.cost_models.graphs import padded
 
 
 @pytest.mark.parametrize(
@@ -13,10 +13,10 @@ from simkit.cost_models.graphs import graph_sizes, padded
     ],
 )
 def test_captured_sizes(seqs, budget, sizes):
-    assert graph_sizes(Deployment(max_num_seqs=seqs, max_num_batched_tokens=budget)) == sizes
+    assert Deployment(max_num_seqs=seqs, max_num_batched_tokens=budget).graph_sizes == sizes
 
 
 def test_padding_up_to_the_largest_graph():
-    sizes = graph_sizes(Deployment(max_num_seqs=1024, max_num_batched_tokens=8192))
+    sizes = Deployment(max_num_seqs=1024, max_num_batched_tokens=8192).graph_sizes
     expected = {0: 0, 1: 1, 3: 4, 9: 16, 248: 248, 249: 256, 257: 272, 500: 512, 513: 513}
     assert {tokens: padded(tokens, sizes) for tokens in expected} == expected

@@ -9,6 +9,7 @@ import pytest
 from simkit.core.cost import Reach
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
+from simkit.core.specs.layers.base import AttentionLayer
 from simkit.core.specs.loading import GPUS, MODELS
 from simkit.cost_models.roofline import Roofline
 
@@ -25,7 +26,7 @@ def roofline(model="llama-3.1-8b", gpu="h100-sxm", tp=1, **options):
 
 def step_s(cost, chunks=(), decodes=()):
     """`chunks` are (tokens, context) pairs, and `decodes` contexts."""
-    window = cost.deployment.model.sliding_window or 0
+    window = cost.deployment.model.attention_window or 0
     tokens, seqs = sum(size for size, _ in chunks) + len(decodes), len(chunks) + len(decodes)
     seconds = cost.tokens_s(tokens) + cost.all_reduce_s(tokens) + cost.sequences_s(seqs, bool(chunks))
     parts = [(cost.prefill(size), [context]) for size, context in chunks]
@@ -43,15 +44,16 @@ def least_work(model, chunks, decodes):
     visible = np.concatenate([*(np.arange(size) + context + 1 for size, context in chunks), decodes])
     lengths = np.array([size + context for size, context in chunks] + decodes)
 
-    def over_layers(counts):
-        in_window = np.minimum(counts, model.sliding_window or 0).sum() * model.num_window_layers
-        return in_window + counts.sum() * (model.num_layers - model.num_window_layers)
-
-    value_dim = model.latent.value_dim if model.latent else model.head_dim
     flops = 2 * weights * len(visible) + 2 * head * len(lengths)
-    flops += 2 * model.num_heads * (model.head_dim + value_dim) * over_layers(visible)
-    weight_bytes = {"fp8": 1, "mxfp4": 0.5}.get(model.dtype, 2) * weights + 2 * head
-    return flops, weight_bytes + model.kv_bytes_per_token / model.num_layers * over_layers(lengths)
+    traffic = {"fp8": 1, "mxfp4": 0.5, "int4": 0.5}.get(model.dtype, 2) * weights + 2 * head
+    for layer, count in model.layer_counts.items():
+        if isinstance(layer, AttentionLayer):
+            reach = layer.window or layer.top_k or np.inf
+            width = layer.head_dim + (getattr(layer, "value_dim", 0) or layer.head_dim)
+            cache = layer.cache(model.shard())
+            flops += count * 2 * layer.num_heads * width * np.minimum(visible, reach).sum()
+            traffic += count * (cache.window_bytes or cache.full_bytes) * np.minimum(lengths, reach).sum()
+    return flops, traffic
 
 
 @pytest.mark.parametrize("options", [{}, IDEAL], ids=["default", "ideal"])
@@ -65,7 +67,7 @@ def test_no_step_beats_the_hardware(name, options):
     for gpu in GPUS.values():
         tp = draw.choice([size for size in (1, 1, 2, 4, 8) if model.can_split(size)])
         cost = roofline(name, gpu.name, tp, **options)
-        tflops = (model.dtype == "fp8" and gpu.fp8_tflops) or gpu.bf16_tflops
+        tflops = (any(m.dtype == "fp8" for m in model.matrices()) and gpu.fp8_tflops) or gpu.bf16_tflops
         for _ in range(12):
             chunks = [(count(30_000), count(100_000) - 1) for _ in range(draw.randrange(3))]
             decodes = [count(100_000) for _ in range(count(1024) - bool(chunks))]

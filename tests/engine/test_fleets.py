@@ -14,6 +14,7 @@ from simkit.core.streams import stream
 from simkit.policies import POLICIES, ROUTERS
 from simkit.testing import check_scenario, random_scenario
 from tests.helpers import run
+from tests.models import with_window
 
 CONTINUOUS = {"kind": "continuous"}
 COSTS = {
@@ -38,11 +39,7 @@ def random_fleet(case):
     policy = POLICIES.build(POLICY_SETTINGS[case % len(POLICY_SETTINGS)])
     scenario = random_scenario(policy, random)
     pool = scenario.pools[0]
-    model = replace(
-        load_model("smollm2-135m", Path()),
-        sliding_window=24,
-        num_window_layers=int(random.choice([0, 10, 30])),
-    )
+    model = with_window(load_model("smollm2-135m", Path()), 24, int(random.choice([0, 10, 30])))
     pool = build_pool(
         policy, pool.cost_model, Deployment(model, max_model_len=256), pool.kv_cache.model_dump()
     )

@@ -4,28 +4,9 @@ import pytest
 
 from simkit.core.errors import InputError
 from simkit.core.specs.loading import load_model
+from tests.models import TINY_CONFIG as TINY
 
-TINY = {
-    "model_type": "llama",
-    "num_hidden_layers": 4,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 2,
-    "vocab_size": 1000,
-    "max_position_embeddings": 512,
-}
 TEXT = json.dumps(TINY, indent=2)
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(content=None, settings=None, **changes):
-        content = json.dumps({**TINY, **changes}) if content is None else content
-        (tmp_path / "config.json").write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_model({"name": "config.json", **(settings or {})}, tmp_path)
-
-    return load
 
 
 def test_a_count_by_hand(load):
@@ -91,7 +72,6 @@ def test_a_bad_number_names_file_and_key(load, value):
         ({"tie_word_embeddings": "maybe"}, "should be true or false"),
         ({"text_config": 3}, "text_config should be an object"),
         ({"layer_types": ["full_attention"]}, "lists 1 layers"),
-        ({"layer_types": ["mamba"] * 4}, "'mamba' layers"),
         ({"mamba_d_state": 16}, "state-space"),
         ({"is_encoder_decoder": True}, "Only decoders"),
         ({"model_type": "roberta"}, "names an encoder"),

@@ -5,6 +5,7 @@ from threading import Thread
 import pytest
 from huggingface_hub import constants
 
+import simkit
 from simkit.core.errors import InputError
 from simkit.core.specs.huggingface.hub import fetch_config, fetch_optional
 from simkit.core.specs.loading import load_model
@@ -13,6 +14,7 @@ CONFIG = json.dumps(
     {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 3, "n_positions": 64, "vocab_size": 99}
 )
 PATH = "/acme/tiny/resolve/main/config.json"
+SIDECAR = PATH.replace("config", "hf_quant_config")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -71,7 +73,19 @@ def test_a_config_is_fetched_once(hub):
     hub.pages[PATH] = 200, CONFIG
     first, second = load_model("acme/tiny"), load_model("acme/tiny")
     assert (first.name, first.num_layers, second) == ("acme/tiny", 3, first)
-    assert hub.seen == [(PATH, None)]
+    assert hub.seen == [(PATH, None), (SIDECAR, None)]
+
+
+def test_a_sidecar_is_fetched_with_its_config(hub):
+    hub.pages.update({PATH: (200, CONFIG), SIDECAR: (200, '{"quantization": {"quant_algo": "FP8"}}')})
+    assert load_model("acme/tiny").dtype == "fp8"
+
+
+def test_an_id_that_a_preset_stands_for_needs_no_download(hub):
+    workload = {"requests": [{"arrival_s": 0, "prompt_tokens": 1, "output_tokens": 1}]}
+    experiment = {"model": "meta-llama/Llama-3.1-8B-Instruct", "hardware": "h20", "workload": workload}
+    row = simkit.run(experiment | {"policies": {"p": "vllm"}}).rows[0]
+    assert (round(row["weights_gib"], 2), hub.seen) == (14.99, [])
 
 
 @pytest.mark.parametrize(("revision", "in_url"), [("v2", "v2"), ("refs/pr/1", "refs%2Fpr%2F1")])
@@ -111,7 +125,7 @@ def test_the_token_follows_redirects_only_within_the_hub(hub, serve, monkeypatch
     hub.pages.update({PATH: (307, "/moved"), "/moved": (307, f"{other.url}/blob")})
     other.pages["/blob"] = 200, CONFIG
     assert load_model("acme/tiny").num_layers == 3
-    assert hub.seen == [(PATH, "Bearer made-up"), ("/moved", "Bearer made-up")]
+    assert hub.seen[:2] == [(PATH, "Bearer made-up"), ("/moved", "Bearer made-up")]
     assert other.seen == [("/blob", None)]
 
 

@@ -66,11 +66,10 @@ def test_other_presets_have_their_published_sizes(preset, billions):
     assert round(MODELS[preset].num_params / 1e9, 1) == billions
 
 
-def test_a_hybrid_keeps_kv_in_some_layers_and_warns(shared_data):
+def test_a_hybrid_keeps_kv_in_some_layers(shared_data):
     model = load_model("model-configs/Qwen3.5-27B.json", shared_data)
     assert (model.num_kv_layers, model.kv_bytes_per_token) == (16, 65_536)
     assert round(model.num_params / 1e9) == 27
-    assert any("linear-attention" in note for note in model.notes)
 
 
 def test_presets_carry_no_warnings():

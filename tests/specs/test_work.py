@@ -18,8 +18,8 @@ def test_one_ranks_shapes():
     rank = rank_work(MODELS["llama-3.1-70b"], 4)
     shapes = [(matrix.n, matrix.k) for matrix in (*rank.matrices, rank.head)]
     assert shapes == [(2560, 8192), (8192, 2048), (14_336, 8192), (8192, 7168), (32_064, 8192)]
-    assert (rank.attention.num_heads, rank.attention.num_kv_heads) == (16, 2)
-    assert (rank.num_all_reduces, rank.all_reduce_token_bytes, rank.link_token_bytes) == (161, 16_384, 24_576)
+    assert (rank.attention[0].num_heads, rank.attention[0].num_kv_heads) == (16, 2)
+    assert (rank.num_all_reduces, rank.all_reduce_token_bytes) == (161, 16_384)
 
 
 def test_a_token_costs_two_flops_and_two_bytes_per_weight():
@@ -36,7 +36,7 @@ def test_attention_in_full_and_windowed_layers():
 
 
 def test_latent_attention_decodes_on_the_compressed_vectors():
-    attention = rank_work(MODELS["deepseek-v3"], 8).attention
+    attention = rank_work(MODELS["deepseek-v3"], 8).attention[0]
     assert attention.prefill_pair_flops == 2 * 16 * (192 + 128)
     assert attention.decode_pair_flops == 2 * 16 * (576 + 512)
     assert attention.kv_token_bytes == 576 * 2

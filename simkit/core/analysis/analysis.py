@@ -70,6 +70,8 @@ class Analysis:
             "padding_efficiency": _ratio(prompt_slots - self.padding.sum(dtype=np.int64), prompt_slots),
             "kv_efficiency": _ratio(self.kv_memory["live"], self._kv_allocated),
             "kv_capacity_tokens": capacities[-1],
+            "weights_gib": pools[-1].weights_gib,
+            "kv_cache_gib": pools[-1].kv_cache_gib,
             **self._utilization(),
             "overloaded": self.latencies.is_overloaded(),
         }

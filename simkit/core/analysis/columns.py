@@ -30,6 +30,8 @@ FIGURES = (
     "padding_efficiency",
     "kv_efficiency",
     "kv_capacity_tokens",
+    "weights_gib",
+    "kv_cache_gib",
     "flop_utilization",
     "bandwidth_utilization",
 )

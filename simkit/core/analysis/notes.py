@@ -58,8 +58,7 @@ def _about_pools(analysis: Analysis) -> Iterator[str]:
         analysis.scenario.pools, analysis.pool_replicas, analysis.pool_rows, strict=True
     ):
         model, cache = pool.deployment.model, analysis.replicas[replicas.start].kv
-        yield from () if model is None else model.notes
-        yield from pool.policy.caveats(pool.deployment, pool.kv_capacity_tokens)
+        yield from pool.notes()
         yield from pool.cost_model.caveats(reach(analysis.line, rows))
         has_window = model is not None and model.sliding_window is not None and model.num_window_layers > 0
         if pool.kv_cache.enable_prefix_caching and pool.policy.is_lockstep:

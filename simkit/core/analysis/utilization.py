@@ -16,7 +16,7 @@ def seconds_at_peak(line: Timeline, rows: slice, deployment: Deployment) -> tupl
     if model is None or gpu is None:
         return None
     full = _chunk_attention(line, 2**31)
-    windowed = full if model.sliding_window is None else _chunk_attention(line, model.sliding_window)
+    windowed = full if model.attention_window is None else _chunk_attention(line, model.attention_window)
     flops = traffic = 0.0
     for block in blocks(rows.start, rows.stop):
         steps, decode_seqs = line.num_steps[block], line.decode_seqs[block]

@@ -14,7 +14,7 @@ def build_cache(pool: Pool, prefixes: Prefixes) -> PagedCache:
         layout = Layout.of(model, 1)
         least = pool.deployment.max_model_len if settings.reserve == "max_model_len" else 0
         return ContiguousCache(layout, _num_blocks(pool.kv_capacity_tokens, layout), least or 0)
-    layout = Layout.of(model, settings.block_size)
+    layout = Layout.of(model, pool.cache.block_size)
     has_window = layout.short_growth != layout.long_growth
     if (
         settings.enable_prefix_caching
@@ -22,7 +22,7 @@ def build_cache(pool: Pool, prefixes: Prefixes) -> PagedCache:
         and not (has_window and prefixes.is_empty)
     ):
         # A prefix can be reused only if every layer has kept it.
-        layout = Layout.of(model, settings.block_size, frees_windows=False)
+        layout = Layout.of(model, pool.cache.block_size, frees_windows=False)
         return PrefixCache(layout, _num_blocks(pool.num_blocks, layout), prefixes)
     return PagedCache(layout, _num_blocks(pool.num_blocks, layout))
 

@@ -1,6 +1,7 @@
 """Number formats of weights and KV."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator
 
@@ -17,6 +18,23 @@ BYTES = {
 """Bytes per stored value."""
 
 UNQUANTIZED = ("fp32", "bf16", "fp16")
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    """How a quantised matrix is stored and multiplied."""
+
+    dtype: str
+    value_bytes: float
+    """With its share of the scales."""
+    is_weight_only: bool = False
+    """Whether it is widened to the activations' type before it is multiplied."""
+
+    @classmethod
+    def of(cls, dtype: str, is_weight_only: bool = False) -> Self:
+        """With the type's usual scales."""
+        return cls(dtype, BYTES[dtype], is_weight_only)
+
 
 _SPELLINGS = {
     "float32": "fp32",

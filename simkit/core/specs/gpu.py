@@ -5,6 +5,7 @@ from pydantic import ConfigDict, Field
 from simkit.core.options import Options
 
 GIB = 2**30
+_PCIE_GB_PER_S = 64
 
 
 class GPU(Options):
@@ -32,6 +33,10 @@ class GPU(Options):
         32.0, ge=0.01, le=1e7, description="Peak rate to other tensor-parallel ranks, in one direction."
     )
     link_latency_us: float = Field(10.0, ge=0, le=1e6, description="Time of the smallest all-reduce.")
+    gpus_per_node: int = Field(8, ge=1, le=4096, description="GPUs that `link_gb_per_s` joins.")
+    node_link_gb_per_s: float = Field(
+        25.0, ge=0.01, le=1e7, description="Each GPU's peak rate to other nodes, in one direction."
+    )
     compute_capability: float | None = Field(
         None, gt=0, le=100, description="NVIDIA's version of the chip, such as 9.0. Empty for other devices."
     )
@@ -55,6 +60,10 @@ class GPU(Options):
     @property
     def link_latency_s(self) -> float:
         return self.link_latency_us * 1e-6
+
+    @property
+    def is_on_pcie(self) -> bool:
+        return self.link_gb_per_s <= _PCIE_GB_PER_S
 
     def peak_flops(self, dtype: str) -> float:
         """FLOP/s of matrix products. A quantised format that the chip lacks is widened to 16 bits."""

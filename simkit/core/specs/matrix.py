@@ -1,11 +1,11 @@
 """A weight matrix, and the work of multiplying tokens by it."""
 
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 from numpy.typing import NDArray
 
-from simkit.core.specs.dtypes import BYTES
+from simkit.core.specs.dtypes import Format
 
 Count = TypeVar("Count", float, NDArray[Any])
 
@@ -23,10 +23,26 @@ class Matrix:
     """As stored."""
     compute_dtype: str
     """As multiplied: the argument for `GPU.peak_flops`."""
+    value_bytes: float
     activation_bytes: float
     has_bias: bool = False
     num_experts: int = 1
-    experts_per_token: int = 1
+    """On this rank."""
+    experts_per_token: float = 1
+    """Of this rank's experts, on average."""
+    modules: tuple[str, ...] = field(default=(), compare=False)
+    """Its names in checkpoints, within a layer. Empty if it is never quantised."""
+
+    def stored_as(self, stored: Format | None) -> Self:
+        if stored is None:
+            return self
+        is_widened = stored.is_weight_only or stored.dtype in ("int4", "mxfp4")
+        compute_dtype = self.compute_dtype if is_widened else stored.dtype
+        return replace(self, dtype=stored.dtype, compute_dtype=compute_dtype, value_bytes=stored.value_bytes)
+
+    @property
+    def is_routed(self) -> bool:
+        return self.name in ("expert_up", "expert_down")
 
     @property
     def is_mlp_output(self) -> bool:
@@ -40,7 +56,7 @@ class Matrix:
     @property
     def weight_bytes(self) -> float:
         """Of one expert in one layer."""
-        return self.n * (self.k * BYTES[self.dtype] + self.has_bias * self.activation_bytes)
+        return self.n * (self.k * self.value_bytes + self.has_bias * self.activation_bytes)
 
     @property
     def flops_per_token(self) -> float:

@@ -5,33 +5,40 @@ from dataclasses import dataclass, replace
 
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
+from simkit.core.specs.cache import CacheShape, cache_shape, total_cache
 from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.gpu import GIB, GPU
 from simkit.core.specs.model import Model
 from simkit.core.specs.presets import GPUS
 
-# These three are from vLLM's start-up reports on H100s.
-# The sampler holds about ten 32-bit copies of the logits while it sorts them.
-_SAMPLER_BYTES_PER_LOGIT = 38.4
-_RUNTIME_BYTES = round(0.13 * GIB)
-_COMMUNICATOR_BYTES = round(0.42 * GIB)
+# The graphs of vLLM's 51 default sizes, in its reports: a fixed part, and a part for each layer.
+_GRAPHS_GIB, _GRAPHS_LAYER_GIB, _NUM_GRAPHS = 0.35, 0.018, 51
 # An assumption. It matters only when the utilisation leaves less than this unused.
-_CUDA_GRAPH_BYTES = GIB // 2
+_FLAT_GRAPHS_GIB = 0.5
+# CUDA's context and NCCL's first buffers. They exist before vLLM's profile starts, so it does not count them.
+_CONTEXT_GIB, _PARALLEL_CONTEXT_GIB = 0.51, 1.53
+# What measured sizing leaves free: the larger of a floor and a share of the activations.
+_MARGIN_GIB, _MARGIN_SHARE = 1.0, 0.75
 # A mend that left room for less would hardly be one.
 _USEFUL_TOKENS = 4096
+_LARGE_BLOCK = 4096
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """Bytes on each GPU."""
+    """Bytes on one GPU."""
 
+    model: Model
+    """The layers that the GPU holds."""
     total_bytes: int
     utilization: float
     weight_bytes: int
     activation_bytes: int
     non_torch_bytes: int
     graph_bytes: int
-    """The part of the CUDA graphs that does not fit in the share left unused."""
+    """The part of the CUDA graphs that comes out of the usable share."""
+    margin_bytes: int
+    """What measured sizing leaves free, beyond the share left unused."""
     kv_bytes_per_token: int
 
     @property
@@ -39,15 +46,13 @@ class MemoryPlan:
         return int(self.total_bytes * self.utilization)
 
     @property
+    def runtime_bytes(self) -> int:
+        return self.non_torch_bytes + self.graph_bytes + self.margin_bytes
+
+    @property
     def kv_bytes(self) -> int:
         """Negative if the model does not fit."""
-        return (
-            self.usable_bytes
-            - self.weight_bytes
-            - self.activation_bytes
-            - self.non_torch_bytes
-            - self.graph_bytes
-        )
+        return self.usable_bytes - self.weight_bytes - self.activation_bytes - self.runtime_bytes
 
     @property
     def kv_tokens(self) -> int:
@@ -55,38 +60,72 @@ class MemoryPlan:
 
     def lines(self) -> list[tuple[str, str]]:
         """The arithmetic, as labels and values."""
-        graphs = [("CUDA graphs", f"- {_gib(self.graph_bytes)}")] if self.graph_bytes else []
+        taken = {
+            "weights": self.weight_bytes,
+            "activations": self.activation_bytes,
+            "non-torch": self.non_torch_bytes,
+            "CUDA graphs": self.graph_bytes,
+            "context and margin": self.margin_bytes,
+        }
+        share = f"{self.utilization:g} x {in_gib(self.total_bytes)}"
         return [
-            (
-                "usable per GPU",
-                f"{_gib(self.usable_bytes)} ({self.utilization:g} x {_gib(self.total_bytes)})",
-            ),
-            ("weights", f"- {_gib(self.weight_bytes)}"),
-            ("activations", f"- {_gib(self.activation_bytes)}"),
-            ("non-torch", f"- {_gib(self.non_torch_bytes)}"),
-            *graphs,
-            ("KV cache", f"= {_gib(self.kv_bytes)}"),
+            ("usable per GPU", f"{in_gib(self.usable_bytes)} ({share})"),
+            *((label, f"- {in_gib(size)}") for label, size in taken.items() if size),
+            ("KV cache", f"= {in_gib(self.kv_bytes)}"),
             ("KV capacity", f"{self.kv_tokens:,} tokens of {self.kv_bytes_per_token:,} bytes"),
         ]
 
 
 def plan_memory(deployment: Deployment, utilization: float) -> MemoryPlan:
-    """Raises `InputError`, with the arithmetic and what would fit, if no room is left for KV."""
-    plan = _plan(deployment, utilization)
+    """Of the GPU with room for the fewest tokens.
+
+    Raises `InputError`, with the arithmetic and what would fit, if no room is left for KV.
+    """
+    plan = _tightest(deployment, utilization)
     if plan.kv_tokens > 0:
         return plan
     model, gpu = _parts(deployment)
-    others = plan.non_torch_bytes + plan.graph_bytes
     mends = list(_mends(deployment, utilization))
     mend = f"It would fit with {', or with '.join(mends)}." if mends else "Choose a smaller model."
     raise InputError(
-        f"{model.name} ({model.dtype}) does not fit on {deployment.tensor_parallel_size} x {gpu.name}. "
-        f"Before any KV cache, each GPU needs {_gib(plan.weight_bytes)} for weights, "
-        f"{_gib(plan.activation_bytes)} for activations and {_gib(others)} for the runtime. "
-        f"It has {_gib(plan.usable_bytes)} "
-        f"(gpu_memory_utilization {utilization:g} x {_gib(plan.total_bytes)}). {mend}",
+        f"{model.name} ({model.dtype}) does not fit on {deployment.num_gpus} x {gpu.name}. "
+        f"Before any KV cache, each GPU needs {in_gib(plan.weight_bytes)} for weights, "
+        f"{in_gib(plan.activation_bytes)} for activations and {in_gib(plan.runtime_bytes)} for the runtime. "
+        f"It has {in_gib(plan.usable_bytes)} "
+        f"(gpu_memory_utilization {utilization:g} x {in_gib(plan.total_bytes)}). {mend}",
         ("model",),
     )
+
+
+def plan_stages(deployment: Deployment, utilization: float) -> list[MemoryPlan]:
+    """Of a GPU in each stage of the pipeline, whether or not the model fits."""
+    return [_plan(deployment, stage, utilization) for stage in stages(deployment)]
+
+
+def stages(deployment: Deployment) -> list[Model]:
+    model, count = deployment.model, deployment.pipeline_parallel_size
+    return [] if model is None else [model.stage(index, count) for index in range(count)]
+
+
+def loaded_bytes(deployment: Deployment, stage: Model) -> int:
+    """What the engine reports for weights on one GPU."""
+    tables = stage.num_rotary_values * stage.activation_bytes * deployment.overheads.is_itemised
+    return stage.weight_bytes_per_gpu(*deployment.split) + round(tables)
+
+
+def longest_request_bytes(deployment: Deployment, cache: CacheShape) -> int:
+    """The most that one request can hold. vLLM divides its pool by this for its "maximum concurrency".
+
+    Windows and compressors hold all of a chunk while it runs, so this can be far above what a decode holds.
+    """
+    length = deployment.max_model_len or 0
+    chunk = min(deployment.max_num_batched_tokens, length)
+    in_step = [total_cache(stage, deployment.tensor_parallel_size).step_bytes for stage in stages(deployment)]
+    return cache.request_bytes(length, cache.window + chunk) + round(max(in_step, default=0) * chunk)
+
+
+def in_gib(size: float) -> str:
+    return f"{size / GIB:,.2f} GiB"
 
 
 def _parts(deployment: Deployment) -> tuple[Model, GPU]:
@@ -98,29 +137,65 @@ def _parts(deployment: Deployment) -> tuple[Model, GPU]:
     return deployment.model, deployment.gpu
 
 
-def _plan(deployment: Deployment, utilization: float) -> MemoryPlan:
-    (model, gpu), tp = _parts(deployment), deployment.tensor_parallel_size
+def _tightest(deployment: Deployment, utilization: float) -> MemoryPlan:
+    _parts(deployment)
+    return min(plan_stages(deployment, utilization), key=lambda plan: plan.kv_bytes / plan.kv_bytes_per_token)
+
+
+def _plan(deployment: Deployment, stage: Model, utilization: float) -> MemoryPlan:
+    (_, gpu), overheads = _parts(deployment), deployment.overheads
     unused = gpu.memory_bytes - int(gpu.memory_bytes * utilization)
+    activations, graphs = _activation_bytes(deployment, stage), _graph_bytes(deployment, stage)
+    context = (_PARALLEL_CONTEXT_GIB if deployment.num_gpus > 1 else _CONTEXT_GIB) * GIB
+    left_free = round(context + max(_MARGIN_GIB * GIB, _MARGIN_SHARE * activations))
+    cache = cache_shape(stage, deployment.tensor_parallel_size, _LARGE_BLOCK, overheads.pads_pages)
     return MemoryPlan(
+        model=stage,
         total_bytes=gpu.memory_bytes,
         utilization=utilization,
-        weight_bytes=model.weight_bytes_per_gpu(tp),
-        activation_bytes=_activation_bytes(
-            model, tp, deployment.max_num_batched_tokens, deployment.max_num_seqs
-        ),
-        non_torch_bytes=_RUNTIME_BYTES + (_COMMUNICATOR_BYTES if tp > 1 else 0),
-        graph_bytes=max(0, _CUDA_GRAPH_BYTES - unused),
-        kv_bytes_per_token=model.kv_bytes_per_token_per_gpu(tp),
+        weight_bytes=loaded_bytes(deployment, stage),
+        activation_bytes=activations,
+        non_torch_bytes=_non_torch_bytes(deployment, gpu),
+        graph_bytes=max(0, graphs - unused) if overheads.graphs == "outside" else graphs,
+        margin_bytes=max(0, left_free - unused) if overheads.graphs == "measured" else 0,
+        kv_bytes_per_token=max(1, cache.block_bytes // cache.block_size),
     )
 
 
-def _activation_bytes(model: Model, tp: int, num_tokens: int, num_seqs: int) -> int:
-    """The peak of the largest step: in the widest MLP, or later in the sampler."""
-    hidden_state = model.hidden_size * model.activation_bytes * num_tokens
-    width = max(matrix.k * matrix.experts_per_token for matrix in model.matrices(tp) if matrix.is_mlp_output)
-    in_mlp = (2 + model.gated_mlp) * width * model.activation_bytes * num_tokens + 3 * hidden_state
-    in_sampler = _SAMPLER_BYTES_PER_LOGIT * model.vocab_size * min(num_seqs, num_tokens) + hidden_state
-    return round(max(in_mlp, in_sampler))
+def _non_torch_bytes(deployment: Deployment, gpu: GPU) -> int:
+    overheads, runtime = deployment.overheads, round(deployment.overheads.runtime_gib * GIB)
+    if deployment.tensor_parallel_size * deployment.data_parallel_size == 1:
+        return runtime
+    # Switches reduce in the network from Hopper on. A device that says nothing is taken to be like an H100.
+    lacks_switch = gpu.compute_capability is not None and (gpu.compute_capability < 9 or gpu.is_on_pcie)
+    return runtime + round(
+        GIB * (overheads.communicator_gib if lacks_switch else overheads.switch_communicator_gib)
+    )
+
+
+def _graph_bytes(deployment: Deployment, stage: Model) -> int:
+    count = len(deployment.graph_sizes)
+    if not deployment.overheads.is_itemised:
+        return round(_FLAT_GRAPHS_GIB * GIB) if count else 0
+    return round((_GRAPHS_GIB + _GRAPHS_LAYER_GIB * stage.num_layers) * count / _NUM_GRAPHS * GIB)
+
+
+def _activation_bytes(deployment: Deployment, stage: Model) -> int:
+    """The peak of the largest step: in the widest layer, or later in the sampler."""
+    overheads, num_tokens = deployment.overheads, deployment.max_num_batched_tokens
+    hidden_state = stage.hidden_size * stage.activation_bytes * num_tokens
+    logits = stage.has_head * stage.vocab_size * min(deployment.max_num_seqs, num_tokens)
+    in_sampler = overheads.sampler_bytes_per_logit * logits
+    if not overheads.is_itemised:
+        outputs = [matrix for matrix in stage.matrices(*deployment.split) if matrix.is_mlp_output]
+        width = max((matrix.k * matrix.experts_per_token for matrix in outputs), default=0)
+        in_mlp = (2 + stage.gated_mlp) * width * stage.activation_bytes * num_tokens
+        return round(max(in_mlp + 3 * hidden_state, in_sampler + hidden_state))
+    shard, length = stage.shard(*deployment.split), deployment.max_model_len or stage.max_model_len
+    parts = [*stage.layer_counts, *filter(None, [stage.vision_tower])]
+    in_layer = max(part.peak_bytes(shard, num_tokens) for part in parts)
+    workspaces = {part.kind: part.workspace_bytes(shard, num_tokens, length) for part in parts}
+    return round(max(in_layer + 4 * hidden_state, in_sampler + 3 * hidden_state) + sum(workspaces.values()))
 
 
 def _mends(deployment: Deployment, utilization: float) -> Iterator[str]:
@@ -148,12 +223,8 @@ def _mends(deployment: Deployment, utilization: float) -> Iterator[str]:
         useful = [
             text
             for text, changed in changes.items()
-            if _plan(changed, utilization).kv_tokens >= _USEFUL_TOKENS
+            if _tightest(changed, utilization).kv_tokens >= _USEFUL_TOKENS
         ]
         yield from useful[:1]
-    higher = [share for share in (0.9, 0.95) if _plan(deployment, share).kv_tokens >= _USEFUL_TOKENS]
+    higher = [share for share in (0.9, 0.95) if _tightest(deployment, share).kv_tokens >= _USEFUL_TOKENS]
     yield from (f"kv_cache.gpu_memory_utilization: {share}" for share in higher[:1])
-
-
-def _gib(size: float) -> str:
-    return f"{size / GIB:,.2f} GiB"

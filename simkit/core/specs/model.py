@@ -1,126 +1,141 @@
-"""A decoder's shape, and the sizes that follow from it."""
+"""A decoder as a list of layers, and the sizes that follow from it."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from simkit.core.errors import InputError
-from simkit.core.specs.dtypes import BYTES, UNQUANTIZED
+from simkit.core.specs.dimensions import Dimensions
+from simkit.core.specs.dtypes import BYTES, UNQUANTIZED, Format
+from simkit.core.specs.layers.base import AttentionWork, Layer, Shard
 from simkit.core.specs.matrix import Matrix
 
 
-@dataclass(frozen=True)
-class Experts:
-    """The mixture of experts that replaces the MLP in `num_layers` layers."""
+@dataclass(frozen=True, kw_only=True)
+class Model(Dimensions):
+    """Sizes are of one GPU, among `tp` x `dp` with the experts in `ep` groups: see `Shard`."""
 
-    num_layers: int
-    num_experts: int
-    experts_per_token: int
-    intermediate_size: int
-    shared_intermediate_size: int = 0
-    """Of the experts that every token visits, together."""
-
-
-@dataclass(frozen=True)
-class Latent:
-    """Multi-head latent attention: the cache holds one compressed vector, which all heads share."""
-
-    q_rank: int
-    """0 if queries are not compressed."""
-    kv_rank: int
-    rope_dim: int
-    value_dim: int
-
-
-@dataclass(frozen=True)
-class Recurrent:
-    """Layers that keep a state of fixed size in place of KV. Only their projections are modelled."""
-
-    num_layers: int
-    input_size: int
-    output_size: int
-
-
-@dataclass(frozen=True)
-class Model:
     name: str
-    num_layers: int
     hidden_size: int
-    num_heads: int
-    num_kv_heads: int
-    head_dim: int
-    intermediate_size: int
     vocab_size: int
     max_model_len: int
-    dtype: str = "bf16"
-    """Of the layers' matrices."""
     activation_dtype: str = "bf16"
-    """Also of all weights that are not quantised: embeddings, head, norms, routers."""
+    """Also of all weights that are not quantised."""
     kv_cache_dtype: str = "bf16"
-    is_weight_only: bool = False
-    """Whether quantised weights are widened to `activation_dtype` before they are multiplied."""
-    quantizes_only_experts: bool = False
-    sliding_window: int | None = None
-    num_window_layers: int = 0
-    experts: Experts | None = None
-    latent: Latent | None = None
-    recurrent: Recurrent | None = None
-    gated_mlp: bool = True
+    head_format: Format | None = None
     tied_embeddings: bool = False
-    qkv_bias: bool = False
-    output_bias: bool = False
-    mlp_bias: bool = False
     norm_bias: bool = False
     """LayerNorm, not RMSNorm."""
     norms_per_layer: int = 2
-    qk_norm: bool = False
-    attention_sinks: bool = False
-    attention_gate: bool = False
     num_learned_positions: int = 0
     """0 under rotary embeddings."""
+    num_rotary_values: int = 0
+    """In the tables of sines and cosines that the engine computes as it loads."""
+    vision_tower: Layer | None = None
+    has_embedding: bool = True
+    has_head: bool = True
+    """A pipeline's stage may lack either."""
     notes: tuple[str, ...] = ()
     """Warnings: what was assumed, and what is not modelled."""
+
+    def shard(self, tp: int = 1, dp: int = 1, ep: int = 1) -> Shard:
+        return Shard(self.hidden_size, self.activation_dtype, self.kv_cache_dtype, tp, dp, ep)
+
+    def stage(self, index: int, num_stages: int) -> Self:
+        """One stage of a pipeline. As in vLLM, spare layers go to the stages before the last."""
+        if num_stages == 1:
+            return self
+        each, spare = divmod(self.num_layers, num_stages)
+        sizes = [each + (num_stages - 1 - spare <= stage < num_stages - 1) for stage in range(num_stages)]
+        start = sum(sizes[:index])
+        return replace(
+            self,
+            layers=self.layers[start : start + sizes[index]],
+            has_embedding=index == 0,
+            has_head=index == num_stages - 1,
+        )
+
+    def quantized(self, choose: Callable[[int, Matrix], Format | None]) -> Self:
+        """With each matrix that can be quantised in the format chosen for it, by its layer's number."""
+        shard = self.shard()
+        matrices = {part: [m for m in part.projections(shard) if m.modules] for part in self.layer_counts}
+
+        def convert(index: int, part: Layer) -> Layer:
+            chosen = [(m.name, choose(index, m)) for m in matrices[part] if m.n and m.k]
+            return replace(part, formats=tuple((name, stored) for name, stored in chosen if stored))
+
+        layers = (tuple(convert(index, part) for part in parts) for index, parts in enumerate(self.layers))
+        return replace(self, layers=tuple(layers))
 
     def with_dtypes(self, dtype: str = "auto", kv_cache_dtype: str = "auto") -> Self:
         """The same shape in other formats. `auto` keeps the weights, and lets KV follow the activations."""
         model = self
         if dtype in UNQUANTIZED:
-            follows = self.kv_cache_dtype == self.activation_dtype
-            model = replace(
-                self, activation_dtype=dtype, kv_cache_dtype=dtype if follows else self.kv_cache_dtype
-            )
-        if dtype not in ("auto", self.dtype):
-            model = replace(model, dtype=dtype, is_weight_only=False, quantizes_only_experts=False)
+            kv_dtype = dtype if self.kv_cache_dtype == self.activation_dtype else self.kv_cache_dtype
+            model = replace(self, activation_dtype=dtype, kv_cache_dtype=kv_dtype, head_format=None)
+            model = model.quantized(lambda index, matrix: None)
+        elif dtype not in ("auto", self.dtype):
+            model = replace(self, head_format=None).quantized(lambda index, matrix: Format.of(dtype))
         return model if kv_cache_dtype == "auto" else replace(model, kv_cache_dtype=kv_cache_dtype)
 
     @property
+    def dtype(self) -> str:
+        """The format of most of the quantised weights, if there are any."""
+        return self._main_matrix.dtype
+
+    @property
     def compute_dtype(self) -> str:
-        """The format in which the layers' matrices are multiplied."""
-        return self.activation_dtype if self.is_weight_only or self.dtype in ("int4", "mxfp4") else self.dtype
+        """The format in which those are multiplied."""
+        return self._main_matrix.compute_dtype
+
+    @property
+    def is_weight_only(self) -> bool:
+        return self.compute_dtype != self.dtype
+
+    @cached_property
+    def _main_matrix(self) -> Matrix:
+        matrices = self.matrices()
+        sizes: Counter[str] = Counter()
+        for matrix in matrices:
+            sizes[matrix.dtype] += matrix.num_params * matrix.num_layers * matrix.num_experts
+        return max(matrices, key=lambda m: (m.dtype not in UNQUANTIZED, sizes[m.dtype], m.num_params))
 
     @property
     def activation_bytes(self) -> float:
         return BYTES[self.activation_dtype]
 
-    @property
-    def num_kv_layers(self) -> int:
-        """Layers that keep KV, with a window or without."""
-        return self.num_layers - (self.recurrent.num_layers if self.recurrent else 0)
+    @cached_property
+    def attention_window(self) -> int | None:
+        """Where the cost of some layers stops growing: the sliding window, or else the top k."""
+        shard = self.shard()
+        works = [work for part in self.layer_counts for work in part.work(shard)]
+        limits = [work.window for work in works if isinstance(work, AttentionWork) and work.window]
+        return self.sliding_window or max(limits, default=None)
 
     @property
     def num_params(self) -> int:
-        return self._num_other_params() + sum(
-            m.num_params * m.num_layers * m.num_experts for m in self.matrices()
-        )
+        """Of the language model: without a vision tower, or layers that only draft tokens."""
+        return self._num_params(lambda matrix: matrix.num_experts)
 
     @property
     def num_active_params(self) -> int:
         """Without the experts that a token does not visit."""
-        in_use = sum(m.num_params * m.num_layers * m.experts_per_token for m in self.matrices())
-        return self._num_other_params() + in_use
+        return self._num_params(lambda matrix: matrix.experts_per_token)
 
-    def weight_bytes_per_gpu(self, tp: int = 1) -> int:
-        in_layers = sum(m.weight_bytes * m.num_layers * m.num_experts for m in self.matrices(tp))
-        return round(in_layers + self._num_other_params(tp) * self.activation_bytes)
+    def weight_bytes_per_gpu(self, tp: int = 1, dp: int = 1, ep: int = 1) -> int:
+        self.check_split(tp)
+        shard = self.shard(tp, dp, ep)
+        in_layers = sum(part.weight_bytes(shard) * count for part, count in self.layer_counts.items())
+        in_tower = self.vision_tower.weight_bytes(shard) if self.vision_tower else 0
+        return round(in_layers + in_tower + self.outer_weight_bytes(tp))
+
+    def outer_weight_bytes(self, tp: int = 1) -> float:
+        """Embeddings, head and norms."""
+        head = self.head(tp)
+        saved = head.num_params * self.activation_bytes - head.weight_bytes if self.has_head else 0
+        return self._num_outer_params(tp) * self.activation_bytes - saved
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -128,114 +143,43 @@ class Model:
         return self.kv_bytes_per_token_per_gpu(1)
 
     def kv_bytes_per_token_per_gpu(self, tp: int) -> int:
-        if self.latent:
-            values = self.latent.kv_rank + self.latent.rope_dim
-        else:
-            values = 2 * self.kv_heads_per_gpu(tp) * self.head_dim
-        return round(self.num_kv_layers * values * BYTES[self.kv_cache_dtype])
-
-    def kv_heads_per_gpu(self, tp: int) -> int:
-        """With more ranks than KV heads, each rank keeps a copy of one."""
-        return max(1, self.num_kv_heads // tp)
+        caches = [(part.cache(self.shard(tp)), count) for part, count in self.layer_counts.items()]
+        return round(sum((cache.full_bytes + cache.window_bytes) * count for cache, count in caches))
 
     def can_split(self, tp: int) -> bool:
-        return self.num_heads % tp == 0 and (self.num_kv_heads % tp == 0 or tp % self.num_kv_heads == 0)
+        return all(part.can_split(tp) for part in self.layer_counts)
 
     def check_split(self, tp: int) -> None:
-        if not self.can_split(tp):
-            valid = ", ".join(
-                str(size) for size in range(1, min(self.num_heads, 128) + 1) if self.can_split(size)
+        if misfit := next((part for part in self.layer_counts if not part.can_split(tp)), None):
+            valid = ", ".join(str(size) for size in range(1, 129) if self.can_split(size))
+            raise InputError(
+                f"the heads of {self.name}'s {misfit.kind} cannot be split over {tp} GPUs. "
+                f"Choose from: {valid}.",
+                ("hardware", "tensor_parallel_size"),
             )
-            heads = f"{self.num_heads} attention heads and {self.num_kv_heads} KV heads"
-            message = f"the {heads} of {self.name} cannot be split over {tp} GPUs. Choose from: {valid}."
-            raise InputError(message, ("hardware", "tensor_parallel_size"))
 
-    def matrices(self, tp: int = 1) -> tuple[Matrix, ...]:
-        """One rank's matrices in the layers, fused as engines fuse them."""
+    def matrices(self, tp: int = 1, dp: int = 1, ep: int = 1) -> tuple[Matrix, ...]:
+        """The distinct matrices of the layers."""
         self.check_split(tp)
-        matrices = [*self._attention(tp), *self._feed_forward(tp)]
-        return tuple(matrix for matrix in matrices if matrix.num_layers and matrix.n and matrix.k)
+        counts: Counter[Matrix] = Counter()
+        for part, count in self.layer_counts.items():
+            for matrix in part.matrices(self.shard(tp, dp, ep)):
+                counts[matrix] += count
+        return tuple(replace(matrix, num_layers=count) for matrix, count in counts.items())
 
     def head(self, tp: int = 1) -> Matrix:
         """One rank's part of the output head. Only each sequence's last token passes through it."""
-        return self._unquantized(self._matrix("head", _share(self.vocab_size, tp), self.hidden_size, 1))
+        shard = self.shard(tp)
+        head = shard.matrix("head", shard.share(self.vocab_size), self.hidden_size)
+        return head.stored_as(self.head_format)
 
-    def _attention(self, tp: int) -> list[Matrix]:
-        hidden, layers, heads = self.hidden_size, self.num_kv_layers, self.num_heads // tp
-        queries = heads * self.head_dim
-        if latent := self.latent:
-            compressed = latent.q_rank + latent.kv_rank + latent.rope_dim
-            keys_and_values = heads * (self.head_dim - latent.rope_dim + latent.value_dim)
-            return [
-                self._matrix("qkv_down", compressed, hidden, layers),
-                self._matrix("q_up", queries, latent.q_rank or hidden, layers),
-                self._matrix("kv_up", keys_and_values, latent.kv_rank, layers),
-                self._matrix("output", hidden, heads * latent.value_dim, layers),
-            ]
-        fused = queries * (1 + self.attention_gate) + 2 * self.kv_heads_per_gpu(tp) * self.head_dim
-        matrices = [
-            self._matrix("qkv", fused, hidden, layers, self.qkv_bias),
-            self._matrix("output", hidden, queries, layers, self.output_bias),
-        ]
-        if state := self.recurrent:
-            matrices += [
-                self._matrix("state_input", _share(state.input_size, tp), hidden, state.num_layers),
-                self._matrix("state_output", hidden, _share(state.output_size, tp), state.num_layers),
-            ]
-        return matrices
+    def _num_params(self, experts: Callable[[Matrix], float]) -> int:
+        in_matrices = sum(m.num_params * m.num_layers * experts(m) for m in self.matrices())
+        others = sum(part.num_other_params(self.shard()) * n for part, n in self.layer_counts.items())
+        return round(in_matrices) + others + self._num_outer_params()
 
-    def _feed_forward(self, tp: int) -> list[Matrix]:
-        if not (experts := self.experts):
-            return self._mlp("", self.intermediate_size, self.num_layers, tp)
-        layers = experts.num_layers
-        router = self._matrix("router", experts.num_experts, self.hidden_size, layers, self.mlp_bias)
-        routed = [
-            replace(
-                matrix,
-                dtype=self.dtype,
-                compute_dtype=self.compute_dtype,
-                num_experts=experts.num_experts,
-                experts_per_token=experts.experts_per_token,
-            )
-            for matrix in self._mlp("expert_", experts.intermediate_size, layers, tp)
-        ]
-        return [
-            *self._mlp("", self.intermediate_size, self.num_layers - layers, tp),
-            self._unquantized(router),
-            *routed,
-            *self._mlp("shared_", experts.shared_intermediate_size, layers, tp),
-        ]
-
-    def _mlp(self, prefix: str, size: int, layers: int, tp: int) -> list[Matrix]:
-        width = _share(size, tp)
-        return [
-            self._matrix(
-                f"{prefix}up", width * (1 + self.gated_mlp), self.hidden_size, layers, self.mlp_bias
-            ),
-            self._matrix(f"{prefix}down", self.hidden_size, width, layers, self.mlp_bias),
-        ]
-
-    def _matrix(self, name: str, n: int, k: int, layers: int, has_bias: bool = False) -> Matrix:
-        matrix = Matrix(name, n, k, layers, self.dtype, self.compute_dtype, self.activation_bytes, has_bias)
-        return self._unquantized(matrix) if self.quantizes_only_experts else matrix
-
-    def _unquantized(self, matrix: Matrix) -> Matrix:
-        return replace(matrix, dtype=self.activation_dtype, compute_dtype=self.activation_dtype)
-
-    def _num_other_params(self, tp: int = 1) -> int:
-        """One rank's embeddings, head, norms and attention sinks."""
-        embeddings = self.head(tp).num_params * (1 if self.tied_embeddings else 2)
-        norms = (self.num_layers * self.norms_per_layer + 1) * self.hidden_size * (1 + self.norm_bias)
-        in_attention = 2 * self.head_dim * self.qk_norm + self.num_heads // tp * self.attention_sinks
-        if self.latent:
-            in_attention += self.latent.q_rank + self.latent.kv_rank
-        return (
-            embeddings
-            + self.num_learned_positions * self.hidden_size
-            + norms
-            + in_attention * self.num_kv_layers
-        )
-
-
-def _share(size: int, tp: int) -> int:
-    return -(-size // tp)
+    def _num_outer_params(self, tp: int = 1) -> int:
+        num_tables = self.has_embedding + self.has_head
+        tables = self.head(tp).num_params * (min(num_tables, 1) if self.tied_embeddings else num_tables)
+        norms = (self.num_layers * self.norms_per_layer + self.has_head) * (1 + self.norm_bias)
+        return tables + (norms + self.num_learned_positions * self.has_embedding) * self.hidden_size

@@ -1,45 +1,50 @@
 """A `Model` from the values of a `config.json`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from simkit.core.specs.huggingface.attention import HIDDEN, read_attention
 from simkit.core.specs.huggingface.families import FAMILIES, Family
+from simkit.core.specs.huggingface.feed_forward import read_experts, read_feed_forward, read_mlp
 from simkit.core.specs.huggingface.fields import Fields
+from simkit.core.specs.huggingface.layer_types import ALONE, LAYERS, LISTS, by_layer, read_layer_types
 from simkit.core.specs.huggingface.quantization import with_formats
-from simkit.core.specs.model import Experts, Latent, Model, Recurrent
+from simkit.core.specs.huggingface.vision import read_vision_tower
+from simkit.core.specs.layers.base import AttentionLayer, Layer
+from simkit.core.specs.layers.embedding import LayerEmbedding
+from simkit.core.specs.layers.hyper_connections import HyperConnections
+from simkit.core.specs.model import Model
 
-_LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
-_HEADS = ("num_attention_heads", "n_head", "n_heads")
-_CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length")
-_MLP = (
-    "intermediate_size_mlp",
-    "intermediate_size",
-    "ffn_dim",
-    "n_inner",
-    "ffn_hidden_size",
-    "moe_intermediate_size",
+_CONTEXT = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "max_sequence_length",
+    "seq_length",
+    "model_max_length",
 )
-_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
-_STATE_SPACE = (
-    "hybrid_override_pattern",
-    "mamba_d_state",
-    "ssm_state_size",
-    "state_size",
-    "layers_block_type",
-)
-_LAYER_TYPES = ("full_attention", "sliding_attention", "chunked_attention", "linear_attention")
-_APPROXIMATED = {
-    "attention_chunk_size": "chunked attention is priced as full attention",
-    "index_topk": "sparse attention is priced as full attention",
-    "num_kv_shared_layers": "layers that share KV are counted as if each kept its own",
-    "vision_config": "only the language model is counted; the vision encoder takes more memory",
-    "audio_config": "only the language model is counted; the audio encoder takes more memory",
+_STATE_SPACE = ("mamba_d_state", "ssm_state_size", "state_size", "conv_L_cache")
+_MOST_LAYERS = 4096
+_LEFT_OUT = {
+    "audio_config": "an audio encoder",
+    "sound_config": "an audio encoder",
+    "cross_attention_layers": "layers that attend to images",
+    "altup_num_inputs": "parallel residual streams",
+    "engram_layer_ids": "n-gram tables",
+    "zero_expert_num": "experts that compute nothing",
 }
+# Lists by layer that change no size.
+_HARMLESS = ("rope", "rotary", "swiglu", "sparsity", "layers_block_type", "hybrid_", "compress_ratios")
 
 
-def read_config(values: Mapping[str, Any], name: str, source: str, dtype: str = "auto") -> Model:
-    """`source` names the file in errors. With a `dtype`, formats that are not modelled do not matter."""
+def read_config(
+    values: Mapping[str, Any], name: str, source: str, dtype: str = "auto", sidecar: Fields | None = None
+) -> Model:
+    """`source` names the file in errors, and `sidecar` is its `hf_quant_config.json`.
+
+    With a `dtype`, formats that are not modelled do not matter.
+    """
     outer = Fields(values, source)
     inner = outer.section("text_config", "llm_config", "language_config")
     stated = Fields({**_present(values), **_present(inner.values), **_nulls(values, inner.values)}, source)
@@ -48,16 +53,16 @@ def read_config(values: Mapping[str, Any], name: str, source: str, dtype: str = 
     family = FAMILIES.get(model_type, Family())
     config = Fields({**family.defaults, **stated.values}, source)
 
-    model = _read_shape(config, family, name)
-    model = replace(model, experts=_read_experts(config, model), recurrent=_read_recurrent(config, model))
-    model = _with_window(_with_latent(model, config), config)
-    notes = [note for key, note in _APPROXIMATED.items() if config.values.get(key)]
+    model = _read_model(config, family, name)
+    if not model.num_kv_layers or not model.kv_bytes_per_token:
+        key = config.find(*LISTS, "num_kv_shared_layers") or "full_attention_interval"
+        config.refuse(key, "leaves no layer that keeps a KV cache, which is not modelled")
+    model = replace(model, num_rotary_values=_num_rotary_values(model, config, family))
+    notes = list(_notes(model, config, outer))
     if model_type not in FAMILIES:
         notes.append(f"model_type {model_type!r} is not known; sizes assume a Llama-like decoder")
-    if model.recurrent:
-        notes.append("the state of its linear-attention layers takes memory and time that are not modelled")
-    model = replace(model, notes=tuple(f"{name}: {note}." for note in notes))
-    return with_formats(model, config, dtype)
+    model = with_formats(model, config, family, sidecar, dtype, notes)
+    return replace(model, notes=tuple(f"{name}: {note}." for note in dict.fromkeys(notes)))
 
 
 def _present(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,53 +77,84 @@ def _nulls(*sections: Mapping[str, Any]) -> dict[str, None]:
 
 def _refuse_other_networks(config: Fields) -> None:
     mend = "Only decoders with attention are modelled; cost_model kind linear needs no model"
-    if key := config.find(*_STATE_SPACE):
-        config.refuse(key, f"describes state-space layers. {mend}")
+    if (key := config.find(*_STATE_SPACE)) and not config.find("mamba_num_heads", "mamba_n_heads"):
+        config.refuse(key, "describes state-space layers other than Mamba-2, which are not modelled")
     if config.flag("is_encoder_decoder"):
         config.refuse("is_encoder_decoder", f"is true. {mend}")
     if "bert" in config.word("model_type") and not config.flag("is_decoder"):
         config.refuse("model_type", f"names an encoder, which generates no tokens. {mend}")
-    if key := config.find("block_configs"):
-        config.refuse(key, "gives each layer a shape of its own, which is not modelled. Use a similar model")
-    if config.find("base_model_name_or_path") and not config.find(*_LAYERS):
+    if config.find("base_model_name_or_path") and not config.find(*LAYERS):
         config.refuse("base_model_name_or_path", "shows that this is an adapter. Name its base model instead")
+    if (key := config.find(*LAYERS)) and config.count(key) > _MOST_LAYERS:
+        config.refuse(key, f"is above {_MOST_LAYERS:,}, which no model has. Check it")
 
 
-def _read_shape(config: Fields, family: Family, name: str) -> Model:
-    hidden, heads = config.count("hidden_size", "n_embd", "d_model"), config.count(*_HEADS)
-    kv_heads = config.count("num_key_value_heads", "num_kv_heads", "multi_query_group_num", default=heads)
-    if config.flag("multi_query") and not config.flag("new_decoder_architecture"):
-        kv_heads = 1
-    if heads % kv_heads:
-        config.refuse("num_key_value_heads", f"({kv_heads}) must divide num_attention_heads ({heads})")
-    if hidden % heads and not config.find("head_dim", "kv_channels", "kv_lora_rank"):
-        config.refuse(
-            "num_attention_heads", f"({heads}) does not divide hidden_size ({hidden}). Add head_dim"
-        )
-    context = config.count(*_CONTEXT)
-    attention_bias = config.flag("attention_bias")
+def _read_model(config: Fields, family: Family, name: str) -> Model:
+    hidden, stated_context = config.count(*HIDDEN), config.count(*_CONTEXT)
+    context = _stretched(stated_context, config.section("rope_scaling", "rope_parameters"))
+    types = read_layer_types(config, context)
+    has_one_part = any(kind in ALONE for kind in types)
+    layers = [_read_layer(config, family, kind, i, len(types), has_one_part) for i, kind in enumerate(types)]
+    extra_positions = family.extra_positions
     return Model(
+        tuple(layers),
         name=name,
-        num_layers=config.count(*_LAYERS),
         hidden_size=hidden,
-        num_heads=heads,
-        num_kv_heads=kv_heads,
-        head_dim=config.count("head_dim", "kv_channels", default=hidden // heads, least=0) or hidden // heads,
-        intermediate_size=config.count(*_MLP, default=None if family.gated_mlp else 4 * hidden),
         vocab_size=config.count("vocab_size", "padded_vocab_size"),
-        max_model_len=_stretched(context, config.section("rope_scaling", "rope_parameters")),
-        gated_mlp=family.gated_mlp,
+        max_model_len=context,
         tied_embeddings=config.flag("tie_word_embeddings"),
-        qkv_bias=config.flag("qkv_bias", default=attention_bias),
-        output_bias=config.flag("output_bias", default=attention_bias),
-        mlp_bias=config.flag("mlp_bias"),
         norm_bias=family.norm_bias,
         norms_per_layer=family.norms_per_layer,
-        qk_norm=config.flag("use_qk_norm", default=family.qk_norm),
-        attention_sinks=family.attention_sinks,
-        attention_gate=config.flag("attn_output_gate"),
-        num_learned_positions=0 if family.extra_positions is None else context + family.extra_positions,
+        num_learned_positions=0 if extra_positions is None else stated_context + extra_positions,
+        vision_tower=read_vision_tower(config),
     )
+
+
+def _read_layer(
+    config: Fields, family: Family, kind: str, index: int, num_layers: int, has_one_part: bool
+) -> tuple[Layer, ...]:
+    config = _of_layer(config, index, num_layers)
+    if kind in ALONE:
+        return tuple(read_experts(config, family)) if kind == "moe" else (read_mlp(config, family),)
+    parts = [] if config.flag("skips_attention") else read_attention(config, family, kind, index, num_layers)
+    if not (has_one_part or config.flag("skips_ffn")):
+        parts += read_feed_forward(config, family, index, num_layers)
+    if (streams := config.count("hc_mult", default=1, least=0)) > 1:
+        parts.append(HyperConnections(streams))
+    if width := config.count("hidden_size_per_layer_input", default=0, least=0):
+        parts.append(LayerEmbedding(config.count("vocab_size_per_layer_input", "vocab_size"), width))
+    return tuple(parts)
+
+
+def _of_layer(config: Fields, index: int, num_layers: int) -> Fields:
+    """The config as one layer sees it."""
+    for key in ("intermediate_size", "num_attention_heads_per_layer"):
+        if isinstance(config.values.get(key), list) and config.items(key):
+            sizes = by_layer(config, key, config.counts(key), num_layers)
+            config = config.overlaid({key.removesuffix("_per_layer"): sizes[min(index, len(sizes) - 1)]})
+    overrides = config.section("per_layer_config")
+    own = [key for key in overrides.values if key.isdecimal() and int(key) == index]
+    config = config.overlaid(overrides.section(*own).values)
+    if blocks := by_layer(config, "block_configs", config.items("block_configs"), num_layers):
+        block = Fields({"block_configs": blocks[index]}, config.source).section("block_configs")
+        return config.overlaid(_searched_shape(config, block))
+    return config
+
+
+def _searched_shape(config: Fields, block: Fields) -> dict[str, Any]:
+    """NVIDIA's architecture search gives each layer its own widths, and removes parts."""
+    if not block.find("attention", "ffn"):
+        return {key: value for key, value in block.values.items() if key != "block_type"}
+    attention, ffn = block.section("attention"), block.section("ffn")
+    if any(part.flag("replace_with_linear") or part.find("window_length") for part in (attention, ffn)):
+        config.refuse("block_configs", "has replace_with_linear or window_length, which are not modelled")
+    shape: dict[str, Any] = {"skips_attention": attention.flag("no_op"), "skips_ffn": ffn.flag("no_op")}
+    if group := attention.count("n_heads_in_group", default=0):
+        shape["num_key_value_heads"] = config.count("num_attention_heads") // group
+    if ffn.find("ffn_mult"):
+        size = int(2 * ffn.number("ffn_mult", default=1.0) * config.count(*HIDDEN) / 3)
+        shape["intermediate_size"] = -(-size // 256) * 256
+    return shape | _present({key: ffn.values.get(key) for key in ("intermediate_size",)})
 
 
 def _stretched(context: int, rope: Fields) -> int:
@@ -129,76 +165,32 @@ def _stretched(context: int, rope: Fields) -> int:
     return max(context, int(original * rope.number("factor", default=1.0)))
 
 
-def _read_experts(config: Fields, model: Model) -> Experts | None:
-    num_experts = config.count(*_EXPERTS, default=0, least=0)
-    if num_experts <= 1:
-        return None
-    per_token = config.count("num_experts_per_tok", "experts_per_token", "moe_topk", "moe_k")
-    if per_token > num_experts:
-        config.refuse("num_experts_per_tok", f"({per_token}) exceeds the number of experts ({num_experts})")
-    size = config.count("moe_intermediate_size", "intermediate_size", default=model.intermediate_size)
-    shared = size * config.count("n_shared_experts", "num_shared_experts", default=0, least=0)
-    first = min(model.num_layers, config.count("first_k_dense_replace", default=0, least=0))
-    step = config.count("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_freq", default=1)
-    return Experts(
-        num_layers=max(0, (model.num_layers - first) // step - len(config.items("mlp_only_layers"))),
-        num_experts=num_experts,
-        experts_per_token=per_token,
-        intermediate_size=size,
-        shared_intermediate_size=config.count("shared_expert_intermediate_size", default=shared, least=0),
-    )
+def _num_rotary_values(model: Model, config: Fields, family: Family) -> int:
+    """vLLM keeps a table for each distinct embedding: a row for every position that it could be asked for."""
+    if not family.has_rope or model.num_learned_positions:
+        return 0
+    rope = config.section("rope_scaling", "rope_parameters")
+    rope = rope.section("full_attention") if rope.find("full_attention") else rope
+    stretch = rope.number("factor", default=1.0) if rope.word("rope_type", "type") == "linear" else 1.0
+    # Images take positions in three dimensions, so those tables are four times as long.
+    stretch *= 4 if rope.find("mrope_section") else 1
+    attending = [part for part in model.layer_counts if isinstance(part, AttentionLayer)]
+    tables = {(part.rotated_dim, 1.0 if part.window else stretch) for part in attending}
+    share = 1.0 if model.latent else config.number("partial_rotary_factor", default=1.0)
+    return round(model.max_model_len * share * sum(width * factor for width, factor in tables))
 
 
-def _layer_types(config: Fields, model: Model) -> list[str]:
-    types = [str(kind).strip().lower() for kind in config.items("layer_types")]
-    if unknown := sorted(set(types) - set(_LAYER_TYPES)):
-        config.refuse(
-            "layer_types", f"has {unknown[0]!r} layers. Only these are modelled: {', '.join(_LAYER_TYPES)}"
-        )
-    if types and len(types) != model.num_layers:
-        config.refuse(
-            "layer_types", f"lists {len(types)} layers, but num_hidden_layers is {model.num_layers}"
-        )
-    return types
-
-
-def _read_recurrent(config: Fields, model: Model) -> Recurrent | None:
-    if types := _layer_types(config, model):
-        layers = types.count("linear_attention")
-    else:
-        layers = model.num_layers - model.num_layers // config.count("full_attention_interval", default=1)
-    if not layers:
-        return None
-    if layers == model.num_layers:
-        config.refuse("layer_types", "has no layer that keeps a KV cache, which is not modelled")
-    value_heads = config.count("linear_num_value_heads")
-    keys = config.count("linear_num_key_heads") * config.count("linear_key_head_dim")
-    values = value_heads * config.count("linear_value_head_dim")
-    return Recurrent(layers, input_size=2 * (keys + values + value_heads), output_size=values)
-
-
-def _with_latent(model: Model, config: Fields) -> Model:
-    if not config.find("kv_lora_rank"):
-        return model
-    latent = Latent(
-        q_rank=config.count("q_lora_rank", default=0, least=0),
-        kv_rank=config.count("kv_lora_rank"),
-        rope_dim=config.count("qk_rope_head_dim", least=0),
-        value_dim=config.count("v_head_dim"),
-    )
-    return replace(
-        model, latent=latent, num_kv_heads=1, head_dim=config.count("qk_nope_head_dim") + latent.rope_dim
-    )
-
-
-def _with_window(model: Model, config: Fields) -> Model:
-    window = config.count("sliding_window", default=0, least=0)
-    if not (0 < window < model.max_model_len and config.flag("use_sliding_window", default=True)):
-        return model
-    if types := _layer_types(config, model):
-        layers = types.count("sliding_attention")
-    elif period := config.count("sliding_window_pattern", default=0):
-        layers = model.num_kv_layers - model.num_kv_layers // period
-    else:
-        layers = max(0, model.num_kv_layers - config.count("max_window_layers", default=0, least=0))
-    return replace(model, sliding_window=window, num_window_layers=layers) if layers else model
+def _notes(model: Model, config: Fields, outer: Fields) -> Iterator[str]:
+    for key, what in _LEFT_OUT.items():
+        if config.values.get(key):
+            yield f"{key} describes {what}, which the sizes and times leave out"
+    is_multimodal = any("ConditionalGeneration" in str(name) for name in outer.items("architectures"))
+    if model.vision_tower is None and (is_multimodal or config.values.get("vision_config")):
+        yield "vision_config is missing or gives no sizes, so any vision tower's weights are left out"
+    if config.find(*_STATE_SPACE) and not model.recurrent:
+        yield f"{config.find(*_STATE_SPACE)} is given, but no layer is marked as Mamba; none is assumed"
+    for key, value in config.values.items():
+        is_by_layer = isinstance(value, list) and len(value) >= model.num_layers > 2
+        is_read = key in config.asked or any(word in key for word in _HARMLESS)
+        if is_by_layer and not is_read and any(entry != value[0] for entry in value):
+            yield f"{key} differs by layer, and is not understood; it is assumed to change no size"

@@ -67,12 +67,20 @@ def _as_number(value: Any) -> float:
 class Fields:
     """Typed access to a config. Each getter takes the spellings of one key; a null counts as absent."""
 
-    def __init__(self, values: Mapping[str, Any], source: str) -> None:
+    def __init__(self, values: Mapping[str, Any], source: str, asked: set[str] | None = None) -> None:
         self.values = values
         self.source = source
+        self.asked = set() if asked is None else asked
+        """The keys that have been looked for."""
+
+    def overlaid(self, changes: Mapping[str, Any]) -> "Fields":
+        """With these values in place of its own, but for nulls."""
+        present = {key: value for key, value in changes.items() if value is not None}
+        return Fields({**self.values, **present}, self.source, self.asked)
 
     def find(self, *keys: str) -> str | None:
         """The first of these keys that has a value."""
+        self.asked.update(keys)
         return next((key for key in keys if self.values.get(key) is not None), None)
 
     def count(self, *keys: str, default: int | None = None, least: int = 1) -> int:
@@ -87,6 +95,10 @@ class Fields:
         if not (least <= number <= _LARGEST and number.is_integer()):
             self.refuse(key, f"should be a whole number from {least} to {_LARGEST}, not {value!r:.40}")
         return int(number)
+
+    def counts(self, key: str) -> list[int]:
+        """A list of whole numbers; empty if absent."""
+        return [Fields({key: item}, self.source).count(key, least=0) for item in self.items(key)]
 
     def number(self, key: str, default: float) -> float:
         number = _as_number(self.values[key]) if self.find(key) else default

@@ -1,66 +1,143 @@
-"""The number formats that a `config.json` states."""
+"""The format of each matrix, as `quantization_config` and `hf_quant_config.json` state it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from simkit.core.errors import InputError
-from simkit.core.specs.dtypes import UNQUANTIZED, short_name
+from simkit.core.specs.dtypes import UNQUANTIZED, Format, short_name
+from simkit.core.specs.huggingface.families import Family
 from simkit.core.specs.huggingface.fields import Fields
+from simkit.core.specs.huggingface.formats import MEND, group_format, named_format, whole_format
+from simkit.core.specs.huggingface.modules import Patterns, module_names
+from simkit.core.specs.matrix import Matrix
 from simkit.core.specs.model import Model
 
-_MEND = "Set model.dtype to the format in which it is served"
+_SKIPPED = (
+    "modules_to_not_convert",
+    "ignore",
+    "ignored_layers",
+    "exclude_modules",
+    "exclude",
+    "llm_int8_skip_modules",
+)
+_HEAD = ("lm_head", "head")
+_MIXED = "mixed_precision"
 
 
-def with_formats(model: Model, config: Fields, dtype: str) -> Model:
-    """`model` with weights in `dtype`, or under `auto` in the checkpoint's format."""
+@dataclass(frozen=True)
+class _Rules:
+    skipped: Patterns
+    listed: list[tuple[Patterns, Format | None]]
+    """Modules with a format of their own. The first that matches counts."""
+    experts: Format | None
+    others: Format | None
+    base: Format | None
+    """Of skipped modules, in a checkpoint that was quantised a second time."""
+
+    def choose(self, names: list[str], is_routed: bool = False) -> Format | None:
+        if self.skipped.match(names):
+            return self.base
+        default = self.experts if is_routed else self.others
+        return next((stored for patterns, stored in self.listed if patterns.match(names)), default)
+
+
+def with_formats(
+    model: Model, config: Fields, family: Family, sidecar: Fields | None, dtype: str, notes: list[str]
+) -> Model:
+    """`model` with weights in `dtype`, or under `auto` in the checkpoint's formats. Adds to `notes`."""
+    stated = short_name(config.word("dtype", "torch_dtype"))
+    # Engines serve a 32-bit checkpoint in 16 bits.
+    model = model.with_dtypes("fp16") if stated == "fp16" else model
+    model = model.with_dtypes(kv_cache_dtype=family.kv_cache_dtype)
+    scheme = _scheme(config, sidecar)
     try:
-        model = _as_stored(model, config)
+        if scheme.values:
+            model = replace(model, kv_cache_dtype=_kv_dtype(scheme, notes) or model.kv_cache_dtype)
+            model = _as_stored(model, scheme, family, notes)
+        elif stated not in ("", "auto", *UNQUANTIZED):
+            key = config.find("dtype", "torch_dtype") or ""
+            config.refuse(key, f"{stated!r} is not a known format. {MEND}")
     except InputError:
         if dtype == "auto":
             raise
     return model.with_dtypes(dtype)
 
 
-def _as_stored(model: Model, config: Fields) -> Model:
-    # Engines serve a 32-bit checkpoint in 16 bits.
-    stated = short_name(config.word("dtype", "torch_dtype"))
-    model = model.with_dtypes("fp16" if stated == "fp16" else "bf16")
-    scheme = config.section("quantization_config", "compression_config")
-    if not scheme.values:
-        if stated not in ("", "auto", *UNQUANTIZED):
-            config.refuse(
-                config.find("dtype", "torch_dtype") or "", f"{stated!r} is not a known format. {_MEND}"
-            )
-        return model
-    dtype, is_weight_only = _weight_format(scheme)
-    skipped = [str(name) for name in scheme.items("modules_to_not_convert", "ignore", "ignored_layers")]
-    # Patterns for all layers at once. A few skipped layers change the sizes little.
-    skips_attention = any("self_attn" in name and "*" in name and "norm" not in name for name in skipped)
-    has_8_bit_kv = scheme.word("kv_cache_quant_algo") == "fp8" or scheme.find("kv_cache_scheme") is not None
-    return replace(
-        model,
-        dtype=dtype,
-        is_weight_only=is_weight_only,
-        quantizes_only_experts=model.experts is not None and (skips_attention or dtype == "mxfp4"),
-        kv_cache_dtype="fp8" if has_8_bit_kv else model.kv_cache_dtype,
-    )
+def _scheme(config: Fields, sidecar: Fields | None) -> Fields:
+    """As in vLLM, the config's own keys beat the other file's."""
+    own = config.section("quantization_config", "compression_config")
+    beside = sidecar.overlaid(sidecar.section("quantization").values) if sidecar else Fields({}, own.source)
+    scheme = Fields(beside.values, own.source if own.values else beside.source)
+    scheme = scheme.overlaid(own.section("quantization").values).overlaid(own.values)
+    if key := config.find("expert_dtype"):
+        return scheme.overlaid({key: config.values[key]})
+    return scheme
 
 
-def _weight_format(scheme: Fields) -> tuple[str, bool]:
-    """The stored format, and whether activations stay unquantised."""
-    method = scheme.word("quant_algo", "quant_method")
-    if method in ("fp8", "fbgemm_fp8", "mxfp4", "nvfp4"):
-        return method.removeprefix("fbgemm_"), False
-    if method == "bitsandbytes":
-        return "int4" if scheme.flag("load_in_4bit", "_load_in_4bit") else "int8", True
-    # compressed-tensors describes groups of layers; AWQ, GPTQ and their like state the bits at the top.
-    groups = scheme.section("config_groups")
-    group = groups.section(*groups.values)
-    weights = group.section("weights") if group.values else scheme
-    bits = weights.count("num_bits", "bits", "w_bit", default=0)
-    if bits not in (4, 8):
-        scheme.refuse("quantization_config", f"has a scheme that is not modelled: {method!r}. {_MEND}")
-    dtype = f"int{bits}"
-    if weights.word("type") == "float":
-        is_mx = weights.values.get("group_size") == 32
-        dtype = "fp8" if bits == 8 else "mxfp4" if is_mx else "nvfp4"
-    return dtype, group.find("input_activations") is None
+def _as_stored(model: Model, scheme: Fields, family: Family, notes: list[str]) -> Model:
+    rules = _rules(scheme, notes)
+
+    def choose(index: int, matrix: Matrix) -> Format | None:
+        return rules.choose(module_names(family, index, matrix), matrix.is_routed)
+
+    # The head is quantised only where it is named.
+    head = replace(rules, others=None, base=None).choose([*_HEAD])
+    model = replace(model.quantized(choose), head_format=None if model.tied_embeddings else head)
+    if model.dtype in UNQUANTIZED and (rules.listed or rules.others):
+        notes.append("its quantization_config matches none of its modules, so all are assumed unquantised")
+    return model
+
+
+def _rules(scheme: Fields, notes: list[str]) -> _Rules:
+    is_mixed = scheme.word("quant_algo") == _MIXED
+    listed: list[tuple[Patterns, Format | None]] = []
+    others = experts = base = None
+    if (layers := scheme.section("quantized_layers")).values:
+        modules: dict[Format, list[str]] = {}
+        for module in layers.values:
+            modules.setdefault(named_format(layers.section(module), "quant_algo"), []).append(module)
+        listed = [(Patterns(names, scheme), stored) for stored, names in modules.items()]
+    elif (groups := scheme.section("config_groups")).values:
+        listed, others, experts = _groups(groups)
+    elif is_mixed:
+        scheme.refuse("quant_algo", f"is MIXED_PRECISION, but no quantized_layers say how. {MEND}")
+    elif scheme.find("quant_algo", "quant_method", "bits") or not scheme.find(
+        "kv_cache_quant_algo", "expert_dtype"
+    ):
+        others = whole_format(scheme, notes)
+    if is_mixed and scheme.word("quant_method") == "fp8":
+        others = base = named_format(scheme, "quant_method")
+    if scheme.word("quant_method").endswith("mxfp4") and not listed:
+        others, experts = None, others  # vLLM's method of this name takes only experts
+    if (key := scheme.find("expert_dtype", "store_dtype")) and not scheme.find("config_groups"):
+        experts = None if short_name(scheme.word(key)) in UNQUANTIZED else named_format(scheme, key)
+    skipped = Patterns((name for key in _SKIPPED for name in scheme.items(key)), scheme)
+    return _Rules(skipped, listed, experts or others, others, base)
+
+
+def _groups(groups: Fields) -> tuple[list[tuple[Patterns, Format | None]], Format | None, Format | None]:
+    """Those that name modules; and the formats for the classes of all matrices, and of experts."""
+    listed, others, experts = [], None, None
+    for name in groups.values:
+        group = groups.section(name)
+        stored, targets = group_format(group), [str(t) for t in group.items("targets") or ["Linear"]]
+        classes = [target for target in targets if target.isalnum() and target[0].isupper()]
+        if any("Linear" in target for target in classes):
+            others = others or stored
+        if any("Expert" in target or "moe" in target.lower() for target in classes):
+            experts = experts or stored
+        if names := [target for target in targets if target not in classes]:
+            listed.append((Patterns(names, groups), stored))
+    return listed, others, experts
+
+
+def _kv_dtype(scheme: Fields, notes: list[str]) -> str | None:
+    if (key := scheme.find("kv_cache_scheme", "kv_cache_quant_algo")) is None:
+        return None
+    if isinstance(scheme.values[key], dict):
+        section = scheme.section(key)
+        name = f"{'int' if section.word('type') == 'int' else 'fp'}{section.count('num_bits', default=8)}"
+    else:
+        name = str(short_name(scheme.word(key)))
+    if name not in ("fp8", "int8", "fp4", "nvfp4", "", "none"):
+        notes.append(f"{key} {name!r} is not known; the KV cache is assumed unquantised")
+    return {"fp8": "fp8", "int8": "int8", "fp4": "nvfp4", "nvfp4": "nvfp4"}.get(name)

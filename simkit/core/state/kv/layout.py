@@ -23,10 +23,10 @@ class Layout:
 
     @classmethod
     def of(cls, model: Model | None, block_size: int, frees_windows: bool = True) -> "Layout":
-        if model is None or model.sliding_window is None or not model.num_window_layers:
+        if model is None or model.attention_window is None:
             return cls(block_size)
-        if not frees_windows:
-            return cls(block_size, model.sliding_window)
+        if not frees_windows or model.sliding_window is None:
+            return cls(block_size, model.attention_window)
         num_full = model.num_kv_layers - model.num_window_layers
         group = gcd(num_full, model.num_window_layers)
         return cls(block_size, model.sliding_window, model.num_kv_layers // group, num_full // group)

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from simkit.core.options import Options
 
+SIZE_KEYS = ("num_blocks", "num_tokens", "memory_bytes")
+"""The ways to give the pool outright."""
+
 
 class KVSettings(Options):
     """How KV memory is sized and handed out."""
@@ -22,6 +25,12 @@ class KVSettings(Options):
     enable_prefix_caching: bool = Field(False, description="Reuse the blocks of prefixes seen before.")
     num_blocks: int | None = Field(
         None, ge=1, le=2**31, description="Usable blocks; overrides the derived pool."
+    )
+    num_tokens: int | None = Field(
+        None, ge=1, le=2**40, description="The pool in tokens, as logs print it; overrides the derived pool."
+    )
+    memory_bytes: int | None = Field(
+        None, ge=1, le=2**50, description="The pool in bytes on each GPU; overrides the derived pool."
     )
     block_allocation_us: float = Field(
         0.0, ge=0, le=1e6, description="Host time to allocate a block, spread over its tokens. An assumption."
