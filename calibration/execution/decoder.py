@@ -14,6 +14,7 @@ from simkit.calibration.kernels.attention import attend_all
 from simkit.calibration.kernels.batch import Batch, Group
 from simkit.calibration.kernels.rank import Rank
 from simkit.calibration.kernels.tensors import TORCH_DTYPES, random_values
+from simkit.core.errors import InputError
 from simkit.core.specs.matrix import Matrix
 
 
@@ -27,6 +28,9 @@ class Layer:
             for part in model.layers[index]
             for matrix in part.matrices(model.shard())
         }
+        if "qkv" not in self.weights or ("up" in self.weights) == ("router" in self.weights):
+            message = f"layer {index} of {model.name} is not attention and then an MLP or experts."
+            raise InputError(f"{message} Only those can be run. Choose another model.", ("model",))
         self._times = {name: ops.multiplier(weight) for name, weight in self.weights.items()}
         self.attention_norm, self.mlp_norm = _ones(rank, model.hidden_size), _ones(rank, model.hidden_size)
         self.head_norms = _ones(rank, heads.num_heads + heads.num_kv_heads, heads.head_dim)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from simkit.calibration.coverage import unrunnable
 from simkit.calibration.kernels.backends import PADDED, PER_SEQUENCE, Backends
 from simkit.calibration.kernels.device import Device
 from simkit.calibration.kernels.operations import Operations
@@ -31,11 +32,7 @@ class Rank:
     @property
     def windows(self) -> list[int | None]:
         """Each layer's sliding window."""
-        model = self.model
-        return [
-            model.sliding_window if index < model.num_window_layers else None
-            for index in range(model.num_layers)
-        ]
+        return [getattr(parts[0], "window", None) if parts else None for parts in self.model.layers]
 
 
 def open_rank(model: Model, tensor_parallel_size: int, device: Device) -> Rank:
@@ -55,16 +52,10 @@ def open_rank(model: Model, tensor_parallel_size: int, device: Device) -> Rank:
 
 
 def _check_layers(model: Model) -> None:
-    lacking = {
-        "latent attention": model.latent,
-        "recurrent layers": model.recurrent,
-        "gated attention": any(getattr(part, "gate", "none") != "none" for part in model.layer_counts),
-        "experts without a gate": model.experts and not model.gated_mlp,
-    }
-    for feature, is_used in lacking.items():
-        if is_used:
-            mend = "Choose another model, such as llama-3.1-8b: its profile prices this one too."
-            raise InputError(f"{model.name} has {feature}, which the torch decoder lacks. {mend}", ("model",))
+    if lacking := list(dict.fromkeys(unrunnable(model).values())):
+        mend = "`simkit calibrate` times the rest of it. To execute, choose a model such as llama-3.1-8b."
+        message = f"{model.name} has {' and '.join(lacking)}, which the torch decoder lacks. {mend}"
+        raise InputError(message, ("model",))
 
 
 def _check_dtypes(model: Model, device: Device) -> None:

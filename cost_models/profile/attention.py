@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from simkit.core.cost import Attention
 from simkit.core.specs.dtypes import BYTES, UNQUANTIZED
+from simkit.core.specs.layers.attention import Attention as Plain
 from simkit.core.specs.layers.base import AttentionWork
 from simkit.core.specs.model import Model
 from simkit.core.specs.work import RankWork, chunk_pairs
@@ -34,8 +35,11 @@ class AttentionPricing:
         self.stand_ins = []
         if not alike(measured, model.kv_cache_dtype):
             self.stand_ins.append(f"attention on a {model.kv_cache_dtype} cache is scaled from {measured}")
-        if model.recurrent:
-            self.stand_ins.append(f"{model.recurrent.kind} runs at attention's rates for its FLOPs and bytes")
+        others = [
+            part for part in model.layer_counts if part.work(model.shard()) and not isinstance(part, Plain)
+        ]
+        if kinds := ", ".join(dict.fromkeys(part.kind for part in others)):
+            self.stand_ins.append(f"plain attention's rates price the FLOPs and bytes of {kinds}")
 
     def prefill(self, num_tokens: int) -> Attention:
         fixed_s = context_token_s = window_token_s = 0.0

@@ -78,6 +78,7 @@ def calibrate(
         _check_output(out)
         require_torch()
 
+        from simkit.calibration.coverage import timeable
         from simkit.calibration.kernels.device import open_device
         from simkit.calibration.kernels.rank import open_rank
         from simkit.experiments.calibrating import Settings, calibrate_rank
@@ -86,7 +87,10 @@ def calibrate(
         if preset and not machine.is_cuda:
             raise InputError("the device is a CPU, so no GPU preset describes it. Remove this.", ("--gpu",))
         shape = _as_timed(shape, as_fp32=dtype == "auto" and not machine.is_cuda)
-        rank = open_rank(shape, tensor_parallel_size, machine)
+        timed, left_out = timeable(shape)
+        rank = open_rank(timed, tensor_parallel_size, machine)
+    for line in left_out:
+        typer.echo(line, err=True)
     points = _grid(grid, machine.is_cuda, quick)
     calibrate_rank(rank, Settings(points, out, preset, fresh, deadline, allow_padded_attention))
     name, path = (json.dumps(text, ensure_ascii=False) for text in (model, str(out.absolute())))

@@ -114,7 +114,7 @@ class VLLM(Preset):
         if self.enable_chunked_prefill and self.long_prefill_token_threshold > (context or UNLIMITED):
             message = f"vLLM refuses a cap above max_model_len ({context}). Lower it."
             raise InputError(message, ("long_prefill_token_threshold",))
-        resolved = self.model_copy(update={"max_num_seqs": seats, "max_num_batched_tokens": budget})
+        resolved: Self = self.model_copy(update={"max_num_seqs": seats, "max_num_batched_tokens": budget})
         # Through its dict, so that the release's defaults do not count as options that the user chose.
         for name in {"async_scheduling", "scheduler_reserve_full_isl"} - self.model_fields_set:
             vars(resolved)[name] = getattr(defaults, name)

@@ -1,4 +1,4 @@
-"""Keeps `simkit.core.state.kv.settings` importable, for policies that name the type of `check`'s argument by it."""
+"""Keeps `simkit.core.kv.settings` importable, for policies that name the type of `check`'s argument by it."""
 
 import sys
 
