@@ -1,7 +1,7 @@
 """Tiny models, and stand-ins for the parts of a GPU that a CPU lacks."""
 
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -43,7 +43,7 @@ def pretend_gpu(capability=(8, 0), name="NVIDIA A100-SXM4-80GB"):
     return PretendGPU(torch.device("cpu"), name, 8 << 30, 1 << 16, capability, cuda_graphs=True)
 
 
-def tiny_rank(device=CPU, dtype="fp32", activation_dtype="fp32", kv_cache_dtype="auto", **shape):
+def tiny_rank(device=CPU, dtype="auto", activation_dtype="fp32", kv_cache_dtype="auto", **shape):
     model = small_model(**shape).with_dtypes(activation_dtype).with_dtypes(dtype, kv_cache_dtype)
     return open_rank(model, 1, device)
 

@@ -9,7 +9,7 @@ from typing import Self
 from simkit.core.errors import InputError
 from simkit.core.specs.dimensions import Dimensions
 from simkit.core.specs.dtypes import BYTES, UNQUANTIZED, Format
-from simkit.core.specs.layers.base import AttentionWork, Layer, Shard
+from simkit.core.specs.layers.base import AttentionLayer, AttentionWork, Layer, Shard
 from simkit.core.specs.matrix import Matrix
 
 
@@ -152,11 +152,11 @@ class Model(Dimensions):
     def check_split(self, tp: int) -> None:
         if misfit := next((part for part in self.layer_counts if not part.can_split(tp)), None):
             valid = ", ".join(str(size) for size in range(1, 129) if self.can_split(size))
-            raise InputError(
-                f"the heads of {self.name}'s {misfit.kind} cannot be split over {tp} GPUs. "
-                f"Choose from: {valid}.",
-                ("hardware", "tensor_parallel_size"),
-            )
+            heads = f"heads in the {misfit.kind}"
+            if isinstance(misfit, AttentionLayer):
+                heads = f"{misfit.num_heads} attention heads and {misfit.num_kv_heads} KV heads"
+            message = f"the {heads} of {self.name} cannot be split over {tp} GPUs. Choose from: {valid}."
+            raise InputError(message, ("hardware", "tensor_parallel_size"))
 
     def matrices(self, tp: int = 1, dp: int = 1, ep: int = 1) -> tuple[Matrix, ...]:
         """The distinct matrices of the layers."""

@@ -78,7 +78,7 @@ def _is_routed(config: Fields, index: int, num_layers: int) -> bool:
             known = "dense, sparse, moe, hash_moe"
             config.refuse("mlp_layer_types", f"has {kinds[index]!r:.40}. Only these are modelled: {known}")
         return bool(kinds[index] != "dense")
-    if isinstance(config.values.get("moe_layer_freq"), list):
+    if isinstance(config.values.get("moe_layer_freq"), list) and config.items("moe_layer_freq"):
         return bool(by_layer(config, "moe_layer_freq", config.counts("moe_layer_freq"), num_layers)[index])
     if isinstance(listed := config.values.get("moe_layers_enum"), str):
         config = config.overlaid({"moe_layers_enum": listed.split(",")})

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from simkit.core.specs.dtypes import Format
+from simkit.core.specs.dtypes import UNQUANTIZED, Format, short_name
 from simkit.core.specs.huggingface.fields import Fields
 
 MEND = "Set model.dtype to the format in which it is served"
@@ -24,8 +24,11 @@ _NAMED = {
 _BY_BITS = ("awq", "awq_marlin", "gptq", "gptq_marlin", "auto-round", "auto_round")
 
 
-def named_format(scheme: Fields, key: str) -> Format:
+def named_format(scheme: Fields, key: str) -> Format | None:
+    """None if the name is that of an unquantised type."""
     name = scheme.word(key)
+    if short_name(name) in UNQUANTIZED:
+        return None
     if name not in _NAMED:
         scheme.refuse(key, f"has a scheme that is not modelled: {name!r}. {MEND}")
     if _NAMED[name] == _FP8 and (block := prod(scheme.counts("weight_block_size"))) > 1:
@@ -33,7 +36,7 @@ def named_format(scheme: Fields, key: str) -> Format:
     return _NAMED[name]
 
 
-def whole_format(scheme: Fields, notes: list[str]) -> Format:
+def whole_format(scheme: Fields, notes: list[str]) -> Format | None:
     """Of a scheme without groups."""
     key = scheme.find("quant_algo", "quant_method") or "quant_method"
     method = scheme.word(key)

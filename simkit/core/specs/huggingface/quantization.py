@@ -92,7 +92,7 @@ def _rules(scheme: Fields, notes: list[str]) -> _Rules:
     listed: list[tuple[Patterns, Format | None]] = []
     others = experts = base = None
     if (layers := scheme.section("quantized_layers")).values:
-        modules: dict[Format, list[str]] = {}
+        modules: dict[Format | None, list[str]] = {}
         for module in layers.values:
             modules.setdefault(named_format(layers.section(module), "quant_algo"), []).append(module)
         listed = [(Patterns(names, scheme), stored) for stored, names in modules.items()]
@@ -109,9 +109,11 @@ def _rules(scheme: Fields, notes: list[str]) -> _Rules:
     if scheme.word("quant_method").endswith("mxfp4") and not listed:
         others, experts = None, others  # vLLM's method of this name takes only experts
     if (key := scheme.find("expert_dtype", "store_dtype")) and not scheme.find("config_groups"):
-        experts = None if short_name(scheme.word(key)) in UNQUANTIZED else named_format(scheme, key)
+        experts = named_format(scheme, key)
+    else:
+        experts = experts or others
     skipped = Patterns((name for key in _SKIPPED for name in scheme.items(key)), scheme)
-    return _Rules(skipped, listed, experts or others, others, base)
+    return _Rules(skipped, listed, experts, others, base)
 
 
 def _groups(groups: Fields) -> tuple[list[tuple[Patterns, Format | None]], Format | None, Format | None]:
