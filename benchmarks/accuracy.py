@@ -44,15 +44,17 @@ def _experiment(model: object, gpu: str, policy: dict[str, Any]) -> dict[str, An
 
 def per_request_run(data: Path, gpu: str, overrides: Sequence[str] = ()) -> Comparison:
     stem = data / "gpu-runs" / f"{gpu}_llama-3.1-8b"
-    experiment = _experiment("llama-3.1-8b", gpu, {"max_num_batched_tokens": 2048, **PER_REQUEST_RUNS[gpu]})
+    policy = {"version": "0.19.0", "max_num_batched_tokens": 2048, **PER_REQUEST_RUNS[gpu]}
+    experiment = _experiment("llama-3.1-8b", gpu, policy)
     experiment["workload"] = {"trace": f"{stem}.workload.jsonl", "hash_block_size": 16, "max_tokens": "exact"}
     return compare(plan_trials(experiment, Path(f"{stem}.measured.csv"), overrides), f"Llama 3.1 8B on {gpu}")
 
 
 def sweep(data: Path, osl: int, overrides: Sequence[str] = ()) -> Comparison:
     policy = {
+        "version": "0.10.2",
         "max_num_batched_tokens": 8192,
-        "scheduler_reserve_full_isl": False,
+        "async_scheduling": True,
         "kv_cache": {"enable_prefix_caching": False},
     }
     experiment = _experiment(
