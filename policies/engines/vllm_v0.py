@@ -162,7 +162,7 @@ class VLLMV0(Watermarked):
         state = self._state
         state.swapped += [request for request in step.preempted if request.backlog]
         blocks = sum(step.blocks_for(request.computed_tokens) for request in state.swapped)
-        if blocks / step.blocks_for(1) * step.block_size > state.host_tokens:
+        if blocks / step.growth_blocks * step.block_size > state.host_tokens:
             raise InputError(
                 f"vLLM V0 would abort at {step.now_s:.1f} s: swap_space ({self.swap_space:g} GiB) is full. "
                 "Raise it, or set preemption_mode: recompute."

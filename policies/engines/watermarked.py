@@ -40,14 +40,14 @@ def decode_with_room(step: Step) -> bool:
 
     Either way, the step may repeat for as long as a block stays free.
     """
-    block = step.blocks_for(1)
+    block = step.growth_blocks
     step.allow_repeat(keep_free=block)
     return step.free_blocks >= step.num_decoding * block and step.decode_all()
 
 
 def decode_in_order(step: Step, running: Iterable[Request], swap: bool = False) -> None:
     """Each decode needs a free block, even if its last has room. It evicts from the end, then itself."""
-    block = step.blocks_for(1)
+    block = step.growth_blocks
     unvisited = list(running)[::-1]
     while unvisited:
         request = unvisited.pop()

@@ -12,6 +12,7 @@ from simkit.core.state import record as log
 from simkit.core.state.kv.contiguous import ContiguousCache
 from simkit.core.state.kv.layout import Layout
 from simkit.core.state.kv.paged import BOUNDLESS_POOL, PagedCache
+from simkit.core.state.kv.runs import LabelledCache
 
 GPU_ITEMS = (
     "useful_prefill", "useful_decode", "padding", "finished_slots", "recomputation", "swapping", "overhead",
@@ -84,7 +85,7 @@ def kv_ledger(
         items = _total(_holdings(line, part, cache.layout, padding, growth) for part in parts)
         block_time = line.duration[rows] * cache.layout.tokens_per_block
         items["live"] = max(items["live"] - dot(line.rows["kv_shared"][rows], block_time), 0.0)
-        spare = dot(np.minimum(line.rows["kv_spare"][rows], line.rows["kv_free"][rows]), block_time)
+        spare = dot(_spare_blocks(line, rows, cache), block_time)
 
         whole = cache.num_blocks * cache.layout.tokens_per_block * span * len(replicas)
         # Block tails are averaged over steps, not over time, so a full pool can seem a hair overfull.
@@ -97,6 +98,14 @@ def kv_ledger(
             ledger[item] += amount
         allocated += in_use
     return ledger, allocated
+
+
+def _spare_blocks(line: Timeline, rows: slice, cache: PagedCache) -> Array:
+    """A prefix cache may owe evictions, and makes them in whole blocks of all layers, or whole states."""
+    spare, free = line.rows["kv_spare"][rows], line.rows["kv_free"][rows]
+    if isinstance(cache, LabelledCache):
+        return np.where(free - spare < max(cache.layout.short_growth, cache.layout.state_blocks), free, spare)
+    return np.asarray(np.minimum(spare, free))
 
 
 def _clock_integral(line: Timeline) -> Array:
@@ -126,7 +135,8 @@ def _holdings(
     is_reserved = context <= reserved
     whole_blocks = -(-reserved.astype(np.int64) // layout.block_size) * layout.block_size
     held = _of_all_layers(np.where(is_reserved, whole_blocks * time, tokens + tail), time, layout)
-    live = _of_all_layers(tokens - padding[line.id[marks]] * time, time, layout)
+    held += layout.state_blocks * layout.tokens_per_block * time
+    live = _of_all_layers(tokens - padding[line.id[marks]] * time, time, layout) + layout.state_tokens * time
     is_finished = phase == log.HELD
     return {
         "live": dot(live, ~is_finished),

@@ -6,7 +6,6 @@ import numpy as np
 
 from simkit.core.analysis.analysis import Analysis
 from simkit.core.analysis.utilization import reach
-from simkit.core.state.kv.prefix import PrefixCache
 from simkit.core.state.table import REJECTED
 
 
@@ -54,17 +53,11 @@ def _reserves_output(analysis: Analysis) -> bool:
 
 
 def _about_pools(analysis: Analysis) -> Iterator[str]:
-    for pool, replicas, rows in zip(
-        analysis.scenario.pools, analysis.pool_replicas, analysis.pool_rows, strict=True
-    ):
-        model, cache = pool.deployment.model, analysis.replicas[replicas.start].kv
+    for pool, rows in zip(analysis.scenario.pools, analysis.pool_rows, strict=True):
         yield from pool.notes()
         yield from pool.cost_model.caveats(reach(analysis.line, rows))
-        has_window = model is not None and model.sliding_window is not None and model.num_window_layers > 0
         if pool.kv_cache.enable_prefix_caching and pool.policy.is_lockstep:
             yield "A lockstep batch does not use the prefix cache."
-        elif isinstance(cache, PrefixCache) and has_window:
-            yield "With prefix caching, layers with a sliding window keep their whole context in KV."
 
 
 def _requests(count: int) -> str:

@@ -9,22 +9,21 @@ from simkit.core.state.kv.prefixes import Prefixes
 
 
 def build_cache(pool: Pool, prefixes: Prefixes) -> PagedCache:
-    settings, model = pool.kv_cache, pool.deployment.model
+    settings, layout = pool.kv_cache, _layout(pool)
     if settings.kind == "contiguous":
-        layout = Layout.of(model, 1)
         least = pool.deployment.max_model_len if settings.reserve == "max_model_len" else 0
         return ContiguousCache(layout, _num_blocks(pool.kv_capacity_tokens, layout), least or 0)
-    layout = Layout.of(model, pool.cache.block_size)
-    has_window = layout.short_growth != layout.long_growth
-    if (
-        settings.enable_prefix_caching
-        and not pool.policy.is_lockstep
-        and not (has_window and prefixes.is_empty)
-    ):
-        # A prefix can be reused only if every layer has kept it.
-        layout = Layout.of(model, pool.cache.block_size, frees_windows=False)
+    if settings.enable_prefix_caching and not pool.policy.is_lockstep:
         return PrefixCache(layout, _num_blocks(pool.num_blocks, layout), prefixes)
     return PagedCache(layout, _num_blocks(pool.num_blocks, layout))
+
+
+def _layout(pool: Pool) -> Layout:
+    model, block_size = (
+        pool.deployment.model,
+        1 if pool.kv_cache.kind == "contiguous" else pool.cache.block_size,
+    )
+    return Layout.of(pool.cache, None if model is None else model.attention_window, block_size)
 
 
 def _num_blocks(whole_blocks: int | None, layout: Layout) -> int:

@@ -19,7 +19,7 @@ class Arrivals:
         self._planner, self._queues, self._step, self._outside = planner, queues, step, outside
         self._decoder = decoder
         # Most requests need no closer look than their length.
-        capacity = queues.kv.num_blocks // queues.kv.layout.short_growth * queues.kv.layout.block_size
+        capacity = queues.kv.layout.longest_within(queues.kv.num_blocks)
         is_picky = (
             planner.refusal is not None or planner.is_lockstep or queues.reserves or decoder is not None
         )
@@ -81,7 +81,7 @@ class Arrivals:
         tokens = reserved if is_reserved else request.final_length
         if kv.layout.blocks_for(tokens) <= kv.num_blocks:
             return None
-        capacity = int(kv.num_blocks * kv.layout.tokens_per_block)
+        capacity = kv.layout.longest_within(kv.num_blocks)
         if is_reserved:
             what = f"its reservation of {tokens} tokens, for a workload.max_tokens of {request.max_tokens},"
         else:

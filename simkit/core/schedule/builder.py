@@ -92,7 +92,8 @@ class PlanBuilder:
         request.granted = 0
         plan.chunks = [chunk for chunk in plan.chunks if chunk[0] is not request]
         self.picked = [other for other in self.picked if other is not request]
-        plan.swapped_tokens += self._queues.evict(request, granted, known, swap, to_back)
+        if swapped := self._queues.evict(request, granted, known, swap, to_back):
+            plan.swapped_tokens += round(self._kv.layout.live_tokens(swapped))
         plan.preempted = [*plan.preempted, request.view]
         self._has_moves = True
 
@@ -145,7 +146,7 @@ class PlanBuilder:
             self._queues.pause(request, log.TRANSFER)
             self._outside.transfer(request)
             return 1
-        self.plan.swapped_tokens += context
+        self.plan.swapped_tokens += round(self._kv.layout.live_tokens(context))
         if request.backlog == 1 and request.settled_length > request.prompt_tokens:
             self._queues.decode(request)
             return self._pick(request)

@@ -211,6 +211,11 @@ class Step:
     def block_size(self) -> int:
         return self._kv.layout.block_size
 
+    @property
+    def growth_blocks(self) -> int:
+        """The most blocks that `block_size` more tokens take: 1, unless layers keep different caches."""
+        return self._kv.layout.short_growth
+
     def blocks_for(self, num_tokens: int) -> int:
         return self._kv.layout.blocks_for(num_tokens)
 

@@ -1,23 +1,31 @@
 """What a request holds of a prefix cache."""
 
+Path = list[tuple[object, int]]
+"""A context's segments, each with the block at which the context leaves it."""
+
 
 class BlockRun:
     """Blocks `start` to `end` of one segment, with the same holders and the same release."""
 
-    __slots__ = ("end", "holders", "released", "segment", "start", "tail")
+    __slots__ = ("checkpoints", "end", "holders", "released", "segment", "start", "tail", "window_holders")
 
-    def __init__(self, segment: object, start: int, end: int, holders: int, released: int = 0) -> None:
+    def __init__(self, segment: object, start: int, end: int) -> None:
         self.segment = segment
         self.start, self.end = start, end
-        self.holders, self.released = holders, released
+        self.holders = self.released = 0
+        self.window_holders = 0  # those that hold its windowed layers too
+        self.checkpoints: tuple[int, ...] = ()  # the ends of blocks at which a recurrent state was saved
         self.tail: BlockRun | None = None  # what a split cut off, so that holders of the whole still find it
 
 
 class Holding:
-    """A request's segments with their last blocks, and the runs that it holds with theirs."""
+    """The runs that a request holds, each with its last block."""
 
-    __slots__ = ("path", "runs")
+    __slots__ = ("checkpoints", "fork", "holds_windows", "path", "runs")
 
-    def __init__(self, path: list[tuple[object, int]]) -> None:
+    def __init__(self, path: Path, holds_windows: bool) -> None:
         self.path = path
+        self.holds_windows = holds_windows  # it never outgrows the window, so it can share those layers too
         self.runs: list[tuple[BlockRun, int]] = []
+        self.checkpoints: list[int] = []
+        self.fork = 0  # where it leaves the cached blocks, whether or not a state was saved there

@@ -23,10 +23,10 @@ class RequestState:
     """Each group of fields names its writer."""
 
     __slots__ = (
-        "arrival", "backlog", "blocks", "cohort", "due", "final_length", "granted", "growth", "holding", "id",
-        "is_done", "is_handed_off", "is_paused", "is_remote", "is_running", "is_short", "joined",
-        "max_tokens", "padding", "pauses", "preemptions", "prompt_tokens", "reserved", "seat", "serial",
-        "settled_length", "swapped", "ticket", "view",
+        "arrival", "backlog", "blocks", "cohort", "due", "final_length", "granted", "growth", "held_ahead",
+        "holding", "id", "is_done", "is_handed_off", "is_paused", "is_remote", "is_running", "is_short",
+        "joined", "max_tokens", "padding", "pauses", "preemptions", "prompt_tokens", "reserved", "seat",
+        "serial", "settled_length", "swapped", "ticket", "view",
     )  # fmt: skip
     __deletable__ = ("view",)
 
@@ -63,6 +63,7 @@ class RequestState:
 
         # The cache.
         self.blocks = 0  # held while its prompt is computed; the cohort counts them afterwards
+        self.held_ahead = 0  # if not 0, the context that it has blocks for, beyond the one computed
         self.holding: Holding | None = None
 
     @property

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from simkit.core.clock import HORIZON, MAX_DAYS, PS_PER_S
 from simkit.core.cost import Attention, CostModel
 from simkit.core.errors import InputError
-from simkit.core.state.kv.layout import NO_WINDOW, Layout
+from simkit.core.state.kv.layout import NO_WINDOW
 
 T = TypeVar("T")
 Rates = tuple[int, int, int]
@@ -33,7 +33,8 @@ class Pricer:
     ) -> None:
         self.costs = costs
         self.token_s = token_s
-        self.window = Layout.of(costs.deployment.model, 1).window
+        model = costs.deployment.model
+        self.window = (model and model.attention_window) or NO_WINDOW
         ps, launch_s = self._ps, costs.launch_s()
 
         def rates(attention: Attention) -> Rates:

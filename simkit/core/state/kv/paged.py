@@ -25,9 +25,14 @@ class PagedCache:
         """Leading tokens that a waiting request would find, once `pending_blocks` more are taken."""
         return 0
 
+    def offloaded_tokens(self, request: RequestState) -> int:
+        """Leading tokens that host memory has."""
+        return 0
+
     def demand(self, request: RequestState, num_tokens: int) -> int:
         """Free blocks that admitting the request with this context would take."""
-        return self.layout.blocks_for(num_tokens if num_tokens > request.reserved else request.reserved)
+        least = request.held_ahead or request.reserved
+        return self.layout.blocks_for(num_tokens if num_tokens > least else least)
 
     def fits(self, request: RequestState, num_tokens: int, keep_free: int) -> bool:
         return self.demand(request, num_tokens) + keep_free <= self.free
@@ -53,7 +58,7 @@ class PagedCache:
 
     def extend(self, request: RequestState, num_tokens: int) -> bool:
         """Grow a request whose prompt is being computed."""
-        more = self.layout.blocks_for(num_tokens) - request.blocks
+        more = self.layout.blocks_for(request.held_ahead or num_tokens) - request.blocks
         if more > self.free:
             return False
         if more > 0:
