@@ -44,6 +44,7 @@ def build_workload(settings: WorkloadSettings, *, seed: int, folder: Path) -> Wo
         hash_ids=columns["hash_ids"].tolist() if "hash_ids" in columns else None,
         hash_block_size=rows.hash_block_size,
         hashed_tokens=columns.get("hashed_tokens"),
+        accepted=columns["accepted"].tolist() if "accepted" in columns else None,
         concurrency=settings.arrivals.concurrency if isinstance(settings.arrivals, ClosedLoop) else None,
         follows=columns.get("follows"),
         think_s=np.nan_to_num(columns["think_s"]) if "think_s" in columns else None,

@@ -26,6 +26,9 @@ class Row(Terms):
     output_tokens: Tokens = Field(description="The length of its reply.")
     max_tokens: Tokens | None = Field(None, description="The output limit that its client sends.")
     hash_ids: list[Any] | None = Field(None, description="One id per `hash_block_size` prompt tokens.")
+    accepted: list[Any] | None = Field(
+        None, description="Under speculation, the drafts accepted at each verification. The list repeats."
+    )
     session_id: int | str | None = Field(None, description="Equal for the requests of one session.")
     class_name: str | None = Field(None, alias="class", description="The class that it is reported under.")
 

@@ -17,6 +17,7 @@ UNSET: Mapping[str, float | None] = {
     "session_id": -1,
     "class_index": 0,
     "hash_ids": None,
+    "accepted": None,
     "hashed_tokens": 0,
     "follows": -1,
     "think_s": np.nan,

@@ -17,6 +17,8 @@ from simkit.core.policy import Policy
 from simkit.core.pool import Pool, build_pool
 from simkit.core.scenario import Scenario
 from simkit.core.specs.loading import HardwareSettings, ModelSettings, load_model, read_hardware
+from simkit.core.specs.speculation import Speculation
+from simkit.core.specs.speculative_settings import SpeculativeSettings
 from simkit.core.state.kv.settings import KVSettings
 from simkit.core.workload import Workload
 from simkit.cost_models import COST_MODELS
@@ -32,6 +34,7 @@ _SECTIONS: dict[str, type[Options]] = {
     "hardware": HardwareSettings,
     "model": ModelSettings,
     "fleet": FleetSettings,
+    "speculative": SpeculativeSettings,
 }
 
 
@@ -53,9 +56,9 @@ def build_scenario(settings: RunSettings, workload: Workload, folder: Path, seed
         slo = SLO.parse(settings.slo or {})
     if fleet.prefill and fleet.decode:
         roles = {"prefill": fleet.prefill, "decode": fleet.decode}
-        pools = tuple(_split_pool(settings, role, own, folder) for role, own in roles.items())
+        pools = tuple(_split_pool(settings, role, own, workload, folder) for role, own in roles.items())
     else:
-        pools = (_pool(settings, fleet.replicas or 1, folder),)
+        pools = (_pool(settings, fleet.replicas or 1, workload, folder),)
     return Scenario(
         workload,
         pools,
@@ -92,7 +95,9 @@ def _disturbances(entries: list[Any]) -> Iterator[Disturbance]:
             yield parse_disturbance(entry)
 
 
-def _split_pool(settings: RunSettings, role: str, own: PoolSettings, folder: Path) -> Pool:
+def _split_pool(
+    settings: RunSettings, role: str, own: PoolSettings, workload: Workload, folder: Path
+) -> Pool:
     is_same_kind = own.policy.get("kind", settings.policy.get("kind")) == settings.policy.get("kind")
     changes = {
         "policy": merge(settings.policy if is_same_kind else None, own.policy),
@@ -101,7 +106,7 @@ def _split_pool(settings: RunSettings, role: str, own: PoolSettings, folder: Pat
         else merge(settings.hardware, own.hardware, "hardware"),
     }
     try:
-        return _pool(settings.model_copy(update=changes), own.replicas, folder)
+        return _pool(settings.model_copy(update=changes), own.replicas, workload, folder)
     except InputError as error:
         key: Key = error.key
         if key and get(own.model_dump(exclude_defaults=True), key[:2]) is not ABSENT:
@@ -109,13 +114,18 @@ def _split_pool(settings: RunSettings, role: str, own: PoolSettings, folder: Pat
         raise
 
 
-def _pool(settings: RunSettings, replicas: int, folder: Path) -> Pool:
+def _pool(settings: RunSettings, replicas: int, workload: Workload, folder: Path) -> Pool:
     with under("policy"):
         policy = _policy(settings.policy, folder)
     with under("cost_model"):
         given = expand("cost_model", settings.cost_model)
         cost_model = None if given is None else build_plugin(COST_MODELS, given, folder)
     deployment = _deployment(settings, cost_model, folder)
+    if settings.speculative is not None:
+        with under("speculative"):
+            is_priced = cost_model is None or cost_model.needs_hardware
+            speculation = _speculation(settings.speculative, workload, is_priced, folder)
+        deployment = replace(deployment, speculation=speculation)
     with under("cost_model"):
         cost_model = cost_model or build_plugin(COST_MODELS, default_cost_model(deployment), folder)
     return build_pool(policy, cost_model, deployment, settings.kv_cache or {}, replicas)
@@ -148,6 +158,15 @@ def _deployment(settings: RunSettings, cost_model: CostModel | None, folder: Pat
         if hardware.gpu is None:
             raise InputError(f"this key is required. Name a GPU, such as h100-sxm, {other}.", ("hardware",))
     return replace(hardware, model=model, max_model_len=settings.max_model_len)
+
+
+def _speculation(given: Tree, workload: Workload, is_priced: bool, folder: Path) -> Speculation:
+    settings = SpeculativeSettings.parse(given)
+    if settings.method == "draft_model" and settings.model is None and is_priced:
+        raise InputError("draft_model needs it. Name the drafter, such as llama-3.2-1b.", ("model",))
+    with under("model"):
+        drafter = None if settings.model is None else load_model(settings.model, folder)
+    return settings.speculation(drafter, workload.accepted is not None and all(workload.accepted))
 
 
 def _hardware(setting: Any, cost_model: CostModel | None) -> Deployment:

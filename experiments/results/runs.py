@@ -45,7 +45,7 @@ class SavedRun(Run):
             raise InputError(
                 "this run has since been replaced or removed. Load it again.", place=str(self.path)
             )
-        from simkit.experiments.results.upgrade import halts_between_steps, with_all_causes  # needs pandas
+        from simkit.experiments.results.upgrade import halts_between_steps, with_all_columns  # needs pandas
 
         if table == "halts" and table not in record["tables"]:
             self.halts = halts_between_steps(self)
@@ -60,7 +60,7 @@ class SavedRun(Run):
         except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
             message = f"this is no longer the table that simkit wrote ({error}). Run the experiment again."
             raise InputError(message, place=str(path)) from None
-        frame = with_all_causes(frame) if table == "requests" else frame
+        frame = with_all_columns(table, frame)
         setattr(self, table, frame)
         return frame
 

@@ -1,22 +1,32 @@
 """Gives runs that were stored in format version 1 the table and the columns that they lack."""
 
+from typing import Any
+
 import pandas as pd
 
 from simkit.core.causes import CAUSES, PAUSES, column
 from simkit.core.clock import GRACE_S
 from simkit.core.run import Run
 
+_ZERO_COLUMNS: dict[str, dict[str, Any]] = {
+    "requests": {"rank": 0},
+    "steps": {"rank": 0, "draft_tokens": 0, "accepted_tokens": 0, "pipeline_s": 0.0},
+    "phases": {"rank": 0},
+}
 
-def with_all_causes(requests: pd.DataFrame) -> pd.DataFrame:
-    """Causes that did not exist yet took no time."""
-    missing = [column(cause) for cause in CAUSES if column(cause) not in requests]
-    return requests.assign(**dict.fromkeys(missing, requests[column("own")] * 0))
+
+def with_all_columns(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """What could not be simulated yet did not happen."""
+    columns = dict(_ZERO_COLUMNS.get(name, {}))
+    if name == "requests":
+        columns |= dict.fromkeys(map(column, CAUSES), table[column("own")] * 0)
+    return table.assign(**{key: value for key, value in columns.items() if key not in table})
 
 
 def halts_between_steps(run: Run) -> pd.DataFrame:
     """The holes between steps in which somebody ran. Nothing stored tells a swap from a memory stall."""
     steps, phases = run.steps, run.phases
-    holes = steps[["replica", "kv_used_tokens"]].assign(
+    holes = steps[["replica", "rank", "kv_used_tokens"]].assign(
         start_s=steps["start_s"] + steps["duration_s"], end_s=steps.groupby("replica")["start_s"].shift(-1)
     )
     holes = holes[holes["end_s"] > holes["start_s"] + GRACE_S].sort_values("start_s", ignore_index=True)

@@ -16,6 +16,7 @@ from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, PROMPT_CAPS, SEATS, VLLM_SERVE
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset
+from simkit.policies.engines.vllm_modes import Microbatches, Rules, fill
 from simkit.policies.engines.vllm_releases import LATEST, release, release_number, start_up_caveats
 from simkit.policies.parts import UNLIMITED, Victim, admit, continue_prompts, grant_evicting, latest_admitted
 
@@ -82,6 +83,13 @@ class VLLM(Preset):
     )
     enforce_eager: Annotated[bool, Flag()] = Field(False, description="Capture no CUDA graphs.")
 
+    pp_microbatch_min_tokens: Annotated[int, Flag()] = Field(
+        4096, ge=0, description="A pipeline spreads prompts over batches of at least this size; 0 for never."
+    )
+
+    _max_model_len: int = UNLIMITED
+    _microbatches: Microbatches | None = None
+
     @field_validator("version", mode="before")
     @classmethod
     def _check_version(cls, version: object) -> object:
@@ -121,6 +129,13 @@ class VLLM(Preset):
         of_release = {key: getattr(defaults, key) for key in ("block_size", "gpu_memory_utilization")}
         vars(resolved)["kv_defaults"] = {**type(self).kv_defaults, **of_release}
         resolved._pool = self._given_pool(deployment)
+        resolved._max_model_len = context or UNLIMITED
+        if (
+            deployment.pipeline_parallel_size > 1
+            and self.enable_chunked_prefill
+            and self.pp_microbatch_min_tokens
+        ):
+            resolved._microbatches = Microbatches(self.pp_microbatch_min_tokens, resolved.async_scheduling)
         return resolved
 
     def _given_pool(self, deployment: Deployment) -> Mapping[str, object]:
@@ -158,9 +173,16 @@ class VLLM(Preset):
     def plan(self, step: Step) -> None:
         budget = self.max_num_batched_tokens or UNLIMITED
         cap = self.long_prefill_token_threshold
-        if not (cap and self.enable_chunked_prefill and len(step.running) + len(step.waiting) > 1):
+        if not (
+            cap
+            and self.enable_chunked_prefill
+            and len(step.running) + len(step.waiting) + len(step.returning) > 1
+        ):
             cap = UNLIMITED
         victim = latest_admitted if self.scheduling_policy == "fcfs" else _least_urgent
+        if step.speculation is not None or step.num_stages > 1:
+            self._plan_with_modes(step, budget, cap, victim)
+            return
         if not (_is_order_moot(step, budget, cap) and step.decode_all()):
             _run_in_order(step, budget, cap, victim)
         elif step.prefilling:
@@ -169,10 +191,41 @@ class VLLM(Preset):
             step.stop("kv")
             return
         if step.waiting.head is not None:
-            # vLLM's pool also holds a null block, which counts towards the watermark.
-            watermark = int(self.watermark * (step.num_blocks + 1))
+            watermark = self._watermark_blocks(step)
             chunked, whole_prompt = self.enable_chunked_prefill, self.scheduler_reserve_full_isl
             admit(step, self.max_num_seqs or UNLIMITED, budget, cap, None, chunked, whole_prompt, watermark)
+        self._allow_repeat(step)
+
+    def _plan_with_modes(self, step: Step, budget: int, cap: int, victim: Victim) -> None:
+        own = self.__pydantic_private__ or {}  # much faster than through attributes
+        if own["_microbatches"] is not None:
+            budget = own["_microbatches"].budget(step, budget)
+        seats, is_chunked, reserves = (
+            self.max_num_seqs,
+            self.enable_chunked_prefill,
+            self.scheduler_reserve_full_isl,
+        )
+        watermark = self._watermark_blocks(step)
+        fill(
+            step,
+            Rules(
+                budget,
+                seats or UNLIMITED,
+                cap,
+                victim,
+                is_chunked,
+                reserves,
+                watermark,
+                own["_max_model_len"],
+            ),
+        )
+        self._allow_repeat(step)
+
+    def _watermark_blocks(self, step: Step) -> int:
+        """vLLM's pool also holds a null block, which counts."""
+        return int(self.watermark * (step.num_blocks + 1))
+
+    def _allow_repeat(self, step: Step) -> None:
         # Losing cached blocks shrinks a first chunk's context, so a blocked head might then fit.
         head = step.waiting.head
         if self.scheduler_reserve_full_isl or head is None or not step.cached_tokens(head):

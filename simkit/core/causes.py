@@ -20,6 +20,9 @@ CAUSES = {
     "slow_link": "a slow tensor-parallel link",
     "queue_decode": "waiting for a decode replica",
     "transfer": "KV transfer",
+    "other_ranks": "waiting for other data-parallel ranks",
+    "pipeline": "waiting for a pipeline stage",
+    "kv_load": "loading KV from host memory",
 }
 """Each name, with its meaning in words that end the phrase "time spent on"."""
 PAUSES = ("slow_client", "tool_call")

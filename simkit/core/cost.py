@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 from simkit.core.deployment import Deployment
@@ -71,6 +72,27 @@ class CostModel(Options):
     def host_s(self, num_seqs: int) -> float:
         """Host work of a step. Async scheduling overlaps it with the step before."""
         return 0.0
+
+    def experts_s(self, num_tokens: int) -> float:
+        """With data-parallel attention, the part of `tokens_s` and `all_reduce_s` that all ranks do together.
+
+        It is the experts and their all-to-all, for this many tokens over all ranks.
+        """
+        return 0.0
+
+    def stage_shares(self) -> Sequence[float]:
+        """How a step's time is split among pipeline stages."""
+        model, count = self.deployment.model, self.deployment.pipeline_parallel_size
+        if model is None or not self.needs_hardware:
+            return [1.0] * count
+        return [len(model.stage(index, count).layers) for index in range(count)]
+
+    def drafter(self) -> "CostModel | None":
+        """What prices a pass of the speculative drafter: by default, this cost model bound to it."""
+        speculation = self.deployment.speculation
+        if speculation is None or speculation.drafter is None or not self.needs_hardware:
+            return None
+        return self.bind(replace(self.deployment, model=speculation.drafter, speculation=None))
 
     def swap_s(self, num_tokens: int) -> float:
         """Copying this much KV between GPU and host, one way."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from simkit.core.specs.gpu import GPU
 from simkit.core.specs.model import Model
 from simkit.core.specs.overheads import SORTING_SAMPLER, Overheads
+from simkit.core.specs.speculation import Speculation
 
 _LARGEST_GRAPH = 512
 
@@ -30,6 +31,7 @@ class Deployment:
     gpus_per_node: int | None = None
     node_link_gb_per_s: float | None = None
     """For these two, None stands for the GPU's own."""
+    speculation: Speculation | None = None
 
     @property
     def split(self) -> tuple[int, int, int]:

@@ -56,7 +56,7 @@ def _requests(scenario: Scenario, run: Run) -> _Checks:
         streamed.max_itl_ms >= streamed.tpot_ms * (1 - 1e-9),
     )
     counted = ~streamed.warmup
-    if counted.any():
+    if counted.any() and not run.steps.accepted_tokens.any():  # a verification makes one gap
         pooled_ms = run.summary["mean_itl_ms"] * (streamed.generated_tokens[counted] - 1).sum()
         yield "the pooled gaps are all the requests' gaps", np.isclose(pooled_ms, gaps_ms[counted].sum())
 
@@ -77,10 +77,12 @@ def _tokens(scenario: Scenario, run: Run) -> _Checks:
         yield "a prompt is computed once, unless evicted", (computed == uncached) | was_evicted
     in_steps = ((steps.prefill_tokens - steps.padding_tokens) * steps.num_steps).sum()
     yield "the steps' prompt tokens are the requests'", in_steps == prefills.tokens.sum()
-    yield (
-        "the steps' decodes are the requests'",
-        (((steps.decode_seqs - steps.finished_seqs) * steps.num_steps).sum() == decodes.tokens.sum()),
-    )
+    in_steps = ((steps.decode_seqs - steps.finished_seqs) * steps.num_steps).sum()
+    # Drafts that are accepted beyond a reply's end are dropped.
+    dropped = in_steps + steps.accepted_tokens.sum() - decodes.tokens.sum()
+    most_dropped = steps.accepted_tokens.max() * len(requests) if steps.accepted_tokens.any() else 0
+    yield "the steps' decodes are the requests'", 0 <= dropped <= most_dropped
+    yield "only drafts are accepted", steps.accepted_tokens.between(0, steps.draft_tokens)
     yield (
         "the replicas' output is the requests'",
         run.replicas.output_tokens.sum() == requests.generated_tokens.sum(),
@@ -88,8 +90,9 @@ def _tokens(scenario: Scenario, run: Run) -> _Checks:
 
 
 def _steps(scenario: Scenario, run: Run) -> _Checks:
-    for replica, pool in enumerate(scenario.replica_pools):
-        steps, limits = run.steps[run.steps.replica == replica], pool.policy.limits()
+    for _, steps in run.steps.groupby(["replica", "rank"]):
+        pool = scenario.replica_pools[steps.replica.iloc[0]]
+        limits = pool.policy.limits()
         ends = (steps.start_s + steps.duration_s).to_numpy()
         yield "a replica runs one step at a time", steps.start_s.to_numpy()[1:] >= ends[:-1] - 1e-9
         if pool.kv_capacity_tokens is not None:
@@ -97,7 +100,7 @@ def _steps(scenario: Scenario, run: Run) -> _Checks:
         if limits.num_seqs is not None:
             yield f"no more than {limits.num_seqs} requests run at once", steps.running <= limits.num_seqs
         if limits.num_tokens is not None:
-            num_tokens = steps.prefill_tokens + steps.decode_seqs
+            num_tokens = steps.prefill_tokens + steps.decode_seqs + steps.draft_tokens
             yield f"no step exceeds {limits.num_tokens} tokens", num_tokens <= limits.num_tokens
 
 
@@ -114,16 +117,20 @@ def _ledgers(scenario: Scenario, run: Run) -> _Checks:
     if run.steps.empty:
         return
     totals, pools = run.ledgers.groupby("ledger").amount.sum(), scenario.replica_pools
-    span_s = (run.steps.start_s + run.steps.duration_s).max() - run.requests.arrival_s.min()
+    span_s = (
+        run.steps.start_s + run.steps.duration_s + run.steps.pipeline_s
+    ).max() - run.requests.arrival_s.min()
     beyond_s = totals["gpu_time"] / len(pools) - span_s
     if (run.requests.status == "cancelled").any():  # a run can then end in a pause or a swap
         beyond_s = min(beyond_s, 0)
     yield "GPU time sums to the run", abs(beyond_s) < _MICROSECOND
-    idle_s = run.ledgers.amount[run.ledgers["item"].isin(["idle", "swapping", "faults"])].sum()
+    idle_s = run.ledgers.amount[
+        run.ledgers["item"].isin(["idle", "swapping", "faults", "rank_wait", "bubbles"])
+    ].sum()
     yield (
         "the time booked to steps is the steps'",
-        totals["gpu_time"] - idle_s < run.steps.duration_s.sum() + _MICROSECOND,
+        totals["gpu_time"] - idle_s < (run.steps.duration_s + run.steps.pipeline_s).sum() + _MICROSECOND,
     )
-    capacities = [pool.kv_capacity_tokens for pool in pools]
+    capacities = [(pool.kv_capacity_tokens or 0) * pool.deployment.data_parallel_size for pool in pools]
     if all(capacities) and span_s > 0:
-        yield "KV memory sums to the pool", np.isclose(totals["kv_memory"], sum(filter(None, capacities)))
+        yield "KV memory sums to the pool", np.isclose(totals["kv_memory"], sum(capacities))

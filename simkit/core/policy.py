@@ -104,6 +104,7 @@ def planner_of(policy: Policy) -> Planner:
         rank=None if kind.rank is Policy.rank else policy.rank,
         reservation=None if kind.reservation is Policy.reservation else policy.reservation,
         refusal=None if kind.refusal is Policy.refusal else policy.refusal,
+        budget=policy.limits().num_tokens,
         is_async=policy.is_async(),
         is_lockstep=policy.is_lockstep,
     )

@@ -12,7 +12,9 @@ TABLES = ("requests", "steps", "phases", "ledgers", "replicas", "classes", "halt
 def _empty() -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(columns=["replica", "start_s", "end_s", "cause", "kv_used_tokens", "culprit_id"])
+    return pd.DataFrame(
+        columns=["replica", "rank", "start_s", "end_s", "cause", "kv_used_tokens", "culprit_id"]
+    )
 
 
 @dataclass

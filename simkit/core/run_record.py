@@ -9,7 +9,11 @@ from simkit.core.timing.faults import Faults
 
 
 @dataclass(frozen=True)
-class Replica:
+class Rank:
+    """A replica has one, unless its attention is data-parallel."""
+
+    replica: int
+    index: int
     kv: PagedCache
     faults: Faults
     num_cut_batches: int
@@ -17,8 +21,8 @@ class Replica:
 
 @dataclass(frozen=True)
 class RunRecord:
-    """With each replica's `Log`, which is large, and kept apart so that it can be let go of first."""
+    """With each rank's `Log`, which is large, and kept apart so that it can be let go of first."""
 
     scenario: Scenario
     table: RequestTable
-    replicas: list[Replica]
+    ranks: list[Rank]

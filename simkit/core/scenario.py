@@ -7,6 +7,7 @@ from pydantic import Field
 from simkit.core.cost import Executor
 from simkit.core.disturbances import Disturbance, Fault, SlowLink, SlowRank
 from simkit.core.errors import InputError
+from simkit.core.modes import check_modes
 from simkit.core.options import Options
 from simkit.core.pool import Pool
 from simkit.core.router import Router
@@ -47,6 +48,8 @@ class Scenario:
     def __post_init__(self) -> None:
         if len(self.pools) == 2:
             self._check_disaggregation()
+        for pool in self.pools:
+            check_modes(pool, is_executed=self.executor is not None)
         for index, disturbance in enumerate(self.disturbances):
             if isinstance(disturbance, Fault):
                 self._check_fault(disturbance, index)
@@ -75,7 +78,7 @@ class Scenario:
         if not struck or not all(0 <= replica < len(pools) for replica in struck):
             message = f"name replicas from 0 to {len(pools) - 1}, or remove the key to strike all."
             raise InputError(message, ("disturbances", index, "replicas"))
-        is_parallel = any(pools[replica].deployment.tensor_parallel_size > 1 for replica in struck)
+        is_parallel = any(pools[replica].deployment.num_gpus > 1 for replica in struck)
         if isinstance(fault, SlowRank | SlowLink) and not is_parallel:
             message = f"{fault.kind} needs a tensor_parallel_size above 1. On one GPU, use thermal_throttle."
             raise InputError(message, ("disturbances", index, "kind"))

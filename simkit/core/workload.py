@@ -40,6 +40,9 @@ class Workload:
     hashed_tokens: Ints | None = None
     """Leading tokens that `hash_ids` name. Default: the prompt. More makes the reply reusable too."""
 
+    accepted: Sequence[Sequence[int] | None] | None = None
+    """Under speculation, the drafts accepted at each verification, in place of draws. A list repeats."""
+
     concurrency: int | None = None
     """A closed loop: this many clients send the requests in id order, each when its last one ends."""
     follows: Ints | None = None

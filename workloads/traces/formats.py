@@ -36,7 +36,15 @@ OWN = Format(
         "output_tokens",
         **{
             name: name
-            for name in ("max_tokens", "priority", "deadline_ms", "timeout_s", "hash_ids", "session_id")
+            for name in (
+                "max_tokens",
+                "priority",
+                "deadline_ms",
+                "timeout_s",
+                "hash_ids",
+                "accepted",
+                "session_id",
+            )
         },
         class_name="class",
     ),

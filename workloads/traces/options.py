@@ -26,6 +26,7 @@ class Columns(Options):
     deadline_ms: str | None = Field(None, description="Its latency budget, in milliseconds.")
     timeout_s: str | None = Field(None, description="When its client gives up, in seconds after sending.")
     hash_ids: str | None = Field(None, description="The ids of its prompt's blocks.")
+    accepted: str | None = Field(None, description="The drafts accepted at each of its verifications.")
     session_id: str | None = Field(None, description="The session that it belongs to.")
     class_name: str | None = Field(None, alias="class", description="The class that it is reported under.")
 

@@ -17,7 +17,7 @@ from simkit.workloads.limits import (
     too_many_rows,
 )
 from simkit.workloads.rows import UNSET, Column, Rows, join
-from simkit.workloads.traces.cells.labels import HashReader, Numbering
+from simkit.workloads.traces.cells.labels import HashReader, Numbering, read_counts
 from simkit.workloads.traces.cells.numbers import NumberReader, is_empty, refuse
 from simkit.workloads.traces.cells.times import TimeReader
 from simkit.workloads.traces.formats import OWN
@@ -96,6 +96,7 @@ class TraceReader:
             **{field: partial(_read_filled, field, read) for field, read in self._optional_numbers.items()},
             **dict.fromkeys(("session_id", "request_id", "parent_id"), self._sessions.read),
             "hash_ids": partial(self._hashes.read, prompt_tokens=prompt_tokens),
+            "accepted": read_counts,
             "class_name": self._classes.read,
         }
         return {

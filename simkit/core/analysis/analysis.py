@@ -10,8 +10,9 @@ from simkit.core.analysis.arrays import Array
 from simkit.core.analysis.attribution import Attribution
 from simkit.core.analysis.blame import Blame
 from simkit.core.analysis.culprits import Culprits
+from simkit.core.analysis.kv_ledger import kv_ledger
 from simkit.core.analysis.latency import Latencies
-from simkit.core.analysis.ledgers import gpu_ledger, kv_ledger
+from simkit.core.analysis.ledgers import Part, gpu_ledger
 from simkit.core.analysis.prices import Prices
 from simkit.core.analysis.step_times import StepTimes
 from simkit.core.analysis.timeline import Timeline
@@ -34,20 +35,20 @@ class Analysis:
     """Making one gives the summary. Searches need no more, so `explain` is a step of its own."""
 
     def __init__(self, record: RunRecord, line: Timeline) -> None:
-        self.scenario, self.table, self.replicas = record.scenario, record.table, record.replicas
+        self.scenario, self.table, self.ranks = record.scenario, record.table, record.ranks
         self.line = line
         self.latencies = Latencies(line, self.table, self.scenario)
         self.padding = np.asarray(self.table.padding)
 
-        edges = np.cumsum([0, *(pool.replicas for pool in self.scenario.pools)]).tolist()
-        self.pool_replicas = [range(*pair) for pair in pairwise(edges)]
-        self.pool_rows = [
-            slice(line.bounds[pool.start], line.bounds[pool.stop]) for pool in self.pool_replicas
-        ]
+        edges = np.cumsum(
+            [0, *(pool.replicas * pool.deployment.data_parallel_size for pool in self.scenario.pools)]
+        ).tolist()
+        self.pool_logs = [range(*pair) for pair in pairwise(edges)]
+        self.pool_rows = [slice(line.bounds[pool.start], line.bounds[pool.stop]) for pool in self.pool_logs]
         last_work = (line.start + line.duration)[line.kind != log.IDLE].max(initial=0)
         self.span = float(max(last_work - self.latencies.arrival.min(), 0))
         """From the first arrival to the end of the last step."""
-        caches = [(self.replicas[pool.start].kv, pool) for pool in self.pool_replicas]
+        caches = [(self.ranks[pool.start].kv, pool) for pool in self.pool_logs]
         self.kv_memory, self._kv_allocated = kv_ledger(line, caches, self.padding, self.span)
 
     @cached_property
@@ -57,6 +58,9 @@ class Analysis:
         gpus, output_throughput = sum(pool.num_gpus for pool in pools), figures["output_throughput"]
         steps = line.num_steps.astype(np.int64) * (line.kind == log.STEP)
         slots = steps @ line.decode_seqs + np.count_nonzero(line.phase == log.LAST_CHUNK)
+        slots += (line.span_tokens - line.span_steps).sum()
+        verifications = steps @ line.decode_seqs - line.term(log.UNDRAFTED).sum()
+        accepted = _ratio(line.term(log.ACCEPTED).sum(), verifications * line.has(log.DRAFTING))
         prompt_slots = line.prefill_tokens.sum()
         capacities = [pool.kv_capacity_tokens for pool in pools]
         return {
@@ -65,7 +69,8 @@ class Analysis:
             **figures,
             "output_throughput_per_gpu": None if output_throughput is None else output_throughput / gpus,
             "mean_batch_size": _ratio(steps @ (line.decode_seqs + line.num_chunks), steps.sum()),
-            "cut_batches": sum(replica.num_cut_batches for replica in self.replicas),
+            "mean_acceptance_length": None if accepted is None else 1 + accepted,
+            "cut_batches": sum(rank.num_cut_batches for rank in self.ranks),
             "slot_efficiency": _ratio(self.latencies.generated.sum(dtype=np.int64), slots),
             "padding_efficiency": _ratio(prompt_slots - self.padding.sum(dtype=np.int64), prompt_slots),
             "kv_efficiency": _ratio(self.kv_memory["live"], self._kv_allocated),
@@ -76,20 +81,44 @@ class Analysis:
             "overloaded": self.latencies.is_overloaded(),
         }
 
+    def place_of(self, rows: Array) -> dict[str, Array]:
+        """The `replica` and `rank` of these rows."""
+        logs = self.line.log_of(rows)
+        return {
+            "replica": np.array([rank.replica for rank in self.ranks], np.int32)[logs],
+            "rank": np.array([rank.index for rank in self.ranks], np.int16)[logs],
+        }
+
     def explain(self) -> Explanation:
         line = self.line
         attribution, gpu_time, padding_tokens = self._attribute()
         culprits = Culprits(line, np.asarray(self.table.prompt_tokens), self.padding)
-        blame = Blame(line, attribution, culprits, self.scenario.pools[0].policy.is_lockstep)
+        blame = Blame(
+            line,
+            attribution,
+            culprits,
+            self.scenario.pools[0].policy.is_lockstep,
+            np.array([rank.index for rank in self.ranks]),
+        )
         return Explanation(attribution.causes, blame.blockers(), culprits.in_step(), padding_tokens, gpu_time)
 
     def _attribute(self) -> tuple[Attribution, dict[str, float], Array]:
         """All that needs the steps' terms, which are large."""
-        pricers = [self.replicas[pool.start].faults.healthy for pool in self.pool_replicas]
-        conditions = [replica.faults.conditions for replica in self.replicas]
+        pools = self.scenario.pools
+        pricers = [self.ranks[pool.start].faults.healthy for pool in self.pool_logs]
+        conditions = [rank.faults.conditions for rank in self.ranks]
         times = StepTimes(self.line, Prices(pricers, self.pool_rows[-1].start), self.padding, conditions)
-        gpu_time = gpu_ledger(times, self.span * len(self.replicas))
-        return Attribution(times, self.table), gpu_time, times.padding_tokens
+        shapes = [
+            (pool.deployment.data_parallel_size, pool.deployment.pipeline_parallel_size) for pool in pools
+        ]
+        parts = [Part(rows, *shape) for rows, shape in zip(self.pool_rows, shapes, strict=True)]
+        is_staged = np.repeat(
+            [part.num_stages > 1 for part in parts], [part.rows.stop - part.rows.start for part in parts]
+        )
+        if len(set(shapes)) == 1:
+            parts = [Part(slice(0, self.line.size), *shapes[0])]
+        gpu_time = gpu_ledger(times, parts, self.span * sum(pool.replicas for pool in pools))
+        return Attribution(times, self.table, is_staged), gpu_time, times.padding_tokens
 
     def _utilization(self) -> dict[str, float | None]:
         pools, whole = (

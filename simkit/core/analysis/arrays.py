@@ -1,6 +1,7 @@
 """Queries over ranges of rows, for all requests at once. None costs more than n log n."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -89,3 +90,12 @@ def top_two(starts: Array, ends: Array, keys: Array, size: int) -> tuple[Array, 
         )
     order = np.append(order, np.int32(-1))
     return order[best], order[second]
+
+
+def total(parts: Iterable[dict[str, float]]) -> dict[str, float]:
+    """Key by key."""
+    sums: dict[str, float] = defaultdict(float)
+    for part in parts:
+        for item, amount in part.items():
+            sums[item] += float(amount)
+    return sums

@@ -15,10 +15,15 @@ from simkit.core.state import record as log
 
 class Blame:
     def __init__(
-        self, timeline: Timeline, attribution: Attribution, culprits: Culprits, is_lockstep: bool
+        self,
+        timeline: Timeline,
+        attribution: Attribution,
+        culprits: Culprits,
+        is_lockstep: bool,
+        ranks: Array,
     ) -> None:
         self._line, self._attribution, self._culprits = timeline, attribution, culprits
-        self._is_lockstep = is_lockstep
+        self._is_lockstep, self._ranks = is_lockstep, ranks
         self._victims = np.zeros(0, np.bool_)
 
     def blockers(self) -> Array:
@@ -55,10 +60,17 @@ class Blame:
         elif cause in ("preempted", "queue_decode"):
             phase = log.EVICTED if cause == "preempted" else log.QUEUED_DECODE
             yield from self._search(culprits.memory().ids(), line.duration, self._during(phase))
-        elif cause == "transfer":
-            moving = line.marks_in(log.TRANSFER)
+        elif cause == "other_ranks":
+            yield from self._search(
+                culprits.slowest_rank(self._ranks), self._attribution.row_times[cause], stays
+            )
+        elif cause == "pipeline":
+            yield from self._search(culprits.in_step(), line.duration + line.delay, stays)
+        elif cause in ("transfer", "kv_load"):
+            phase = log.TRANSFER if cause == "transfer" else log.KV_LOAD
+            moving = line.marks_in(phase)
             on_link = culprits.among(moving, -line.start[line.end_row[moving]])  # the next to be through
-            yield from self._search(on_link.ids(), line.duration, self._during(log.TRANSFER))
+            yield from self._search(on_link.ids(), line.duration, self._during(phase))
         elif cause in QUEUE_CAUSES.values() and cause != "queue_window":
             yield from self._queue_delays(cause)
 
@@ -77,7 +89,7 @@ class Blame:
         yield from self._search(leaders, line.duration * (line.stop == stop), self._during(log.QUEUED))
         if stop == plan.BUSY:  # the step that ran when it arrived, or when its pause ended
             marks, rows = line.prompted, line.row[line.prompted]
-            lead, ids, running = line.start[rows] - line.since, line.id[marks], leaders[rows - 1]
+            lead, ids, running = line.time_at(marks) - line.since, line.id[marks], leaders[rows - 1]
             counts = self._victims[ids] & (lead > 0) & (running >= 0) & (running != ids)
             yield Delays(ids[counts], running[counts], lead[counts].astype(np.float64))
 

@@ -25,6 +25,7 @@ FIGURES = (
     "cached_tokens",
     "output_throughput_per_gpu",
     "mean_batch_size",
+    "mean_acceptance_length",
     "cut_batches",
     "slot_efficiency",
     "padding_efficiency",

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, top_two
+from simkit.core.analysis.arrays import Array, running_sum, top_two
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.analysis.weighing import Ranges
 from simkit.core.state import record as log
@@ -43,7 +43,27 @@ class Culprits:
         """The decode with the longest context. Sizes count from the decode clock."""
         line, marks = self._line, self._line.decodes
         offset = line.context[marks] - self._padding[line.id[marks]] - line.clock[line.row[marks]]
-        return self.among(marks, offset)
+        if not line.is_pipelined:
+            return self.among(marks, offset)
+        spans, places = line.spans, np.full((2, line.size), -1)
+        steps_before = running_sum(line.num_steps[spans.rows])[spans.starts]
+        places[:, spans.rows] = top_two(
+            spans.starts, spans.ends, line.context[marks] - steps_before, len(spans.rows)
+        )
+        return Leaders((places[0], places[1]), line.id[marks], offset)
+
+    def slowest_rank(self, ranks: Array) -> Array:
+        """The culprit of the step of each row's slowest rank. `ranks` has each log's place in its replica."""
+        line, in_step = self._line, self.in_step()
+        slowest = line.term(log.SLOWEST_RANK) // line.num_steps - 1
+        logs = line.log_of(np.arange(line.size))
+        their_logs = np.where((slowest < 0) | (slowest == ranks[logs]), -1, logs - ranks[logs] + slowest)
+        culprits = np.full(line.size, -1, in_step.dtype)
+        for other in np.unique(their_logs[their_logs >= 0]).tolist():
+            rows, first = np.flatnonzero(their_logs == other), line.bounds[other]
+            starts = line.start[first : line.bounds[other + 1]]
+            culprits[rows] = in_step[first + starts.searchsorted(line.start[rows], "right") - 1]
+        return culprits
 
     def in_step(self) -> Array:
         """The owner of a row's largest chunk, or else its longest context."""
@@ -54,8 +74,7 @@ class Culprits:
         """The holder of the most KV."""
         line = self._line
         marks = np.flatnonzero(line.context)
-        grown = line.context[marks] + line.over(line.clock, marks) * (line.phase[marks] == log.DECODE)
-        return self.among(marks, np.maximum(grown, line.reserved[marks]))
+        return self.among(marks, np.maximum(line.final_contexts()[marks], line.reserved[marks]))
 
     def longest_stay(self, stays: Ranges) -> Leaders:
         ids, starts, ends = stays

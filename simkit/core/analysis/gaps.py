@@ -53,17 +53,20 @@ class Distribution:
 class Gaps:
     """A request's tokens come from marks: the last chunk of a prompt, or a span of decodes. One gap lies
     between two such marks, whatever happened in it. Within a span, it has the gaps of the rows.
+
+    The tokens of one verification reach the client together, and so make one gap.
     """
 
     def __init__(self, line: Timeline) -> None:
         self._line = line
-        self._rows = np.flatnonzero(line.decode_seqs)
+        spans, has_steps = line.spans, line.span_steps > 0
+        self._rows, self._starts, self._ends = spans.rows, spans.starts[has_steps], spans.ends[has_steps]
         marks = line.marks_in(log.LAST_CHUNK, log.DECODE)
-        marks = marks[(line.phase[marks] == log.LAST_CHUNK) | (line.over(line.clock, marks) > 0)]
+        gives_tokens = line.phase[marks] == log.LAST_CHUNK
+        gives_tokens[~gives_tokens] = has_steps
+        marks = marks[gives_tokens]
         ids, is_span = line.id[marks], line.phase[marks] == log.DECODE
         self._span_ids = ids[is_span]
-        self._starts = self._rows.searchsorted(line.row[marks[is_span]])
-        self._ends = self._rows.searchsorted(line.end_row[marks[is_span]])
 
         first_rows, last_rows = line.row[marks], line.row[marks]
         first_rows[is_span], last_rows[is_span] = self._rows[self._starts], self._rows[self._ends - 1]
@@ -110,4 +113,6 @@ class Gaps:
         """From the last token of some rows to the first of others."""
         gaps: Array = self._line.start[later] + self._line.rows["first"][later]
         gaps -= self._line.start[earlier + 1]
+        if self._line.is_pipelined:
+            gaps += self._line.delay[later] - self._line.delay[earlier]
         return gaps

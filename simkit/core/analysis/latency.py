@@ -32,8 +32,9 @@ class Latencies:
         self.admission = self.finish.copy()
         queued = line.marks_in(log.QUEUED)
         self.admission[line.id[queued]] = line.start[line.end_row[queued]]
-        decode_times = line.rows["first"][line.decode_seqs > 0]
-        self._fastest_decode = int(decode_times.min()) if len(decode_times) else 0
+        decode_times = (line.rows["first"] + line.delay)[line.decode_seqs > 0]
+        self._fastest_decode = float(decode_times.min()) if len(decode_times) else 0.0
+        self._fastest_decode *= max(line.span_steps.sum(), 1) / max(line.span_tokens.sum(), 1)
         gaps = Gaps(line)
 
         self.ttft_ms = _ms(self.first_token - self.arrival, self.is_completed)

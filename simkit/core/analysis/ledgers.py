@@ -1,49 +1,79 @@
-"""Where GPU time and KV memory went. Each ledger sums to its whole."""
+"""Where GPU time went. The ledger sums to the run."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, blocks, dot, running_sum, sum_by
+from simkit.core.analysis.arrays import Array, blocks, dot, sum_by, total
 from simkit.core.analysis.step_times import StepTimes
-from simkit.core.analysis.timeline import Timeline
 from simkit.core.state import record as log
-from simkit.core.state.kv.contiguous import ContiguousCache
-from simkit.core.state.kv.layout import Layout
-from simkit.core.state.kv.paged import BOUNDLESS_POOL, PagedCache
-from simkit.core.state.kv.runs import LabelledCache
 
 GPU_ITEMS = (
     "useful_prefill", "useful_decode", "padding", "finished_slots", "recomputation", "swapping", "overhead",
-    "faults", "idle",
+    "faults", "drafting", "rejected_drafts", "rank_wait", "bubbles", "idle",
 )  # fmt: skip
-KV_ITEMS = ("live", "reserved_unused", "held_by_finished", "fragmented", "cached", "free")
 
 
-def gpu_ledger(times: StepTimes, whole: float) -> dict[str, float]:
-    """Picoseconds. A step's shared work is split by tokens; prompts and decodes each bear their attention."""
-    line = times.timeline
-    redone = np.flatnonzero(times.redone_tokens)
-    redone_tokens = sum_by(line.chunk_rows[redone], times.redone_tokens[redone], line.size)
-    ledger = _total(_step_items(times, rows, redone_tokens[rows]) for rows in blocks(0, line.size))
-    swapping, stalls = (line.duration[line.kind == kind].sum(dtype=float) for kind in (log.SWAP, log.STALL))
-    ledger |= {
-        "swapping": swapping,
-        "faults": stalls + sum(extra.sum(dtype=float) for extra in times.faults.values()),
-    }
+class Part(NamedTuple):
+    """The rows of like replicas."""
+
+    rows: slice
+    num_ranks: int
+    num_stages: int
+
+
+def gpu_ledger(times: StepTimes, parts: Sequence[Part], whole: float) -> dict[str, float]:
+    """Picoseconds of whole replicas. What no item takes is idle."""
+    ledger = total(_part_items(times, part) for part in parts)
     ledger["idle"] = max(whole - sum(ledger.values()), 0.0)
     return {item: ledger[item] for item in GPU_ITEMS}
 
 
-def _step_items(times: StepTimes, rows: slice, redone_tokens: Array) -> dict[str, float]:
-    line, overhead = times.timeline, times.overhead(rows)
-    kernels, prefill_tokens, decode_seqs = (
-        times.work[rows] - overhead,
-        line.prefill_tokens[rows],
-        line.decode_seqs[rows],
+def _part_items(times: StepTimes, part: Part) -> dict[str, float]:
+    line, rows = times.timeline, part.rows
+    redone = np.flatnonzero(times.redone_tokens)
+    redone_tokens = sum_by(line.chunk_rows[redone], times.redone_tokens[redone], line.size)
+    drafts, accepted = line.term(log.DRAFTS), line.term(log.ACCEPTED)
+    ledger = total(
+        _step_items(times, block, redone_tokens[block], drafts[block], accepted[block])
+        for block in blocks(rows.start, rows.stop)
     )
+
+    def halted(*kinds: int) -> float:
+        return float(line.duration[rows][np.isin(line.kind[rows], kinds)].sum(dtype=float))
+
+    def termed(term: int) -> float:
+        return float(line.term(term)[rows].sum(dtype=float)) if line.has(term) else 0.0
+
+    ledger["swapping"] = halted(log.SWAP)
+    ledger["faults"] = halted(log.STALL) + sum(
+        extra[rows].sum(dtype=float) for extra in times.faults.values()
+    )
+    ledger["rank_wait"] = halted(log.OTHER_RANKS) + termed(log.RANK_WAIT)
+    ledger["useful_prefill"] += termed(log.EXPERTS_ON_PROMPTS)
+    ledger["useful_decode"] += termed(log.OTHERS_EXPERTS) - termed(log.EXPERTS_ON_PROMPTS)
+    if part.num_stages > 1:
+        stage_time = part.num_stages * halted(log.STEP, log.BUBBLE, log.SWAP, log.STALL)
+        ledger["bubbles"] = max(stage_time - sum(ledger.values()), 0.0)
+    return {item: amount / (part.num_ranks * part.num_stages) for item, amount in ledger.items()}
+
+
+def _step_items(
+    times: StepTimes, rows: slice, redone_tokens: Array, drafts: Array, accepted: Array
+) -> dict[str, float]:
+    """A step's shared work is split by tokens; prompts and decodes each bear their attention."""
+    line, overhead, verifying = times.timeline, times.overhead(rows), times.verifying[rows]
+    prefill_tokens, decode_seqs = line.prefill_tokens[rows], line.decode_seqs[rows]
+    drafting = np.minimum(times.drafting[rows], times.work[rows] - overhead)
+    kernels = times.work[rows] - overhead - drafting
     attention = times.prefill_attention[rows] + times.decode_attention[rows]
+    in_drafts = np.zeros(len(kernels))
+    if drafts.any():  # they bear what they add, or their share by tokens if that is more
+        by_tokens = (kernels - attention) * (drafts / np.maximum(times.num_tokens[rows] + drafts, 1))
+        in_drafts = np.minimum(np.maximum(verifying, by_tokens), kernels)
+        kernels = kernels - in_drafts
+    kept = accepted / np.maximum(drafts, 1)
     shared = np.maximum(kernels - attention, 1e-9)
     in_prompts = times.prefill_attention[rows] + shared * prefill_tokens / np.maximum(
         times.num_tokens[rows], 1
@@ -56,106 +86,11 @@ def _step_items(times: StepTimes, rows: slice, redone_tokens: Array) -> dict[str
     decode_padding = np.minimum(times.decode_padding[rows], decode)
     return {
         "useful_prefill": dot(per_prompt_token, prefill_tokens - padding_tokens - redone_tokens),
-        "useful_decode": dot(decode - decode_padding, 1 - finished_share),
+        "useful_decode": dot(decode - decode_padding, 1 - finished_share) + dot(in_drafts, kept),
         "padding": dot(per_prompt_token, padding_tokens) + dot(decode_padding, 1 - finished_share),
         "finished_slots": dot(decode, finished_share),
         "recomputation": dot(per_prompt_token, redone_tokens),
         "overhead": overhead.sum(dtype=float),
+        "drafting": drafting.sum(dtype=float),
+        "rejected_drafts": dot(in_drafts, 1 - kept),
     }
-
-
-def _total(parts: Iterable[dict[str, float]]) -> dict[str, float]:
-    total: dict[str, float] = defaultdict(float)
-    for part in parts:
-        for item, amount in part.items():
-            total[item] += float(amount)
-    return total
-
-
-def kv_ledger(
-    line: Timeline, pools: Sequence[tuple[PagedCache, range]], padding: Array, span: float
-) -> tuple[dict[str, float], float]:
-    """Token-picoseconds by item, and those allocated. `pools` has a cache of each pool, and its replicas."""
-    ledger, allocated = dict.fromkeys(KV_ITEMS, 0.0), 0.0
-    growth = _clock_integral(line)
-    for cache, replicas in pools:
-        rows = slice(line.bounds[replicas.start], line.bounds[replicas.stop])
-        marks = np.flatnonzero((line.context > 0) & (line.row >= rows.start) & (line.row < rows.stop))
-        parts = (marks[block] for block in blocks(0, len(marks)))
-        items = _total(_holdings(line, part, cache.layout, padding, growth) for part in parts)
-        block_time = line.duration[rows] * cache.layout.tokens_per_block
-        items["live"] = max(items["live"] - dot(line.rows["kv_shared"][rows], block_time), 0.0)
-        spare = dot(_spare_blocks(line, rows, cache), block_time)
-
-        whole = cache.num_blocks * cache.layout.tokens_per_block * span * len(replicas)
-        # Block tails are averaged over steps, not over time, so a full pool can seem a hair overfull.
-        items["fragmented"] -= min(max(sum(items.values()) - whole, 0.0), items["fragmented"])
-        in_use = sum(items.values())
-        spare = min(spare, max(whole - in_use, 0.0))
-        ledger["fragmented" if isinstance(cache, ContiguousCache) else "cached"] += spare
-        ledger["free"] += max(whole - in_use - spare, 0.0) if cache.num_blocks < BOUNDLESS_POOL else 0.0
-        for item, amount in items.items():
-            ledger[item] += amount
-        allocated += in_use
-    return ledger, allocated
-
-
-def _spare_blocks(line: Timeline, rows: slice, cache: PagedCache) -> Array:
-    """A prefix cache may owe evictions, and makes them in whole blocks of all layers, or whole states."""
-    spare, free = line.rows["kv_spare"][rows], line.rows["kv_free"][rows]
-    if isinstance(cache, LabelledCache):
-        return np.where(free - spare < max(cache.layout.short_growth, cache.layout.state_blocks), free, spare)
-    return np.asarray(np.minimum(spare, free))
-
-
-def _clock_integral(line: Timeline) -> Array:
-    """Running sums of the decode clock over time. Between decodes, the next token's KV is not there yet."""
-    steps = line.num_steps.astype(float)
-    pairs = steps * (steps - 1) / 2
-    within = line.rows["first"] * pairs + line.rows["growth"] * pairs * (2 * steps - 1) / 3
-    return running_sum((line.clock[:-1] - (line.decode_seqs == 0)) * line.duration.astype(float) + within)
-
-
-def _holdings(
-    line: Timeline, marks: Array, layout: Layout, padding: Array, growth: Array
-) -> dict[str, float]:
-    """A mark stays on one side of the window, and either within or beyond its reservation."""
-    time = line.over(line.start, marks).astype(float)
-    context, reserved, phase = line.context[marks], line.reserved[marks], line.phase[marks]
-    tokens = context * time
-    tail = (-context % layout.block_size) * time
-
-    growing = np.flatnonzero(phase == log.DECODE)
-    spans, steps = marks[growing], np.maximum(line.over(line.clock, marks[growing]), 1)
-    tokens[growing] += line.over(growth, spans) - line.clock[line.row[spans]] * time[growing]
-    before = context[growing].astype(np.int64) - 1
-    tails = _tails_up_to(before + steps, layout.block_size) - _tails_up_to(before, layout.block_size)
-    tail[growing] = tails / steps * time[growing]
-
-    is_reserved = context <= reserved
-    whole_blocks = -(-reserved.astype(np.int64) // layout.block_size) * layout.block_size
-    held = _of_all_layers(np.where(is_reserved, whole_blocks * time, tokens + tail), time, layout)
-    held += layout.state_blocks * layout.tokens_per_block * time
-    live = _of_all_layers(tokens - padding[line.id[marks]] * time, time, layout) + layout.state_tokens * time
-    is_finished = phase == log.HELD
-    return {
-        "live": dot(live, ~is_finished),
-        "reserved_unused": max(dot(held - live, is_reserved & ~is_finished), 0.0),
-        "held_by_finished": dot(held, is_finished),
-        "fragmented": max(dot(held - live, ~(is_reserved | is_finished)), 0.0),
-    }
-
-
-def _tails_up_to(context: Array, block_size: int) -> Array:
-    """The unfilled tokens of the last block, summed over the contexts from 1 to this."""
-    rounds, rest = np.divmod(context, block_size)
-    return np.asarray(
-        rounds * (block_size * (block_size - 1) // 2) + rest * block_size - rest * (rest + 1) // 2
-    )
-
-
-def _of_all_layers(token_time: Array, time: Array, layout: Layout) -> Array:
-    if layout.long_growth == layout.short_growth:
-        return token_time
-    beyond = np.maximum(token_time - layout.window * time, 0)
-    return np.asarray(token_time - beyond * (1 - layout.long_growth / layout.short_growth))

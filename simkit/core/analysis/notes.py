@@ -30,6 +30,8 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
         yield f"Cut the output of {_requests(summary['truncated'])} at max_tokens or max_model_len."
     if summary["cut_batches"]:
         yield f"Cut {summary['cut_batches']:,} of the batches to what fits in KV memory."
+    if workload.accepted is not None and analysis.scenario.pools[-1].deployment.speculation is None:
+        yield "The workload's `accepted` counts have no effect: this run does not speculate."
     if not analysis.latencies.is_counted.any():
         yield "Every request arrived within warmup_s, so there are no figures. Shorten the warm-up."
     if workload.max_tokens_rule == "longest" and _reserves_output(analysis):
@@ -55,6 +57,7 @@ def _reserves_output(analysis: Analysis) -> bool:
 def _about_pools(analysis: Analysis) -> Iterator[str]:
     for pool, rows in zip(analysis.scenario.pools, analysis.pool_rows, strict=True):
         yield from pool.notes()
+        yield from () if pool.deployment.speculation is None else pool.deployment.speculation.notes
         yield from pool.cost_model.caveats(reach(analysis.line, rows))
         if pool.kv_cache.enable_prefix_caching and pool.policy.is_lockstep:
             yield "A lockstep batch does not use the prefix cache."

@@ -13,8 +13,8 @@ from simkit.core.timing.faults import SLOWDOWNS, Condition
 
 
 class StepTimes:
-    """Picoseconds per row. `work` is a row's steps without faults, and `host` the part of it in which the
-    GPU waited for the host. Making one checks that the named terms add up to every row's time.
+    """Picoseconds per row. `work` is a row's steps without faults or other ranks, and `host` the part of it
+    in which the GPU waited for the host. Making one checks that the named terms add up to every row's time.
     """
 
     def __init__(
@@ -43,8 +43,12 @@ class StepTimes:
 
         self.host = line.rows["host"] + line.term(log.HOST_BOUND, log.UNMODELLED)
         slowdown = line.term(log.SLOWDOWN)
+        self.verifying, self.drafting = line.term(log.VERIFYING), line.term(log.DRAFTING)
+        self.other_ranks = line.term(log.RANK_WAIT, log.OTHERS_EXPERTS)
+        gpu += self.verifying + self.drafting
         self.work = gpu + self.host + slowdown
-        if not np.array_equal(self.work, line.duration * (line.kind == log.STEP)):
+        in_row = self.work + self.other_ranks - line.term(log.LATER_STAGES)
+        if not np.array_equal(in_row, line.duration * (line.kind == log.STEP)):
             raise AssertionError("a step's terms do not add up to its time; please report this")
         self.faults: dict[str, Array] = {}
         if any(len(replica) > 1 for replica in conditions):
@@ -96,8 +100,8 @@ class StepTimes:
         line = self.timeline
         if not (line.phase == log.EVICTED).any():
             return np.zeros(len(line.chunks), np.int64)
-        reach = line.context.astype(np.int64)
-        reach[line.decodes] += line.over(line.clock, line.decodes) - 1
+        reach = line.final_contexts() * (line.phase != log.KV_LOAD)
+        reach[line.decodes] -= 1
         base = line.id.astype(np.int64) << 32
         before = np.maximum.accumulate(base + reach)[line.chunks - 1] - base[line.chunks]
         return np.asarray(np.clip(before - line.chunk_context, 0, line.chunk_tokens))
@@ -109,7 +113,7 @@ class StepTimes:
         line = self.timeline
         offsets = np.cumsum([0, *map(len, conditions)])
         every = np.array([condition for replica in conditions for condition in replica])
-        thermal, rank, link = every[offsets[line.replica_of(rows)] + line.rows["condition"]].T
+        thermal, rank, link = every[offsets[line.log_of(rows)] + line.rows["condition"]].T
         all_reduce = self.prices.term("all_reduce", self.num_tokens, rows) * line.num_steps
         kernels = gpu - all_reduce - self.prices.term("overhead", self.num_tokens, rows) * line.num_steps
         extras = (kernels * (thermal - 1), kernels * thermal * (rank - 1), all_reduce * (link - 1))

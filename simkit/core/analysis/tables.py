@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from simkit.core.analysis.analysis import Analysis, Explanation
-from simkit.core.analysis.arrays import Array, sum_by
+from simkit.core.analysis.arrays import Array, running_sum, sum_by
 from simkit.core.causes import CAUSES, column
 from simkit.core.clock import PS_PER_S
 from simkit.core.state import plan
@@ -13,7 +13,7 @@ from simkit.core.state.table import STATUSES
 
 PHASES = (
     "queued", "prefill", "decode", "skipped", "held", "evicted", "slow_client", "tool_call", "handoff",
-    "queued_decode", "transfer",
+    "queued_decode", "transfer", "kv_load",
 )  # fmt: skip
 _HALT_CAUSES = {
     log.SWAP: "preempted",
@@ -66,6 +66,7 @@ def _requests(analysis: Analysis, why: Explanation) -> pd.DataFrame:
             "cached_tokens": np.asarray(table.cached_tokens, np.int64),
             "replica": np.asarray(table.replica, np.int64),
             "decode_replica": _optional(np.asarray(table.decode_replica)),
+            "rank": np.asarray(table.rank, np.int64),
             "class": _text(workload.class_names, classes),
             "warmup": ~latencies.is_counted,
             "blocker_id": _optional(np.where(is_completed, why.blockers, -1)),
@@ -81,10 +82,10 @@ def _requests(analysis: Analysis, why: Explanation) -> pd.DataFrame:
 def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
     line = analysis.line
     rows = np.flatnonzero(line.kind == log.STEP)
-    replicas = line.replica_of(rows).astype(np.int32)
+    place = analysis.place_of(rows)
     return pd.DataFrame(
         {
-            "replica": replicas,
+            "replica": place["replica"],
             "start_s": line.start[rows] / PS_PER_S,
             "duration_s": line.duration[rows] / PS_PER_S,
             "num_steps": line.num_steps[rows].astype(np.int64),
@@ -97,6 +98,10 @@ def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
             "kv_used_tokens": _kv_used_tokens(analysis, rows),
             "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, pd.Index(plan.STOP_REASONS[1:])),
             "culprit_id": _optional(why.step_culprits[rows]),
+            "rank": place["rank"],
+            "draft_tokens": line.term(log.DRAFTS)[rows].astype(np.int32),
+            "accepted_tokens": line.term(log.ACCEPTED)[rows].astype(np.int32),
+            "pipeline_s": line.delay[rows] / PS_PER_S,
         },
         copy=False,
     )
@@ -113,7 +118,7 @@ def _halts(analysis: Analysis) -> pd.DataFrame:
         culprits[line.row[marks]] = line.id[marks]
     return pd.DataFrame(
         {
-            "replica": line.replica_of(rows).astype(np.int32),
+            **analysis.place_of(rows),
             "start_s": line.start[rows] / PS_PER_S,
             "end_s": line.start[rows + 1] / PS_PER_S,
             "cause": pd.Series(line.kind[rows]).map(_HALT_CAUSES).astype(object),
@@ -124,9 +129,9 @@ def _halts(analysis: Analysis) -> pd.DataFrame:
 
 
 def _kv_used_tokens(analysis: Analysis, rows: Array) -> Array:
-    caches, replicas = [replica.kv for replica in analysis.replicas], analysis.line.replica_of(rows)
-    blocks = np.array([cache.num_blocks for cache in caches])[replicas] - analysis.line.rows["kv_free"][rows]
-    tokens_per_block = np.array([cache.layout.tokens_per_block for cache in caches])[replicas]
+    caches, logs = [rank.kv for rank in analysis.ranks], analysis.line.log_of(rows)
+    blocks = np.array([cache.num_blocks for cache in caches])[logs] - analysis.line.rows["kv_free"][rows]
+    tokens_per_block = np.array([cache.layout.tokens_per_block for cache in caches])[logs]
     return np.asarray(np.rint(blocks * tokens_per_block), np.int64)
 
 
@@ -135,27 +140,29 @@ def _phases(analysis: Analysis) -> pd.DataFrame:
     phase = line.phase - (line.phase >= log.LAST_CHUNK)
     tokens = np.zeros(len(phase), np.int32)
     tokens[line.chunks] = line.chunk_tokens
-    tokens[line.decodes] = line.over(line.clock, line.decodes)
+    tokens[line.decodes] = line.span_tokens
     # A request's marks end with GONE, so equal neighbours are one request's.
     firsts = np.flatnonzero(np.diff(phase, prepend=-1))
     tokens = np.add.reduceat(tokens, firsts) if len(firsts) else tokens
-    start = line.start[line.row]
-    arrivals = np.isin(line.phase[line.prompted], (log.QUEUED, log.QUEUED_DECODE))
+    start = line.time_at(slice(None)).copy()
+    arrivals = np.isin(line.prompted, line.arrivals(), assume_unique=True)
     start[line.prompted[arrivals]] = line.since[arrivals]
-    start, end = start[firsts], line.start[line.row[np.roll(firsts, -1)]]
+    start, end = start[firsts], line.time_at(np.roll(firsts, -1))
 
     keep = (line.phase[firsts] != log.GONE) & ((end > start) | (tokens > 0))
     firsts = firsts[keep]
+    place = analysis.place_of(line.row[firsts])
     padding = analysis.padding[line.id[firsts]] * (phase[firsts] == log.CHUNK)
     return pd.DataFrame(
         {
             "id": line.id[firsts],
-            "replica": line.replica_of(line.row[firsts]).astype(np.int32),
+            "replica": place["replica"],
             "phase": pd.Categorical.from_codes(phase[firsts], pd.Index(PHASES)),
             "start_s": start[keep] / PS_PER_S,
             "end_s": end[keep] / PS_PER_S,
             "tokens": tokens[keep] - padding,
             "padding_tokens": padding,
+            "rank": place["rank"],
         },
         copy=False,
     )
@@ -174,17 +181,17 @@ def _ledgers(analysis: Analysis, why: Explanation) -> pd.DataFrame:
 
 def _replicas(analysis: Analysis) -> pd.DataFrame:
     line, table, pools = analysis.line, analysis.table, analysis.scenario.pools
-    count = len(analysis.replicas)
+    count = len(analysis.scenario.replica_pools)
+    ranks = np.array([pool.deployment.data_parallel_size for pool in analysis.scenario.replica_pools])
     roles = ("both",) if len(pools) == 1 else ("prefill", "decode")
 
     def of_rows(values: Array) -> Array:
-        return np.add.reduceat(values, line.bounds[:-1])
+        return np.add.reduceat(values, line.bounds[running_sum(ranks)[:-1]])
 
     def of_marks(marks: Array, values: Array) -> Array:
-        return sum_by(line.replica_of(line.row[marks]), values, count)
+        return sum_by(analysis.place_of(line.row[marks])["replica"], values, count)
 
-    def counted(*phases: int) -> Array:
-        marks = line.marks_in(*phases)
+    def counted(marks: Array) -> Array:
         return of_marks(marks, np.ones_like(marks))
 
     first_home, decode_home = np.asarray(table.replica), np.asarray(table.decode_replica)
@@ -192,12 +199,12 @@ def _replicas(analysis: Analysis) -> pd.DataFrame:
         {
             "replica": np.arange(count),
             "role": [role for role, pool in zip(roles, pools, strict=True) for _ in range(pool.replicas)],
-            "gpus": [pool.deployment.tensor_parallel_size for pool in analysis.scenario.replica_pools],
-            "requests": counted(log.QUEUED, log.QUEUED_DECODE),
+            "gpus": [pool.deployment.num_gpus for pool in analysis.scenario.replica_pools],
+            "requests": counted(line.arrivals()),
             "prefill_tokens": of_rows(line.prefill_tokens),
-            "output_tokens": counted(log.LAST_CHUNK)
-            + of_marks(line.decodes, line.over(line.clock, line.decodes)),
-            "busy_share": of_rows(line.duration * (line.kind == log.STEP)) / (analysis.span or 1.0),
+            "output_tokens": counted(line.marks_in(log.LAST_CHUNK))
+            + of_marks(line.decodes, line.span_tokens),
+            "busy_share": of_rows(line.duration * (line.kind == log.STEP)) / (analysis.span or 1.0) / ranks,
             "preemptions": sum_by(np.maximum(first_home, decode_home), np.asarray(table.preemptions), count),
             "cached_tokens": sum_by(first_home, np.asarray(table.cached_tokens), count),
         }

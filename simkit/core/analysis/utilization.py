@@ -17,15 +17,15 @@ def seconds_at_peak(line: Timeline, rows: slice, deployment: Deployment) -> tupl
         return None
     full = _chunk_attention(line, 2**31)
     windowed = full if model.attention_window is None else _chunk_attention(line, model.attention_window)
-    flops = traffic = 0.0
+    flops, traffic, drafts = 0.0, 0.0, line.term(log.DRAFTS)
     for block in blocks(rows.start, rows.stop):
         steps, decode_seqs = line.num_steps[block], line.decode_seqs[block]
         decoded = line.kv_tokens(block) / steps
         in_window = decoded if windowed is full else line.window_tokens(block) / steps
         step_flops, step_bytes = step_work(
             deployment,
-            num_tokens=line.prefill_tokens[block] + decode_seqs,
-            num_seqs=line.num_chunks[block] + decode_seqs,
+            num_tokens=line.prefill_tokens[block] + decode_seqs + drafts[block],
+            num_seqs=line.num_chunks[block] + decode_seqs + drafts[block],
             pairs=full[0][block] + decoded,
             window_pairs=windowed[0][block] + in_window,
             kv_tokens=full[1][block] + decoded,
@@ -47,11 +47,11 @@ def _chunk_attention(line: Timeline, window: int) -> tuple[Array, Array]:
 
 def reach(line: Timeline, rows: slice) -> Reach:
     marks = np.flatnonzero((line.row >= rows.start) & (line.row < rows.stop))
-    grown = line.context[marks] + line.over(line.clock, marks) * (line.phase[marks] == log.DECODE)
+    grown = line.final_contexts()[marks]
     decode_seqs = line.decode_seqs[rows]
     last_kv_tokens = line.rows["kv_tokens"][rows] + decode_seqs * (line.num_steps[rows].astype(np.int64) - 1)
     return Reach(
-        num_tokens=int((line.prefill_tokens[rows] + decode_seqs).max()),
+        num_tokens=int((line.prefill_tokens[rows] + decode_seqs + line.term(log.DRAFTS)[rows]).max()),
         decode_seqs=int(decode_seqs.max()),
         context_tokens=int(grown.max(initial=0)),
         kv_tokens=int((last_kv_tokens * (decode_seqs > 0)).max()),

@@ -1,20 +1,35 @@
-"""Puts a pool's workers together."""
+"""Puts a pool's workers together, from the parts that its way of serving calls for."""
+
+from functools import cached_property
 
 import simpy
 
-from simkit.core.fleet.cache import build_cache
+from simkit.core.fleet.cache import build_cache, build_host_cache
+from simkit.core.fleet.pipeline import PipelineWorker
+from simkit.core.fleet.ranks import DataParallelWorker
 from simkit.core.fleet.worker import Worker
 from simkit.core.policy import planner_of
 from simkit.core.scenario import Scenario
 from simkit.core.schedule.arrivals import Arrivals
+from simkit.core.schedule.builder import ANY_NUMBER, PlanBuilder
 from simkit.core.schedule.lockstep import LockstepScheduler
 from simkit.core.schedule.outside import Outside
+from simkit.core.schedule.pipeline import PipelineBuilder, PipelineScheduler
+from simkit.core.schedule.planner import Planner
 from simkit.core.schedule.scheduler import AsyncScheduler, Scheduler
+from simkit.core.schedule.speculative import AsyncSpeculativeScheduler, SpeculativeBuilder
+from simkit.core.schedule.step import Step
+from simkit.core.state.acceptance import Acceptance
+from simkit.core.state.kv.paged import PagedCache
 from simkit.core.state.kv.prefixes import Prefixes
+from simkit.core.state.pipeline_queues import PipelineQueues
 from simkit.core.state.queues import Queues
+from simkit.core.state.speculative_queues import SpeculativeQueues
 from simkit.core.state.table import RequestTable
 from simkit.core.timing.faults import Faults
 from simkit.core.timing.pricing import Pricer
+from simkit.core.timing.speculative import SpeculativeTimer
+from simkit.core.timing.stages import StageTimer
 from simkit.core.timing.timer import ExecutingTimer, Timer
 
 
@@ -22,32 +37,79 @@ def build_workers(
     env: simpy.Environment, scenario: Scenario, table: RequestTable, outside: Outside
 ) -> list[list[Worker]]:
     """Each pool's workers."""
-    prefixes, executor = Prefixes(scenario.workload), scenario.executor
+    prefixes = Prefixes(scenario.workload)
     pools: list[list[Worker]] = []
-    decoder: Arrivals | None = None
-    for stage, pool in reversed(list(enumerate(scenario.pools))):  # prefill replicas ask the decode pool
-        pricer = Pricer(pool.cost_model, pool.kv_cache.block_allocation_us / 1e6 / pool.kv_cache.block_size)
-        is_parallel = pool.deployment.tensor_parallel_size > 1
-        first, workers = stage * scenario.pools[0].replicas, []
-        for index in range(first, first + pool.replicas):
-            planner = planner_of(pool.policy)
-            release = None if executor is None else executor.release
-            kv = build_cache(pool, prefixes)
-            queues = Queues(kv, table, planner.rank, planner.reservation, stage > 0, release)
-            kind = (
-                AsyncScheduler
-                if planner.is_async
-                else LockstepScheduler
-                if planner.is_lockstep
-                else Scheduler
-            )
-            scheduler = kind(index, planner, queues, pricer, outside, scenario.leap, decoder)
-            faults = Faults(pricer, scenario.disturbances, scenario.seed, index, is_parallel)
-            if executor is None:
-                timer = Timer(faults, planner.is_async)
-            else:
-                timer = ExecutingTimer(faults, planner.is_async, executor, queues)
-            workers.append(Worker(env, index, scheduler, timer))
-        pools.insert(0, workers)
-        decoder = workers[0].scheduler.arrivals
+    for index in reversed(range(len(scenario.pools))):  # prefill replicas ask the decode pool
+        decoder = pools[0][0].scheduler.arrivals if pools else None
+        pools.insert(0, _Parts(scenario, index, table, outside, decoder).workers(env, prefixes))
     return pools
+
+
+class _Parts:
+    def __init__(
+        self, scenario: Scenario, index: int, table: RequestTable, outside: Outside, decoder: Arrivals | None
+    ) -> None:
+        self._scenario, self._table, self._outside, self._decoder = scenario, table, outside, decoder
+        self._pool = pool = scenario.pools[index]
+        self._only_decodes, self._first = index > 0, index * scenario.pools[0].replicas
+        self._speculation = pool.deployment.speculation
+        self._num_stages = pool.deployment.pipeline_parallel_size
+        self._num_ranks = pool.deployment.data_parallel_size
+        token_s = pool.kv_cache.block_allocation_us / 1e6 / pool.kv_cache.block_size
+        self._pricer = Pricer(pool.cost_model, token_s)
+
+    def workers(self, env: simpy.Environment, prefixes: Prefixes) -> list[Worker]:
+        pool, workers = self._pool, []
+        kind = (
+            DataParallelWorker if self._num_ranks > 1 else PipelineWorker if self._num_stages > 1 else Worker
+        )
+        for replica in range(self._first, self._first + pool.replicas):
+            host = build_host_cache(pool)
+            caches = [build_cache(pool, prefixes, host) for _ in range(self._num_ranks)]
+            schedulers = [self._scheduler(replica, kv) for kv in caches]
+            workers.append(kind(env, replica, schedulers, self._timer(replica, schedulers[0].queues)))
+        return workers
+
+    def _scheduler(self, replica: int, kv: PagedCache) -> Scheduler:
+        planner = planner_of(self._pool.policy)
+        queues, builder = self._state(planner, kv)
+        arrivals = Arrivals(planner, queues, self._outside, replica, self._decoder)
+        may_batch = planner.is_lockstep and not planner.is_async
+        arrivals.step = Step(builder, queues, self._pricer, arrivals.is_draining, planner.name, may_batch)
+        # Ranks leap together, which needs step times in closed form.
+        leap = self._scenario.leap and (self._speculation is None or self._num_ranks == 1)
+        parts = planner, queues, builder, arrivals.step, arrivals, self._outside, leap
+        if self._num_stages > 1:
+            return PipelineScheduler(self._num_stages, *parts)
+        if planner.is_async:
+            return AsyncScheduler(*parts) if self._speculation is None else AsyncSpeculativeScheduler(*parts)
+        return LockstepScheduler(*parts) if planner.is_lockstep else Scheduler(*parts)
+
+    def _state(self, planner: Planner, kv: PagedCache) -> tuple[Queues, PlanBuilder]:
+        executor, speculation, outside = self._scenario.executor, self._speculation, self._outside
+        release = None if executor is None else executor.release
+        parts = kv, self._table, planner.rank, planner.reservation, self._only_decodes, release
+        if speculation is not None:
+            drafting = SpeculativeQueues(*parts)
+            drafting.speculate(speculation, self._acceptance, planner.is_async)
+            return drafting, SpeculativeBuilder(drafting, outside, speculation, planner.budget or ANY_NUMBER)
+        if self._num_stages > 1:
+            return (staged := PipelineQueues(*parts)), PipelineBuilder(staged, outside)
+        return (queues := Queues(*parts)), PlanBuilder(queues, outside)
+
+    def _timer(self, replica: int, queues: Queues) -> Timer:
+        scenario, pool, is_async = self._scenario, self._pool, self._pool.policy.is_async()
+        is_parallel = pool.deployment.num_gpus > 1
+        faults = Faults(self._pricer, scenario.disturbances, scenario.seed, replica, is_parallel)
+        if scenario.executor is not None:
+            return ExecutingTimer(faults, is_async, scenario.executor, queues)
+        if self._speculation is not None:
+            return SpeculativeTimer(faults, is_async, self._speculation.num_drafts)
+        if self._num_stages > 1:
+            return StageTimer(faults, is_async, pool.cost_model.stage_shares())
+        return Timer(faults, is_async)
+
+    @cached_property
+    def _acceptance(self) -> Acceptance:
+        assert self._speculation is not None
+        return Acceptance(self._table, self._speculation.accepted_shares, self._scenario.seed)

@@ -13,7 +13,7 @@ from simkit.core.fleet.events import Alarm, call_at
 from simkit.core.fleet.routing import Routing
 from simkit.core.fleet.worker import Worker
 from simkit.core.policy import planner_of
-from simkit.core.run_record import Replica, RunRecord
+from simkit.core.run_record import Rank, RunRecord
 from simkit.core.scenario import Scenario
 from simkit.core.state.pauses import PausePlan
 from simkit.core.state.record import Log
@@ -56,17 +56,19 @@ class Fleet:
         Alarm(self._env, 0).at(NEVER)  # peeking at an empty queue costs SimPy an exception
         self._env.run()
         for worker in reversed(self._workers):
-            worker.scheduler.check_drained()
-        replicas, logs = [], []
+            for scheduler in worker.schedulers:
+                scheduler.check_drained()
+        ranks, logs = [], []
         for worker in self._workers:
-            queues = worker.scheduler.queues
-            if queues.kv.free != queues.kv.num_blocks or queues.num_tokens:
-                raise AssertionError(
-                    "the engine still holds memory at the end of the run; please report this"
+            for index, scheduler in enumerate(worker.schedulers):
+                queues = scheduler.queues
+                if queues.kv.free != queues.kv.num_blocks or queues.num_tokens:
+                    raise AssertionError("the engine still holds memory after the run; please report this")
+                ranks.append(
+                    Rank(worker.index, index, queues.kv, worker.timer.faults, scheduler.num_cut_batches)
                 )
-            replicas.append(Replica(queues.kv, worker.timer.faults, worker.scheduler.num_cut_batches))
-            logs.append(queues.record.close())
-        return RunRecord(self._scenario, self._table, replicas), logs
+                logs.append(queues.record.close())
+        return RunRecord(self._scenario, self._table, ranks), logs
 
     def _route_in_advance(self, front: Routing) -> None:
         """Nothing that happens can change where a request goes, or when."""
@@ -83,15 +85,13 @@ class Fleet:
 
     def _send(self, id: int) -> None:
         request = self._open[id] = RequestState(self._table, id, self._is_split)
-        worker = self._pools[0].choose(request)
-        self._table.replica[id] = worker.index
-        worker.submit(request)
+        self._pools[0].send(request, self._table.replica)
+        self._table.rank[id] = request.rank
         self._wake_if_draining()
 
     def _give_up(self, id: int) -> None:
         if (request := self._open.pop(id, None)) is not None:
-            worker = self._home(request)
-            worker.post(partial(worker.scheduler.cancel, request))
+            self._home(request).post(request, lambda scheduler: scheduler.cancel(request))
         self._end_handoff(id)
         self._wake_if_draining()
 
@@ -137,7 +137,10 @@ class Fleet:
         if replica >= len(self._pools[0].workers):
             return True  # holding back on a decode replica could hold up the prefill replicas that supply it
         return not self._clients.num_unsent or not any(
-            other.scheduler.queues.running for other in self._workers if other.index != replica
+            scheduler.queues.running
+            for other in self._workers
+            if other.index != replica
+            for scheduler in other.schedulers
         )
 
     # Between replicas.
@@ -147,9 +150,8 @@ class Fleet:
             return
         request = self._open[id] = RequestState(self._table, id)
         request.skip_prefill()
-        worker = self._pools[1].choose(request)
-        self._table.decode_replica[id] = worker.index
-        worker.submit(request)
+        self._pools[1].send(request, self._table.decode_replica)
+        self._table.rank[id] = request.rank
 
     def _end_transfer(self, request: RequestState) -> None:
         self._end_handoff(request.id)
@@ -158,11 +160,11 @@ class Fleet:
     def _end_handoff(self, id: int) -> None:
         if (request := self._prefills.pop(id, None)) is not None:
             source = self._workers[self._table.replica[id]]
-            source.post(partial(source.scheduler.queues.end_handoff, request))
+            source.post(request, lambda scheduler: scheduler.queues.end_handoff(request))
 
     def _resume(self, request: RequestState) -> None:
-        worker = self._home(request)
-        worker.post(partial(worker.scheduler.queues.resume, request, int(self._env.now)))
+        now = int(self._env.now)
+        self._home(request).post(request, lambda scheduler: scheduler.queues.resume(request, now))
 
     def _home(self, request: RequestState) -> Worker:
         decode_replica = self._table.decode_replica[request.id]
@@ -172,7 +174,7 @@ class Fleet:
         """A policy that holds requests back for more to come must learn that none will."""
         if not self._clients.num_scheduled:
             for worker in self._workers:
-                if worker.is_idle and worker.scheduler.queues.waiting.size:
+                if worker.is_idle and any(scheduler.queues.waiting.size for scheduler in worker.schedulers):
                     worker.wake()
 
 

@@ -19,8 +19,8 @@ class View:
 
     __slots__ = ("_env", "_leapt", "_leapt_in", "_leapt_until", "_queues", "_worker")
 
-    def __init__(self, env: simpy.Environment, worker: Worker) -> None:
-        self._env, self._worker, self._queues = env, worker, worker.scheduler.queues
+    def __init__(self, env: simpy.Environment, worker: Worker, rank: int = 0) -> None:
+        self._env, self._worker, self._queues = env, worker, worker.schedulers[rank].queues
         self._leapt_in: Stretch | None = None
         self._leapt = self._leapt_until = 0
 
@@ -36,7 +36,7 @@ class View:
         # Large fleets ask many times within one step.
         if self._leapt_in is not stretch or self._env.now >= self._leapt_until:
             planned = stretch.planned_before(int(self._env.now) + 1, stretch.num_steps)
-            self._leapt = (planned - 1) * self._queues.cohort.size
+            self._leapt = self._queues.cohort.gain_in(planned - 1)
             self._leapt_in, self._leapt_until = stretch, stretch.end(planned - stretch.lag)
         return self._queues.num_tokens + self._leapt
 
@@ -44,6 +44,25 @@ class View:
         stretch, queues = self._worker.stretch, self._queues
         planned = 1 if stretch is None else stretch.planned_before(int(self._env.now), stretch.num_steps)
         return queues.kv.cached_tokens(state_of(request), queues.cohort.later_demand(planned))
+
+
+class RanksView:
+    """A `ReplicaState` over all ranks. A request would find the cache of the rank that it would go to."""
+
+    def __init__(self, env: simpy.Environment, worker: Worker) -> None:
+        self._worker = worker
+        self._ranks = [View(env, worker, rank) for rank in range(len(worker.schedulers))]
+
+    @property
+    def num_requests(self) -> int:
+        return sum(rank.num_requests for rank in self._ranks)
+
+    @property
+    def num_tokens(self) -> int:
+        return sum(rank.num_tokens for rank in self._ranks)
+
+    def cached_tokens(self, request: Request) -> int:
+        return self._ranks[self._worker.rank_for(None)].cached_tokens(request)
 
 
 class Routing:
@@ -59,13 +78,21 @@ class Routing:
         self._router = copy.deepcopy(router) if len(workers) > 1 else None
         if self._router is None and len(workers) > 1:
             raise ValueError("a pool of several replicas needs a router")
-        self._views = [View(env, worker) for worker in workers]
+        view = View if len(workers[0].schedulers) == 1 else RanksView
+        self._views = [view(env, worker) for worker in workers]
         self._homes: dict[int, Worker] | None = {} if session_affinity else None
         self._random = random
 
     @property
     def is_blind(self) -> bool:
-        return self._router is None or self._router.is_blind
+        """Whether nothing that happens can change where a request goes. Ranks are chosen by their load."""
+        return len(self.workers[0].schedulers) == 1 and (self._router is None or self._router.is_blind)
+
+    def send(self, request: RequestState, homes: "memoryview[int]") -> None:
+        """Hand the request to a replica, whose number goes into `homes`."""
+        worker = self.choose(request)
+        homes[request.id] = worker.index
+        worker.submit(request, None if self._homes is None else request.view.session_id)
 
     def choose(self, request: RequestState) -> Worker:
         if self._router is None:

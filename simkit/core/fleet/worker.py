@@ -18,8 +18,10 @@ Process = Generator[simpy.Event, None, None]
 
 
 class Worker:
-    def __init__(self, env: simpy.Environment, index: int, scheduler: Scheduler, timer: Timer) -> None:
-        self.index, self.scheduler, self.timer = index, scheduler, timer
+    def __init__(self, env: simpy.Environment, index: int, schedulers: list[Scheduler], timer: Timer) -> None:
+        self.index, self.timer = index, timer
+        self.schedulers, self.scheduler = schedulers, schedulers[0]
+        """One for each data-parallel rank, and the first."""
         self.stretch: Stretch | None = None
         """The steps that it is waiting for."""
         self.is_idle = False
@@ -87,14 +89,18 @@ class Worker:
 
     # Requests and news from outside.
 
-    def submit(self, request: RequestState) -> None:
-        """A request arrives now."""
-        if self.scheduler.arrivals.accept(request):
-            self.post(partial(self.scheduler.queues.enqueue, request))
+    def rank_for(self, session: int | None) -> int:
+        return 0
 
-    def post(self, action: Callable[[], None]) -> None:
-        """Have this done before the next plan."""
-        self.scheduler.inbox.append(action)
+    def submit(self, request: RequestState, session: int | None) -> None:
+        """A request arrives now. `session` is set if its requests are to stay together."""
+        if self.schedulers[request.rank].arrivals.accept(request):
+            self.post(request, lambda scheduler: scheduler.queues.enqueue(request))
+
+    def post(self, request: RequestState, action: Callable[[Scheduler], None]) -> None:
+        """Have this done on the request's scheduler, before its next plan."""
+        scheduler = self.schedulers[request.rank]
+        scheduler.inbox.append(partial(action, scheduler))
         self.wake()
 
     def wake(self) -> None:

@@ -13,10 +13,12 @@ from simkit.core.state.request import RequestState
 class Arrivals:
     """`decoder` is a decode replica's, on a prefill replica: what it cannot hold is rejected here."""
 
+    step: Step
+
     def __init__(
-        self, planner: Planner, queues: Queues, step: Step, outside: Outside, decoder: "Arrivals | None"
+        self, planner: Planner, queues: Queues, outside: Outside, replica: int, decoder: "Arrivals | None"
     ) -> None:
-        self._planner, self._queues, self._step, self._outside = planner, queues, step, outside
+        self._planner, self._queues, self._outside, self._replica = planner, queues, outside, replica
         self._decoder = decoder
         # Most requests need no closer look than their length.
         capacity = queues.kv.layout.longest_within(queues.kv.num_blocks)
@@ -29,6 +31,9 @@ class Arrivals:
         self.are_known = False
         self.next_time = NEVER
         """When the next expected request comes."""
+
+    def is_draining(self) -> bool:
+        return self.next_time == NEVER if self.are_known else self._outside.is_draining(self._replica)
 
     def expect(self, requests: Iterator[RequestState]) -> None:
         """These are all that will come, in order. A leap then ends at each, and none need interrupt it."""
@@ -68,7 +73,7 @@ class Arrivals:
             )
         reason = self._too_large(request)
         if reason is None and self._planner.refusal is not None:
-            reason = self._planner.refusal(request.view, self._step)
+            reason = self._planner.refusal(request.view, self.step)
         if reason is None and self._decoder is not None and table.output_tokens[request.id] > 1:
             reason = self._decoder.refusal_to_decode(request.id)
         return reason

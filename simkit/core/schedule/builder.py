@@ -4,6 +4,8 @@ from typing import Final
 
 from simkit.core.schedule.outside import Outside
 from simkit.core.state import record as log
+from simkit.core.state.kv.host import HostCache
+from simkit.core.state.kv.prefix import PrefixCache
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
 from simkit.core.state.request import RequestState
@@ -15,8 +17,8 @@ class PlanBuilder:
     """`Step` has checked every call against the rules."""
 
     def __init__(self, queues: Queues, outside: Outside) -> None:
-        self._cohort = queues.cohort
         self._queues, self._kv, self._outside = queues, queues.kv, outside
+        self._host = queues.kv.host if isinstance(queues.kv, PrefixCache) else None
         self.plan = self._last = Plan(0, False, 0)
         self.picked: list[RequestState] = []  # decodes granted one by one
         self.has_cohort = False  # all decodes are granted
@@ -36,7 +38,7 @@ class PlanBuilder:
         if self.picked:
             self._skip_unpicked()
         if self.has_cohort:
-            plan, cohort = self.plan, self._cohort
+            plan, cohort = self.plan, self._queues.cohort
             plan.decode_seqs = cohort.size
             plan.kv_tokens = cohort.kv_tokens
             if cohort.window_tokens:
@@ -48,27 +50,27 @@ class PlanBuilder:
             num_steps, keep_free = self.promise
             if num_steps > 1:
                 spare = self._kv.free - int(keep_free or 0)
-                self.plan.num_steps = self._cohort.steps_within(spare, int(min(num_steps, ANY_NUMBER)))
+                self.plan.num_steps = self._queues.cohort.steps_within(spare, int(min(num_steps, ANY_NUMBER)))
 
     def granted(self, request: RequestState) -> int:
-        return 1 if self.has_cohort and request.cohort is not None else request.granted
+        return 1 if self.has_cohort and request.cohort is self._queues.cohort else request.granted
 
     def decode_all(self) -> bool:
         if self.picked or self.has_cohort:
             return self._decode_rest()
-        cohort = self._cohort
+        cohort = self._queues.cohort
         if not self._kv.allocate(cohort.demand()):
             return bool(self._refuse())
         self.plan.num_tokens += cohort.size
         self.has_cohort = True
         return True
 
-    def decode(self, request: RequestState) -> int:
-        if not self._kv.allocate(self._cohort.demand_of(request)):
+    def decode(self, request: RequestState, num_drafts: int | None = None) -> int:
+        if not self._kv.allocate(self._queues.cohort.demand_of(request)):
             return self._refuse()
         return self._pick(request)
 
-    def chunk(self, request: RequestState, num_tokens: int) -> int:
+    def chunk(self, request: RequestState, num_tokens: int, num_drafts: int = 0) -> int:
         context = request.settled_length - request.backlog
         if request.is_running:
             has_memory = self._kv.extend(request, context + num_tokens)
@@ -77,12 +79,18 @@ class PlanBuilder:
         else:
             if context := self._kv.cached_tokens(request):
                 num_tokens = min(num_tokens, request.backlog - context)
+            if self._host is not None and self._load(request, context, self._host):
+                return 1
             has_memory = self._queues.admit(request, context + num_tokens, context)
         if not has_memory:
             return self._refuse()
         plan, request.granted = self.plan, num_tokens
         plan.chunks.append((request, num_tokens, context))
         plan.num_tokens += num_tokens
+        return num_tokens
+
+    def with_lookahead(self, request: RequestState, num_tokens: int) -> int:
+        """The context that a grant up to here takes blocks for."""
         return num_tokens
 
     def preempt(self, request: RequestState, swap: bool, to_back: bool) -> None:
@@ -115,9 +123,16 @@ class PlanBuilder:
         if self.has_cohort:
             return True
         rest = [request for request in self._queues.decoding() if not request.granted]
-        if sum(map(self._cohort.demand_of, rest)) > self._kv.free:
+        if self._demand_of(rest) > self._kv.free:
             return bool(self._refuse())
         return all(map(self.decode, rest))
+
+    def _demand_of(self, requests: list[RequestState]) -> int:
+        return sum(map(self._queues.cohort.demand_of, requests))
+
+    def _pick_returned(self, request: RequestState) -> int:
+        """A decode that has just been swapped in, with the blocks for its token."""
+        return self._pick(request)
 
     def _pick(self, request: RequestState) -> int:
         if not self.has_cohort:
@@ -149,8 +164,19 @@ class PlanBuilder:
         self.plan.swapped_tokens += round(self._kv.layout.live_tokens(context))
         if request.backlog == 1 and request.settled_length > request.prompt_tokens:
             self._queues.decode(request)
-            return self._pick(request)
+            return self._pick_returned(request)
         return self.chunk(request, num_tokens)
+
+    def _load(self, request: RequestState, found_tokens: int, host: HostCache) -> bool:
+        """Start to load what the host has beyond the GPU. A request loads once each time that it waits."""
+        if request.loaded_at == request.settled_length + request.preemptions:
+            return False
+        num_tokens = self._kv.offloaded_tokens(request)
+        if num_tokens <= found_tokens or not self._queues.start_load(request, found_tokens, num_tokens):
+            return False
+        request.loaded_at, self._has_moves = request.settled_length + request.preemptions, True
+        self._outside.pause(request, host.load(self.plan.now, found_tokens, num_tokens))
+        return True
 
     def _known_tokens(self, request: RequestState, granted: int) -> int:
         """How many of a victim's tokens, past those computed, the prefix cache has labelled.

@@ -17,5 +17,6 @@ class Planner:
     rank: Callable[[Request], Any] | None
     reservation: Callable[[Request], int] | None
     refusal: Callable[[Request, Step], str | None] | None
+    budget: int | None
     is_async: bool
     is_lockstep: bool

@@ -17,41 +17,41 @@ from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
 from simkit.core.state.request import RequestState
 from simkit.core.state.stretch import Stretch
-from simkit.core.timing.pricing import Pricer
 
 
 class Scheduler:
     def __init__(
         self,
-        replica: int,
         planner: Planner,
         queues: Queues,
-        pricer: Pricer,
+        builder: PlanBuilder,
+        step: Step,
+        arrivals: Arrivals,
         outside: Outside,
         leap: bool,
-        decoder: Arrivals | None = None,
     ) -> None:
-        self.queues = queues
+        self.queues, self.arrivals = queues, arrivals
         self.inbox: deque[Callable[[], None]] = deque()
         """News from outside, which takes effect at the next plan."""
         self.leaving: list[RequestState] = []
         """Finished, and holding a seat until their last step has ended."""
         self.num_cut_batches = 0
-        self._replica, self._planner, self._outside, self._leap = replica, planner, outside, leap
-        self._fill = planner.plan
-        self._builder = PlanBuilder(queues, outside)
-        may_batch = planner.is_lockstep and not planner.is_async
-        self._step = Step(self._builder, queues, pricer, self._is_draining, planner.name, may_batch)
+        self._planner, self._builder, self._step, self._outside = planner, builder, step, outside
+        self._leap, self._fill = leap, planner.plan
         self._watchdog = Watchdog(planner.name, queues)
-        self.arrivals = Arrivals(planner, queues, self._step, outside, decoder)
+        self._token_delay = 0  # from the end of a step's row to its tokens
+
+    def take_news(self, now: int) -> None:
+        if self.arrivals.next_time <= now:
+            self.arrivals.take(now)
+        while self.inbox:
+            self.inbox.popleft()()
 
     def plan(self, now: int) -> Plan:
         """Take in what has come, and have the policy fill a step."""
         queues, builder, arrivals = self.queues, self._builder, self.arrivals
-        if arrivals.next_time <= now:
-            arrivals.take(now)
-        while self.inbox:
-            self.inbox.popleft()()
+        if self.inbox or arrivals.next_time <= now:
+            self.take_news(now)
         plan = builder.open(now, now < queues.record.end, arrivals.next_time)
         if queues.running or queues.waiting.size:
             self._fill(self._step)
@@ -72,12 +72,18 @@ class Scheduler:
                 self._carry_on(due)
         for request, _, _ in plan.chunks:
             if not request.backlog:
-                queues.end_prompt(request, queues.record.end)
+                queues.end_prompt(request, queues.record.end + self._token_delay)
                 self._carry_on(request)
         while self._builder.skipped:
             queues.decode(self._builder.skipped.pop())
         if self.leaving:
             self._release_ended()
+
+    def sit_out(self, stretch: Stretch, stop: int) -> None:
+        """Other ranks have run these steps, and this one nothing."""
+        self.queues.sit_out(stretch, stop)
+        if self.leaving:
+            self.release(len(self.leaving))
 
     def release(self, count: int) -> None:
         """Let go of the first `count` of `leaving`."""
@@ -96,7 +102,7 @@ class Scheduler:
 
     def watch_wait(self, plan: Plan) -> None:
         """The replica is about to idle. A policy must not wait for ever when nothing can come."""
-        if plan.until != NEVER and self._is_draining():
+        if plan.until != NEVER and self._step.is_draining:
             self._watchdog.count_setback()
 
     def check_drained(self) -> None:
@@ -114,33 +120,35 @@ class Scheduler:
     def _carry_on(self, request: RequestState) -> None:
         """Decide what follows the token that the request has just got."""
         if request.is_done:
-            self.queues.decode(request)
+            self._decode_on(request)
         elif request.settled_length >= request.final_length:
             self.queues.finish(request)
             self._finish(request)
         elif request.pauses is not None and (pause := self._pause_due(request)) is not None:
             self._pause(request, pause)
         else:
-            self.queues.decode(request)
+            self._decode_on(request)
 
     def _finish(self, request: RequestState) -> None:
         self.leaving.append(request)
-        request.is_handed_off = self._outside.finish(request, self.queues.record.end)
+        request.is_handed_off = self._outside.finish(request, self.queues.record.end + self._token_delay)
 
     def _pause_due(self, request: RequestState, is_streamed: bool = True) -> Pause | None:
         pauses, generated = request.pauses, request.settled_length - request.prompt_tokens
         if pauses is None or generated < pauses.next_check:
             return None
-        return pauses.due(generated, self.queues.record.end, is_streamed)
+        return pauses.due(generated, self.queues.record.end + self._token_delay, is_streamed)
 
     def _pause(self, request: RequestState, pause: Pause) -> None:
         self.queues.pause(request, pause.phase, pause.keeps_kv)
-        self._outside.pause(request, self.queues.record.end + pause.duration)
+        self._outside.pause(request, self.queues.record.end + self._token_delay + pause.duration)
 
-    def _is_draining(self) -> bool:
-        if self.arrivals.are_known:
-            return self.arrivals.next_time == NEVER
-        return self._outside.is_draining(self._replica)
+    def _decode_on(self, request: RequestState) -> None:
+        self.queues.decode(request)
+
+    def _is_planned_again(self, request: RequestState) -> bool:
+        """Under async scheduling, an end of sequence cannot be foreseen, and wastes a decode."""
+        return request.settled_length < request.prompt_tokens + request.max_tokens
 
 
 class AsyncScheduler(Scheduler):
@@ -162,8 +170,8 @@ class AsyncScheduler(Scheduler):
         self.release(self._num_in_flight)
 
     def _finish(self, request: RequestState) -> None:
-        if request.settled_length < request.prompt_tokens + request.max_tokens:
-            self.queues.decode(request)  # an end of sequence cannot be foreseen, and wastes a decode
+        if self._is_planned_again(request):
+            self.queues.decode(request)
         else:
             self.queues.hold(request, log.HELD)
         super()._finish(request)

@@ -6,6 +6,7 @@ from typing import Literal
 from simkit.core.clock import NEVER, PS_PER_MS, PS_PER_S, to_ps
 from simkit.core.errors import PolicyError, suggest
 from simkit.core.schedule.builder import ANY_NUMBER, PlanBuilder
+from simkit.core.specs.speculation import Speculation
 from simkit.core.state.plan import STOP_REASONS
 from simkit.core.state.queues import Queues
 from simkit.core.state.request import Request, state_of
@@ -23,8 +24,8 @@ class Step:
     """
 
     __slots__ = (
-        "_builder", "_is_draining", "_kv", "_may_batch", "_policy_name", "_pricer", "_queues", "prefilling",
-        "running", "waiting",
+        "_builder", "_is_draining", "_kv", "_may_batch", "_policy_name", "_pricer", "_queues", "num_stages",
+        "prefilling", "returning", "running", "speculation", "waiting",
     )  # fmt: skip
 
     waiting: Waiting
@@ -32,6 +33,10 @@ class Step:
     """All that hold a seat, in order of admission. Those with no backlog can be granted nothing."""
     prefilling: Sequence[Request]
     """The running requests whose prompt an earlier step started, in order of admission."""
+    returning: Sequence[Request]
+    """Evicted while a batch of theirs was in the pipeline. They join `waiting` when it comes out."""
+    num_stages: int
+    speculation: Speculation | None
 
     def __init__(
         self,
@@ -43,6 +48,9 @@ class Step:
         may_batch: bool,
     ) -> None:
         self.waiting, self.running, self.prefilling = queues.waiting.view, queues.running, queues.prefilling
+        deployment = pricer.costs.deployment
+        self.speculation, self.num_stages = deployment.speculation, deployment.pipeline_parallel_size
+        self.returning = queues.returning
         self._builder, self._queues, self._kv, self._pricer = builder, queues, queues.kv, pricer
         self._is_draining, self._policy_name, self._may_batch = is_draining, policy_name, may_batch
 
@@ -67,6 +75,20 @@ class Step:
         if not state.is_running and state.ticket is None:
             raise self._broke(f"granted tokens to {request}, which neither waits nor runs here.")
         return self._builder.chunk(state, num_tokens)
+
+    def grant_drafts(self, request: Request, num_drafts: int) -> int:
+        """Under speculation, grant the request's last token with up to this many drafts, whatever the budget.
+
+        A decode verifies them. For the last token of a prompt they are padding, and all are rejected.
+        """
+        state, most = state_of(request), 0 if self.speculation is None else self.speculation.num_drafts
+        if not state.backlog or self.granted(request) or not (state.is_running or state.ticket):
+            raise self._refuse_grant(request, 1)
+        if state.backlog - self.cached_tokens(request) > 1 or not 0 <= num_drafts <= most:
+            raise self._broke(f"gave {request} drafts. It needs one token left, and takes at most {most}.")
+        if state.cohort is not None:
+            return self._builder.decode(state, int(num_drafts))
+        return self._builder.chunk(state, 1, int(num_drafts))
 
     def preempt(self, request: Request, swap: bool = False, to_back: bool = False) -> None:
         """Take a request's seat, KV and grant, and queue it again: in front, unless ranked or `to_back`.
@@ -128,13 +150,19 @@ class Step:
 
     @property
     def num_tokens(self) -> int:
-        """Granted so far, decodes included."""
+        """Granted so far, decodes and their drafts included."""
         return self._builder.plan.num_tokens
 
     @property
     def num_chunks(self) -> int:
         """Prompt chunks granted so far."""
         return len(self._builder.plan.chunks)
+
+    @property
+    def num_seqs(self) -> int:
+        """Requests granted so far."""
+        builder = self._builder
+        return self.num_chunks + (self.num_decoding if builder.has_cohort else len(builder.picked))
 
     @property
     def preempted(self) -> Sequence[Request]:
@@ -159,7 +187,11 @@ class Step:
             decodes = (len(lengths), sum(lengths), sum(min(length, pricer.window) for length in lengths))
         if not chunks and not decodes[0]:
             return 0.0
-        return (pricer.price(chunks, *decodes) + pricer.host[len(chunks) + decodes[0]]) / PS_PER_MS
+        time = pricer.price(chunks, *decodes) + pricer.host[len(chunks) + decodes[0]]
+        if drafts := builder.plan.draft_tokens:
+            all_tokens = sum(chunk[1] for chunk in chunks) + decodes[0] + drafts
+            time += pricer.verifying(len(chunks), decodes[0], all_tokens, drafts)
+        return time / PS_PER_MS
 
     # The replica.
 
@@ -169,7 +201,7 @@ class Step:
 
     @property
     def decoding(self) -> list[Request]:
-        """The running requests that are past their prompt, in order of admission. A new list each time."""
+        """The requests that `is_decoding` is true of, in order of admission. A new list each time."""
         return [request.view for request in self._queues.decoding()]
 
     @property
@@ -189,7 +221,7 @@ class Step:
     @property
     def decode_index(self) -> int:
         """Earlier steps that held a decode. Counts leapt steps too, which `plan` never sees."""
-        return self._queues.cohort.clock
+        return self._queues.num_decode_steps
 
     @property
     def is_draining(self) -> bool:
@@ -230,7 +262,10 @@ class Step:
         The context is its whole length unless `num_tokens` is given, and at least its reservation.
         """
         state = state_of(request)
-        return self._kv.fits(state, state.settled_length if num_tokens is None else num_tokens, keep_free)
+        context = state.settled_length if num_tokens is None else num_tokens
+        if self.speculation is not None:
+            context = self._builder.with_lookahead(state, context)
+        return self._kv.fits(state, context, keep_free)
 
     def batch_room(self, requests: Sequence[Request]) -> int:
         """How many of these, from the first on, fit in memory as one lockstep batch."""
@@ -247,6 +282,10 @@ class Step:
             return self._broke(f"scheduled {request}, which has finished. Skip requests with no backlog.")
         if state.is_paused:
             return self._broke(f"scheduled {request}, which is paused. Skip requests with no backlog.")
+        if state.pending_tokens and not state.backlog:
+            return self._broke(
+                f"scheduled {request}, which is in the pipeline. Skip requests with no backlog."
+            )
         if self.granted(request) or state.padding:
             return self._broke(f"scheduled {request} twice in one step.")
         return self._broke(

@@ -13,7 +13,7 @@ class Watchdog:
         self._progress = self._setbacks = 0
 
     def count_setback(self) -> None:
-        progress = self._queues.cohort.clock + self._queues.num_yielded
+        progress = self._queues.num_decode_steps + self._queues.num_yielded
         self._setbacks = self._setbacks + 1 if progress == self._progress else 1
         self._progress = progress
         if self._setbacks > PATIENCE:

@@ -56,8 +56,17 @@ class ModelSettings(Options):
 class HardwareSettings(Options):
     """The GPUs of one replica."""
 
-    gpu: str | GPU = Field(description="A preset, or data-sheet figures.")
+    gpu: str | GPU | None = Field(None, description="A preset, or data-sheet figures. linear needs none.")
     tensor_parallel_size: int = Field(1, ge=1, le=1024, description="GPUs that share each layer.")
+    pipeline_parallel_size: int = Field(
+        1, ge=1, le=256, description="Stages that the layers are dealt among."
+    )
+    data_parallel_size: int = Field(
+        1, ge=1, le=1024, description="Attention ranks, each with its own scheduler and KV pool."
+    )
+    expert_parallel_size: int = Field(
+        1, ge=1, le=2**20, description="GPUs that the experts are dealt among. With 1, each expert is split."
+    )
     gpus_per_node: int | None = Field(None, ge=1, le=4096, description="Default: the GPU's.")
     node_link_gb_per_s: float | None = Field(
         None, ge=0.01, le=1e7, description="Each GPU's peak rate to other nodes, one way. Default: the GPU's."
@@ -69,7 +78,7 @@ class HardwareSettings(Options):
         # Left to pydantic, a fault in the figures would be reported as "should be a string".
         if isinstance(gpu, Mapping):
             return GPU.parse(gpu)
-        if not isinstance(gpu, GPU):
+        if not isinstance(gpu, GPU | None):
             _preset_gpu(gpu)
         return gpu
 
@@ -96,7 +105,9 @@ def load_hardware(setting: object) -> tuple[GPU, int]:
 def read_hardware(setting: object) -> Deployment:
     """A deployment without a model, for a value of `hardware`. Errors' keys are relative to `hardware`."""
     settings = _hardware_settings(setting)
-    return Deployment(gpu=_gpu(settings), **settings.model_dump(exclude={"gpu"}))
+    return Deployment(
+        gpu=None if settings.gpu is None else _gpu(settings), **settings.model_dump(exclude={"gpu"})
+    )
 
 
 def _hardware_settings(setting: object) -> HardwareSettings:

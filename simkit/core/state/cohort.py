@@ -9,13 +9,9 @@ from simkit.core.state.request import DecodeClock, RequestState
 class Cohort(DecodeClock):
     """A member's growth and side of the window hold until it is due. Then it leaves, and may rejoin."""
 
-    __slots__ = (
-        "_block_size", "_carried", "_due", "_has_window", "_layout", "_phases", "_total_growth", "kv_tokens",
-        "num_finished", "num_short", "size", "window_tokens",
-    )  # fmt: skip
-
     def __init__(self, layout: Layout) -> None:
         super().__init__()
+        self.index = 0  # among a pipeline's cohorts
         self.size = 0
         self.num_finished = 0  # members that only fill a slot
         self.num_short = 0  # members still within the window
@@ -97,6 +93,10 @@ class Cohort(DecodeClock):
     def num_decoded(self) -> int:
         """Tokens that all members, past and present, have gained."""
         return self.kv_tokens + self._carried
+
+    def gain_in(self, steps: int) -> int:
+        """Tokens that the members gain in the next steps of a leap."""
+        return steps * self.size
 
     def demand(self) -> int:
         """Blocks that the next step needs."""

@@ -25,10 +25,13 @@ class Plan:
     kv_tokens = 0  # context that the decodes read
     window_tokens = 0  # the same, capped at the sliding window
     short_seqs = 0  # decodes still within the window
+    draft_tokens = 0  # among `num_tokens`
     preempted: Sequence[Request] = ()
     swapped_tokens = 0  # to copy to or from the host first
     stop = NOT_STOPPED
     num_steps = 1  # how often it may run, if no news comes
+    later_kv_tokens: Sequence[int] = ()  # under speculation, those of each of these steps
+    later_window_tokens: Sequence[int] = ()
 
     def __init__(self, now: int, is_overlapped: bool, until: int) -> None:
         self.now = now

@@ -9,7 +9,7 @@ from simkit.core.state.kv.contiguous import ContiguousCache
 from simkit.core.state.kv.paged import PagedCache
 from simkit.core.state.plan import Plan
 from simkit.core.state.record import NO_TIME, Record, pack_row
-from simkit.core.state.request import Request, RequestState, state_of
+from simkit.core.state.request import Load, Request, RequestState, state_of
 from simkit.core.state.stretch import Stretch
 from simkit.core.state.table import RequestTable
 from simkit.core.state.waiting import Queue
@@ -32,6 +32,7 @@ class Queues:
         self.waiting = Queue()
         self.running: list[Request] = []
         self.prefilling: list[Request] = []
+        self.returning: list[Request] = []  # evicted, with a batch still in the pipeline
         self.cohort = Cohort(kv.layout)
         self.num_requests = 0
         self.num_steps = 0
@@ -47,13 +48,29 @@ class Queues:
         """The lengths of all its requests."""
         return self._balance + self.num_yielded + self.cohort.num_decoded
 
+    @property
+    def num_decode_steps(self) -> int:
+        return self.cohort.clock
+
     def decoding(self) -> list[RequestState]:
-        return [request for request in map(state_of, self.running) if request.cohort is not None]
+        return [request for request in map(state_of, self.running) if request.cohort is self.cohort]
 
     def halt(self, kind: int, duration: int, stop: int) -> None:
         """No step runs for this long."""
         if duration:
             self.record.halt(kind, duration, stop, (self.kv.free, self.kv.shared, self.kv.spare))
+
+    def sit_out(self, stretch: Stretch, stop: int) -> None:
+        """Other ranks run these steps."""
+        kv, steps = self.kv, stretch.num_steps
+        row = pack_row(
+            stretch.first, stretch.growth, 0, 0, 0, kv.free, kv.shared, kv.spare,
+            steps, 0, 0, 0, 0, 0, 0, log.OTHER_RANKS, stop,
+        )  # fmt: skip
+        for term in stretch.terms:
+            if term.name == log.SLOWEST_RANK:
+                self.record.term(term.name, term.total(steps))
+        self.record.add(row, stretch.end(steps) - stretch.start)
 
     # Coming in.
 
@@ -141,19 +158,19 @@ class Queues:
         self.cohort.join(request)
         phase = log.HELD if request.is_done else log.DECODE
         context = request.settled_length + request.padding
-        self.record.mark(request.id, phase, context, request.reserved, 0, since)
+        self.record.mark(request.id, phase, context, request.reserved, self.cohort.index, since)
 
     def hold(self, request: RequestState, phase: int) -> None:
         """The request keeps what it has, and computes nothing."""
         if request.cohort is not None:
-            self.cohort.leave(request)
+            request.cohort.leave(request)
         request.backlog = 0
         self.record.mark(request.id, phase, request.settled_length + request.padding - 1, request.reserved)
 
     def finish(self, request: RequestState) -> None:
         """It will give no more tokens. It keeps its seat until it is dismissed."""
         if request.cohort is not None:
-            self.cohort.leave(request)
+            request.cohort.leave(request)
         request.is_done, request.backlog = True, 0
         self.table.generated[request.id] = request.settled_length - request.prompt_tokens
 
@@ -168,7 +185,7 @@ class Queues:
             request.backlog = 0
             self.record.mark(request.id, log.HELD)
             return 0
-        request.swapped = computed if swap or self._always_swaps else 0
+        request.swapped = computed if (swap or self._always_swaps) and request.load is None else 0
         if request.is_paused:
             self.record.mark(request.id, log.EVICTED)
         else:
@@ -189,10 +206,34 @@ class Queues:
         if request.is_done:
             return
         request.is_paused = False
-        if request.is_running:
+        if (load := request.load) is not None:
+            self._end_load(request, load, since)
+        elif request.is_running:
             self.decode(request, since)
         else:
             self._requeue(request, False, since)
+
+    def start_load(self, request: RequestState, found_tokens: int, num_tokens: int) -> bool:
+        """Hold a seat and blocks for a waiting request, while the rest of its prefix comes from the host."""
+        assert request.ticket is not None
+        place, held = request.ticket[:2], request.held_ahead
+        request.held_ahead = max(num_tokens, request.reserved)
+        if not self.admit(request, found_tokens):
+            request.held_ahead = held
+            return False
+        request.load, request.is_paused, request.backlog = Load(found_tokens, num_tokens, place), True, 0
+        self.record.mark(request.id, log.KV_LOAD, num_tokens, request.reserved)
+        return True
+
+    def _end_load(self, request: RequestState, load: Load, since: int) -> None:
+        """The blocks are now cached, and the request finds them from its old place in the queue."""
+        if request.is_running:
+            request.load = load._replace(found_tokens=load.num_tokens)
+            self._vacate(request, 0, 0)
+        request.load, request.backlog = None, request.settled_length
+        self.waiting.add(request, *load.place)
+        has_run = request.preemptions or request.settled_length > request.prompt_tokens
+        self.record.mark(request.id, log.EVICTED if has_run else log.QUEUED, since=since)
 
     # Leaving.
 
@@ -228,11 +269,14 @@ class Queues:
     def _vacate(self, request: RequestState, granted: int, known: int) -> int:
         """`known` is how many tokens past those computed may stay cached. Returns the tokens computed."""
         if request.cohort is not None:
-            self.cohort.leave(request)
+            request.cohort.leave(request)
         elif request.backlog and request.view in self.prefilling:
             self.prefilling.remove(request.view)
         computed = request.settled_length + request.padding - (request.backlog or 1)
+        if request.load is not None:
+            computed, known = request.load.found_tokens, 0
         self.kv.release(request, computed + granted, computed + known)
+        request.held_ahead = 0
         self.running.remove(request.view)
         request.is_running = False
         if self._on_release is not None:

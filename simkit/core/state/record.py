@@ -17,8 +17,10 @@ SWAP: Final = 2
 STALL: Final = 3
 CLIENT_PAUSE: Final = 4
 TOOL_PAUSE: Final = 5
+OTHER_RANKS: Final = 6  # they step or swap, and this rank has nothing to run
+BUBBLE: Final = 7  # the first stage is free, while later ones work
 
-# A request's phases.
+# A request's phases, in the order of `PHASES` in the tables. GONE stays last.
 QUEUED: Final = 0
 CHUNK: Final = 1
 LAST_CHUNK: Final = 2  # the one that yields a token
@@ -31,12 +33,27 @@ TOOL_CALL: Final = 8
 HANDOFF: Final = 9
 QUEUED_DECODE: Final = 10
 TRANSFER: Final = 11
-GONE: Final = 12
+KV_LOAD: Final = 12
+GONE: Final = 13
 
 # The terms of a step's time that most steps lack.
 HOST_BOUND: Final = 0  # under async scheduling, the GPU waits for the plan
 SLOWDOWN: Final = 1  # what faults add
 UNMODELLED: Final = 2  # under real execution, measured less predicted
+VERIFYING: Final = 3  # what drafts add to the target's pass
+DRAFTING: Final = 4
+RANK_WAIT: Final = 5  # for the slowest rank's attention
+OTHERS_EXPERTS: Final = 6  # what other ranks' tokens add to the experts and the all-to-all
+EXPERTS_ON_PROMPTS: Final = 7  # the part of that which prompts take
+LATER_STAGES: Final = 8  # the part of the step's time that follows its row
+STAGE_WAIT: Final = 9  # between stages, after its row
+
+# Counts that are kept as terms too.
+DRAFTS: Final = 10
+ACCEPTED: Final = 11
+UNDRAFTED: Final = 12  # decodes that verified nothing
+SLOWEST_RANK: Final = 13  # counted from 1
+COHORT: Final = 14  # which of a pipeline's cohorts the row's decodes are
 
 NO_TIME: Final = -1
 
@@ -69,12 +86,15 @@ MARK: Final = np.dtype(
         ("row", "<i4"),
         ("context", "<i4"),  # tokens whose KV it holds, padding included
         ("reserved", "<i4"),
-        ("tokens", "<i4"),  # of a chunk, padding included
+        ("tokens", "<i4"),  # of a chunk, padding included; of a decode, its cohort's index
         ("since", "<i8"),  # when the outside event behind the mark happened
     ]
 )
 
 TERM: Final = np.dtype([("row", "<i4"), ("term", "i1"), ("amount", "<i8")])
+
+GAIN: Final = np.dtype([("id", "<i4"), ("tokens", "<i4")])
+"""Under speculation, one for each DECODE mark: the tokens that the request gained during it."""
 
 
 def _packer(dtype: np.dtype[np.void]) -> Struct:
@@ -85,6 +105,7 @@ def _packer(dtype: np.dtype[np.void]) -> Struct:
 pack_row: Final = _packer(ROW).pack
 _pack_mark: Final = _packer(MARK).pack
 _pack_term: Final = _packer(TERM).pack
+_pack_gain: Final = _packer(GAIN).pack
 
 
 class Log(NamedTuple):
@@ -93,15 +114,16 @@ class Log(NamedTuple):
     rows: NDArray[np.void]
     marks: NDArray[np.void]
     terms: NDArray[np.void]
+    gains: NDArray[np.void]
 
 
 class Record:
     """Packed bytes, because a million requests leave several million rows."""
 
-    __slots__ = ("_marks", "_num_rows", "_rows", "_terms", "end")
+    __slots__ = ("_gains", "_marks", "_num_rows", "_rows", "_terms", "end")
 
     def __init__(self) -> None:
-        self._rows, self._marks, self._terms = bytearray(), bytearray(), bytearray()
+        self._rows, self._marks, self._terms, self._gains = bytearray(), bytearray(), bytearray(), bytearray()
         self._num_rows = 0
         self.end = 0
         """When the last row ends."""
@@ -112,9 +134,12 @@ class Record:
         """The request is in this phase from the next row on."""
         self._marks += _pack_mark(id, phase, self._num_rows, context, reserved, tokens, since)
 
-    def term(self, term: int, amount: int) -> None:
-        """A part of the next row, over all its steps."""
-        self._terms += _pack_term(self._num_rows, term, amount)
+    def term(self, term: int, amount: int, back: int = 0) -> None:
+        """A part of the next row, or of the one `back` before it, over all its steps."""
+        self._terms += _pack_term(self._num_rows - back, term, amount)
+
+    def gain(self, id: int, tokens: int) -> None:
+        self._gains += _pack_gain(id, tokens)
 
     def add(self, row: bytes, duration: int) -> None:
         self._rows += row
@@ -128,6 +153,6 @@ class Record:
     def close(self) -> Log:
         """Hand the log over. It ends in an empty row, so that every mark points at a row with a start."""
         self.halt(IDLE, 0, 0, (0, 0, 0))
-        parts = ((self._rows, ROW), (self._marks, MARK), (self._terms, TERM))
-        self._rows, self._marks, self._terms = bytearray(), bytearray(), bytearray()
+        parts = ((self._rows, ROW), (self._marks, MARK), (self._terms, TERM), (self._gains, GAIN))
+        self._rows, self._marks, self._terms, self._gains = bytearray(), bytearray(), bytearray(), bytearray()
         return Log(*(np.frombuffer(memoryview(data).toreadonly(), dtype) for data, dtype in parts))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from simkit.core.clock import PS_PER_S
 from simkit.core.state.blocks import Holding
@@ -13,22 +13,50 @@ from simkit.core.state.table import RequestTable
 class DecodeClock:
     """Counts decode steps. The requests that decode by it grow without being touched."""
 
-    __slots__ = ("clock",)
-
     def __init__(self) -> None:
         self.clock = 0
 
+    def length_of(self, request: "RequestState") -> int:
+        return request.settled_length + self.clock - request.joined
+
+    def leave(self, request: "RequestState") -> None:
+        raise NotImplementedError
+
+
+class Load(NamedTuple):
+    """KV on its way from host memory."""
+
+    found_tokens: int  # what the GPU had
+    num_tokens: int  # what it will have
+    place: tuple[Any, int]  # the request's, in the queue
+
 
 class RequestState:
-    """Each group of fields names its writer."""
+    """Each group of fields names its writer. Those on the class are for speculation, ranks and pipelines."""
 
     __slots__ = (
-        "arrival", "backlog", "blocks", "cohort", "due", "final_length", "granted", "growth", "held_ahead",
-        "holding", "id", "is_done", "is_handed_off", "is_paused", "is_remote", "is_running", "is_short",
-        "joined", "max_tokens", "padding", "pauses", "preemptions", "prompt_tokens", "reserved", "seat",
-        "serial", "settled_length", "swapped", "ticket", "view",
+        "__dict__", "arrival", "backlog", "blocks", "cohort", "due", "final_length", "granted", "growth",
+        "held_ahead", "holding", "id", "is_done", "is_handed_off", "is_paused", "is_remote", "is_running",
+        "is_short", "joined", "load", "max_tokens", "padding", "pauses", "preemptions", "prompt_tokens",
+        "reserved", "seat", "serial", "settled_length", "swapped", "ticket", "view",
     )  # fmt: skip
     __deletable__ = ("view",)
+
+    # The worker.
+    rank = 0
+
+    # The speculative cohort.
+    slot = num_verified = 0
+    prompt_step = -1  # the step of its last chunk
+    stepped = -1  # the step that these two are from
+    gained = rejected = 0
+
+    # The pipeline's queues.
+    batches_in_flight = pending_tokens = 0
+    is_label_late = False
+
+    # The plan.
+    loaded_at = -1  # its length plus its evictions, when it last loaded KV
 
     def __init__(self, table: RequestTable, id: int, prefills_only: bool = False) -> None:
         self.id = id
@@ -50,6 +78,7 @@ class RequestState:
         self.preemptions = 0
         self.swapped = 0  # tokens left on the host when it last lost its seat
         self.reserved = self.padding = 0
+        self.load: Load | None = None
 
         # The plan.
         self.granted = 0
@@ -69,7 +98,7 @@ class RequestState:
     @property
     def length(self) -> int:
         cohort = self.cohort
-        return self.settled_length if cohort is None else self.settled_length + cohort.clock - self.joined
+        return self.settled_length if cohort is None else cohort.length_of(self)
 
     def skip_prefill(self) -> None:
         """A prefill replica has computed the prompt, and given the first token."""
@@ -95,7 +124,7 @@ class Request:
 
     @property
     def backlog(self) -> int:
-        """Tokens that it can be granted: 1 while decoding, 0 while paused or leaving."""
+        """Tokens that it can be granted: 1 while decoding, 0 while paused, leaving or in the pipeline."""
         return self._state.backlog
 
     @property
@@ -105,7 +134,14 @@ class Request:
 
     @property
     def is_decoding(self) -> bool:
-        return self._state.cohort is not None
+        """Whether it is past its prompt, and can be granted its next token."""
+        state = self._state
+        return state.cohort is not None and state.backlog > 0
+
+    @property
+    def pending_tokens(self) -> int:
+        """Tokens of its `length` that are still in the pipeline."""
+        return self._state.pending_tokens
 
     @property
     def preemptions(self) -> int:
@@ -124,6 +160,8 @@ class Request:
     def computed_tokens(self) -> int:
         """Tokens whose KV exists, here or swapped out. Grants of the step being planned do not count."""
         state = self._state
+        if state.load is not None:
+            return 0
         if state.backlog:
             return state.length - state.backlog
         return state.length - 1 if state.is_running else 0

@@ -1,5 +1,6 @@
-"""Like steps in a row. Each is longer than the last by the same amount, so their times have a closed form."""
+"""Like steps in a row. Where each is longer than the last by one amount, their times have a closed form."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from math import isqrt
 from typing import NamedTuple
@@ -50,3 +51,17 @@ class Stretch:
 
     def resize(self, num_steps: int) -> None:
         self.num_steps, self.next_plan = num_steps, self.end(num_steps - self.lag)
+
+
+class TabulatedStretch(Stretch):
+    """Steps whose contexts grow unevenly, as under speculation. `ends[n]` is when n of them have ended."""
+
+    def __init__(self, first: Stretch, ends: list[int], verifying: int, drafting: list[int]) -> None:
+        super().__init__(first.start, first.first, 0, first.host, first.lag)
+        self.ends, self.verifying, self.drafting = ends, verifying, drafting
+
+    def end(self, num_steps: int) -> int:
+        return self.ends[num_steps]
+
+    def planned_before(self, time: int, most: int) -> int:
+        return 1 if time <= self.start else min(bisect_left(self.ends, time) + self.lag, most)

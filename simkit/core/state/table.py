@@ -63,6 +63,7 @@ class RequestTable:
         self.padding = np.zeros(count, np.int32).data
         self.is_buffered = np.zeros(count, np.bool_).data
         self.replica = np.full(count, -1, np.int32).data
+        self.rank = np.zeros(count, np.int32).data
         self.decode_replica = np.full(count, -1, np.int32).data
 
     def end(self, id: int, time: int, status: int) -> None:

@@ -54,6 +54,10 @@ class Pricer:
         self.mixed_sequences = Table(lambda count: ps(costs.sequences_s(count, True) * slowdown))
         self.decode = Table(lambda count: rates(costs.decode(count, False)))
         self.mixed_decode = Table(lambda count: rates(costs.decode(count, True)))
+        self.experts = Table(lambda count: ps(costs.experts_s(count) * slowdown))
+        drafter = costs.drafter()
+        self.drafter = None if drafter is None else Pricer(drafter, 0.0, slowdown, link_slowdown)
+        self.lone_drafts = Table(self._lone_drafts)
         self._by_batch = Table(lambda chunks: Table(lambda decodes: self._batch_rates(chunks, decodes)))
 
     def price(
@@ -72,10 +76,25 @@ class Pricer:
             num_tokens += tokens
         return total + self.tokens[num_tokens]
 
+    def verifying(self, num_chunks: int, decode_seqs: int, num_tokens: int, num_drafts: int) -> int:
+        """What the drafts among a step's tokens add: each is one more decode, but reads no KV of its own."""
+        if not num_drafts:
+            return 0
+        rates = self._by_batch[num_chunks]
+        more = rates[decode_seqs + num_drafts][0] - rates[decode_seqs][0]
+        if num_chunks:
+            more += self.tokens[num_tokens] - self.tokens[num_tokens - num_drafts]
+        return more if more > 0 else 0
+
     def growth(self, decode_seqs: int, short_seqs: int) -> int:
         """How much longer a step of only decodes is than the one before it."""
         _, per_token, per_window_token = self.decode[decode_seqs]
         return per_token * decode_seqs + per_window_token * short_seqs
+
+    def _lone_drafts(self, count: int) -> int:
+        """What drafts add to one decode's step, but for the drafter's reading of its context."""
+        drafting = 0 if self.drafter is None else count * self.drafter.price((), 1, 0, 0)
+        return self.verifying(0, 1, 1 + count, count) + drafting
 
     def _batch_rates(self, num_chunks: int, decode_seqs: int) -> Rates:
         """All that the numbers of chunks and decodes settle."""

@@ -15,25 +15,33 @@ class Timer:
 
     def time(self, plan: Plan, start: int) -> Stretch:
         """The plan's steps from `start` on, for as long as no other plan falls due."""
-        faults, num_steps = self.faults, plan.num_steps
+        faults = self.faults
         pricer = faults.pricer
         gpu = pricer.price(plan.chunks, plan.decode_seqs, plan.kv_tokens, plan.window_tokens)
         growth = 0 if plan.chunks else pricer.growth(plan.decode_seqs, plan.short_seqs)
-        host = pricer.host[len(plan.chunks) + plan.decode_seqs]
-        if not plan.is_overlapped:
-            stretch = Stretch(start, gpu + host, growth, host, self._lag)
-        elif gpu >= host:
-            stretch = Stretch(start, gpu, growth, 0, self._lag)
-        else:
-            # The host sets the pace until the GPU's time outgrows it.
-            stretch = Stretch(start, host, 0, 0, self._lag)
-            stretch.terms = [Term(log.HOST_BOUND, host - gpu, -growth)]
-            num_steps = min(num_steps, (host - gpu) // growth + 1) if growth else num_steps
+        stretch, num_steps = self._one_step(plan, start, gpu, growth), plan.num_steps
+        if growth > stretch.growth:  # the host sets the pace, until the GPU's time outgrows it
+            num_steps = min(num_steps, (stretch.first - gpu) // growth + 1)
         if faults.condition:
             stretch.condition = faults.condition
             stretch.terms = [*stretch.terms, self._slowdown(plan, gpu, growth)]
+        if num_steps > 1 or stretch.next_plan > HORIZON:
+            self._repeat(stretch, plan, num_steps)
+        return stretch
+
+    def _one_step(self, plan: Plan, start: int, gpu: int, growth: int) -> Stretch:
+        host = self.faults.pricer.host[len(plan.chunks) + plan.decode_seqs]
+        if not plan.is_overlapped:
+            return Stretch(start, gpu + host, growth, host, self._lag)
+        if gpu >= host:
+            return Stretch(start, gpu, growth, 0, self._lag)
+        stretch = Stretch(start, host, 0, 0, self._lag)
+        stretch.terms = [Term(log.HOST_BOUND, host - gpu, -growth)]
+        return stretch
+
+    def _repeat(self, stretch: Stretch, plan: Plan, num_steps: int) -> Stretch:
         if num_steps > 1:
-            until = plan.until if plan.until < faults.next_change else faults.next_change
+            until = plan.until if plan.until < self.faults.next_change else self.faults.next_change
             stretch.resize(num_steps if until == NEVER else stretch.planned_before(until, num_steps))
         if stretch.next_plan > HORIZON:
             raise past_horizon()

@@ -82,14 +82,27 @@ class HashReader:
         )
 
 
-def _ids(cell: object, index: int) -> list[int | str]:
-    if isinstance(cell, list) and set(map(type, cell)) <= {int}:
+def read_counts(cells: Column) -> Column:
+    """Lists of whole numbers, written as hash ids are."""
+    lists = [_items(cell) for cell in cells.tolist()]
+    for index, items in enumerate(lists):
+        if not all(label(item).isdecimal() for item in items):
+            raise bad_cell(cells[index], index, "is not a list of counts. Write it as [2, 0, 3].")
+    return objects([[int(label(item)) for item in items] or None for items in lists])
+
+
+def _items(cell: object) -> list[object]:
+    if isinstance(cell, list):
         return cell
     if is_empty(cell):
         return []
-    if isinstance(cell, str):
-        cell = [item for item in _LIST_ITEM.findall(cell) if item]
-    return [_id(item, index) for item in (cell if isinstance(cell, list) else [cell])]
+    return [item for item in _LIST_ITEM.findall(cell) if item] if isinstance(cell, str) else [cell]
+
+
+def _ids(cell: object, index: int) -> list[int | str]:
+    if isinstance(cell, list) and set(map(type, cell)) <= {int}:
+        return cell
+    return [_id(item, index) for item in _items(cell)]
 
 
 def _id(item: object, index: int) -> int | str:

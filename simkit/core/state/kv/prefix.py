@@ -16,7 +16,7 @@ from simkit.core.state.request import RequestState
 class PrefixCache(LabelledCache):
     """`peek` is how many tokens past a block count towards its content: EAGLE's drafter reads one."""
 
-    __slots__ = ("_host", "_peek", "_prefixes")
+    __slots__ = ("_peek", "_prefixes", "host")
 
     def __init__(
         self,
@@ -27,16 +27,16 @@ class PrefixCache(LabelledCache):
         host: HostCache | None = None,
     ) -> None:
         super().__init__(layout, num_blocks)
-        self._prefixes, self._peek, self._host = prefixes, peek, host
+        self._prefixes, self._peek, self.host = prefixes, peek, host
 
     def cached_tokens(self, request: RequestState, pending_blocks: int = 0) -> int:
         hits = self._usable(self._look_up(request, pending_blocks))
         return hits[-1][2] * self.layout.block_size if hits else 0
 
     def offloaded_tokens(self, request: RequestState) -> int:
-        if self._host is None:
+        if self.host is None:
             return 0
-        return self._host.hit(self._holding(request).path, self._limit(request)) * self.layout.block_size
+        return self.host.hit(self._holding(request).path, self._limit(request)) * self.layout.block_size
 
     def demand(self, request: RequestState, num_tokens: int) -> int:
         blocks = PagedCache.demand(self, request, num_tokens)
@@ -70,8 +70,8 @@ class PrefixCache(LabelledCache):
         labelled = holding.runs[-1][1] if holding.runs else 0
         self.free += PagedCache.demand(self, request, num_tokens) - labelled * self._growth(holding)
         self._drop(holding)
-        if self._host is not None:
-            self._host.store(holding.path, labelled, holding.checkpoints)
+        if self.host is not None:
+            self.host.store(holding.path, labelled, holding.checkpoints)
 
     def _holding(self, request: RequestState) -> Holding:
         if request.holding is None:

@@ -32,6 +32,12 @@ class KVSettings(Options):
     memory_bytes: int | None = Field(
         None, ge=1, le=2**50, description="The pool in bytes on each GPU; overrides the derived pool."
     )
+    offload_gib: float = Field(
+        0.0, ge=0, le=1e7, description="A replica's host memory for prefixes that its GPUs evict."
+    )
+    offload_gb_per_s: float | None = Field(
+        None, ge=1e-3, le=1e7, description="The rate of loading them. Default: the GPUs' host links together."
+    )
     block_allocation_us: float = Field(
         0.0, ge=0, le=1e6, description="Host time to allocate a block, spread over its tokens. An assumption."
     )
