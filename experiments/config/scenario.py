@@ -11,6 +11,7 @@ from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
 from simkit.core.disturbances import Disturbance, parse_disturbance
 from simkit.core.errors import InputError, Key, suggest
+from simkit.core.front_end import FrontEnd
 from simkit.core.options import Options
 from simkit.core.plugins import Registry, T
 from simkit.core.policy import Policy
@@ -34,6 +35,7 @@ _SECTIONS: dict[str, type[Options]] = {
     "hardware": HardwareSettings,
     "model": ModelSettings,
     "fleet": FleetSettings,
+    "front_end": FrontEnd,
     "speculative": SpeculativeSettings,
 }
 
@@ -54,6 +56,8 @@ def build_scenario(settings: RunSettings, workload: Workload, folder: Path, seed
         router = build_plugin(ROUTERS, expand("router", fleet.router), folder)
     with under("slo"):
         slo = SLO.parse(settings.slo or {})
+    with under("front_end"):
+        front_end = None if settings.front_end is None else FrontEnd.parse(settings.front_end)
     if fleet.prefill and fleet.decode:
         roles = {"prefill": fleet.prefill, "decode": fleet.decode}
         pools = tuple(_split_pool(settings, role, own, workload, folder) for role, own in roles.items())
@@ -70,6 +74,7 @@ def build_scenario(settings: RunSettings, workload: Workload, folder: Path, seed
         warmup_s=settings.warmup_s,
         seed=seed,
         leap=settings.leap,
+        front_end=front_end,
     )
 
 

@@ -10,7 +10,16 @@ from simkit.core.options import Options
 from simkit.experiments.config.tree import Tree
 from simkit.experiments.config.tune import TuneSettings
 
-ENTRY_KEYS = ("model", "hardware", "max_model_len", "cost_model", "kv_cache", "fleet", "speculative")
+ENTRY_KEYS = (
+    "model",
+    "hardware",
+    "max_model_len",
+    "cost_model",
+    "kv_cache",
+    "fleet",
+    "speculative",
+    "front_end",
+)
 """The experiment's keys that one entry of `policies` may set for itself."""
 FORMAT_VERSION = 1
 MAX_REPLICAS = 4096
@@ -21,6 +30,7 @@ _SECTION_EXAMPLES = {
     "kv_cache": "{kind: paged, block_size: 16}",
     "fleet": "{replicas: 4}",
     "speculative": "{method: eagle, num_speculative_tokens: 3}",
+    "front_end": "{latency_ms: 5}",
     "slo": "{p99_ttft_ms: 2000}",
 }
 
@@ -73,6 +83,7 @@ class SharedSettings(Options):
     kv_cache: Tree | None = Field(None, description="How KV memory is sized and handed out.")
     fleet: Tree | None = Field(None, description="Replicas and their router, or prefill and decode pools.")
     speculative: Tree | None = Field(None, description="Speculative decoding: who drafts, and how well.")
+    front_end: Tree | None = Field(None, description="Time before the queue. Default: the engine's, if any.")
     workload: Tree | None = Field(None, description="The requests. Every policy faces the same ones.")
     disturbances: list[Any] | None = Field(None, description="Faults, slow clients and tool calls.")
     slo: Tree | None = Field(

@@ -20,6 +20,7 @@ CAUSES = {
     "slow_link": "a slow tensor-parallel link",
     "queue_decode": "waiting for a decode replica",
     "transfer": "KV transfer",
+    "front_end": "the front end",
     "other_ranks": "waiting for other data-parallel ranks",
     "pipeline": "waiting for a pipeline stage",
     "kv_load": "loading KV from host memory",

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 from simkit.core.deployment import Deployment
+from simkit.core.front_end import FrontEnd
 from simkit.core.options import Options
 
 
@@ -101,6 +102,10 @@ class CostModel(Options):
             return 0.0
         per_gpu = model.kv_bytes_per_token_per_gpu(self.deployment.tensor_parallel_size)
         return num_tokens * per_gpu / gpu.host_link_bytes_per_s
+
+    def front_end(self) -> FrontEnd | None:
+        """The front end, where the experiment gives none."""
+        return None
 
     def describe(self) -> str:
         """A short name for the summary's `cost_model` column."""

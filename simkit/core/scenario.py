@@ -7,6 +7,7 @@ from pydantic import Field
 from simkit.core.cost import Executor
 from simkit.core.disturbances import Disturbance, Fault, SlowLink, SlowRank
 from simkit.core.errors import InputError
+from simkit.core.front_end import FrontEnd
 from simkit.core.modes import check_modes
 from simkit.core.options import Options
 from simkit.core.pool import Pool
@@ -44,6 +45,8 @@ class Scenario:
     leap: bool = True
     executor: Executor | None = None
     """Runs the steps of a single replica for real. The cost model then only apportions their time."""
+    front_end: FrontEnd | None = None
+    """None for the cost model's."""
 
     def __post_init__(self) -> None:
         if len(self.pools) == 2:

@@ -242,6 +242,7 @@ class Attribution:
                     marks = marks[np.asarray(self._table.is_buffered)[line.id[marks]]]
                 self._book(cause, line.id[marks], line.length_of(marks))
         self._book_leads()
+        self._book("front_end", np.arange(line.num_requests), np.asarray(self._table.front_end))
 
     def _book_leads(self) -> None:
         """From an arrival, or the end of a pause, to the first step planned after it."""

@@ -29,6 +29,7 @@ class Latencies:
         self.first_token[~self.is_completed & (is_buffered | (self.first_token > self.finish))] = -1
         self._has_gaps = self.is_completed & ~is_buffered & (self.generated > 1)
 
+        self._queued = self.arrival + np.asarray(table.front_end)
         self.admission = self.finish.copy()
         queued = line.marks_in(log.QUEUED)
         self.admission[line.id[queued]] = line.start[line.end_row[queued]]
@@ -39,7 +40,7 @@ class Latencies:
 
         self.ttft_ms = _ms(self.first_token - self.arrival, self.is_completed)
         self.e2el_ms = _ms(self.finish - self.arrival, self.is_completed)
-        self.queue_ms = _ms(self.admission - self.arrival, self.is_completed)
+        self.queue_ms = _ms(self.admission - self._queued, self.is_completed)
         self.tpot_ms = _ms(self.finish - self.first_token, self._has_gaps) / np.maximum(self.generated - 1, 1)
         self.max_itl_ms = _ms(gaps.worst(), self._has_gaps)
 
@@ -54,7 +55,12 @@ class Latencies:
             return None
         served = self.status != REJECTED
         life = self._fastest_decode * np.median(self.generated[served]) if served.any() else 0.0
-        return is_overloaded(self.arrival[served], self.admission[served], self.finish[served], float(life))
+        return is_overloaded(
+            np.minimum(self._queued, self.finish)[served],
+            self.admission[served],
+            self.finish[served],
+            float(life),
+        )
 
     def _figures(self, gaps: Gaps, group: Array) -> dict[str, Any]:
         """Rates are over the whole run, also for a class."""

@@ -61,15 +61,22 @@ class Clients:
         call_at(self._env, time, id, partial(self._arrive, id))
 
     def _arrive(self, id: int) -> None:
-        self.num_scheduled -= 1
-        self.num_unsent -= 1
         follows = self._workload.follows
         is_timed = not self._workload.concurrency and (follows is None or follows[id] < 0)
         if is_timed and (root := next(self._roots, None)) is not None:
             self._schedule(root, self._table.arrival[root])
         if (deadline := self._deadline(id)) <= HORIZON:
             call_at(self._env, deadline, id, partial(self._time_out, id))
-        self._send(id)
+        if delay := self._table.front_end[id]:
+            call_at(self._env, self._table.arrival[id] + delay, id, partial(self._deliver, id))
+        else:
+            self._deliver(id)
+
+    def _deliver(self, id: int) -> None:
+        """The request is through the front end."""
+        self.num_scheduled -= 1
+        self.num_unsent -= 1
+        (self._send if self._table.status[id] == OPEN else self._give_up)(id)
 
     def _time_out(self, id: int) -> None:
         if self._table.status[id] == OPEN:

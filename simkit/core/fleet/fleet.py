@@ -29,8 +29,9 @@ class Fleet:
         self._scenario = scenario
         self._env = env = simpy.Environment(0)
         pauses = PausePlan(scenario.disturbances, len(scenario.workload), scenario.seed)
+        front_end = scenario.front_end or scenario.pools[0].cost_model.front_end()
         self._table = RequestTable(
-            scenario.workload, *_length_limits(scenario), scenario.seed, pauses or None, progress
+            scenario.workload, *_length_limits(scenario), scenario.seed, pauses or None, progress, front_end
         )
         self._clients = Clients(env, self._table, self._send, self._give_up)
         pools = build_workers(env, scenario, self._table, self)
@@ -74,9 +75,10 @@ class Fleet:
         """Nothing that happens can change where a request goes, or when."""
         homes = np.asarray(self._table.replica)
         homes[:] = 0
+        order = np.argsort(np.add(self._table.arrival, self._table.front_end), kind="stable")
         if len(front.workers) > 1:
-            homes[:] = [front.choose(RequestState(self._table, id)).index for id in range(len(homes))]
-        order = np.argsort(homes, kind="stable")
+            homes[order] = [front.choose(RequestState(self._table, id)).index for id in order.data]
+        order = order[np.argsort(homes[order], kind="stable")]
         shares = np.split(order, np.searchsorted(homes[order], range(1, len(front.workers))))
         for worker, ids in zip(front.workers, shares, strict=True):
             worker.scheduler.arrivals.expect(RequestState(self._table, id, self._is_split) for id in ids.data)

@@ -60,7 +60,7 @@ class RequestState:
 
     def __init__(self, table: RequestTable, id: int, prefills_only: bool = False) -> None:
         self.id = id
-        self.arrival: int = table.arrival[id]
+        self.arrival: int = table.arrival[id] + table.front_end[id]  # at the replica
         self.prompt_tokens: int = table.prompt_tokens[id]
         self.max_tokens: int = 1 if prefills_only else table.max_tokens[id]
         self.final_length: int = self.prompt_tokens + (1 if prefills_only else table.output_tokens[id])
@@ -168,6 +168,7 @@ class Request:
 
     @property
     def arrival_s(self) -> float:
+        """When it came out of the front end."""
         return self._state.arrival / PS_PER_S
 
     @property
@@ -181,7 +182,9 @@ class Request:
         """When its latency budget runs out; infinite if it has none."""
         budgets = self._table.workload.deadline_ms
         budget_ms = math.nan if budgets is None else float(budgets[self.id])
-        return math.inf if math.isnan(budget_ms) else self.arrival_s + budget_ms / 1e3
+        return (
+            math.inf if math.isnan(budget_ms) else self._table.arrival[self.id] / PS_PER_S + budget_ms / 1e3
+        )
 
     @property
     def session_id(self) -> int | None:

@@ -7,6 +7,7 @@ from typing import Final
 import numpy as np
 
 from simkit.core.clock import PS_PER_S
+from simkit.core.front_end import FrontEnd
 from simkit.core.state.pauses import PausePlan
 from simkit.core.streams import stream
 from simkit.core.workload import Floats, Workload
@@ -32,6 +33,7 @@ class RequestTable:
         seed: int,
         pauses: PausePlan | None,
         progress: Callable[[int], None] | None,
+        front_end: FrontEnd | None = None,
     ) -> None:
         self.workload = workload
         self.max_model_len = max_model_len
@@ -54,6 +56,11 @@ class RequestTable:
         self.arrival = np.rint(workload.arrival_s * PS_PER_S).astype(np.int64).data
 
         count = len(workload)
+        self.front_end = np.zeros(count, np.int64).data
+        """From `arrival`, when it is sent, until it reaches a replica."""
+        if front_end is not None:
+            delay_s = front_end.latency_ms / 1e3 + workload.prompt_tokens * front_end.prompt_token_us / 1e6
+            self.front_end = np.rint(delay_s * PS_PER_S).astype(np.int64).data
         self.status = np.full(count, OPEN, np.int8).data
         self.first_token = np.full(count, -1, np.int64).data
         self.finish = np.full(count, -1, np.int64).data
