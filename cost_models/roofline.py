@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 from pydantic import Field
@@ -11,8 +11,8 @@ from simkit.core.cost import Attention, CostModel, Reach
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
 from simkit.core.specs.matrix import Matrix
-from simkit.core.specs.nodes import Nodes, ring_share
 from simkit.core.specs.work import RankWork, chunk_pairs, rank_work
+from simkit.cost_models.communication import Communication, data_sheet_all_reduce
 from simkit.cost_models.graphs import padded
 
 _SMOOTHNESS = 3.0
@@ -41,14 +41,15 @@ class _Rates:
     """What pricing needs of one deployment, with efficiencies and scale applied."""
 
     products: tuple[_Product, ...]
+    experts: tuple[_Product, ...]
+    """Those of the products that data-parallel ranks share."""
     head: _Product
     work: RankWork
     flop_s: float
     byte_s: float
     elementwise_token_s: float
     sampler_seq_s: float
-    all_reduce_fixed_s: float
-    all_reduce_token_s: float
+    communication: Communication
     launch_s: float
     eager_floor_s: float
     graph_sizes: tuple[int, ...]
@@ -97,10 +98,7 @@ class Roofline(CostModel):
             raise InputError("a roofline needs both model and hardware. Add them, or use kind: linear.")
         work = rank_work(model, *deployment.split)
         byte_s = self.scale / (gpu.bandwidth_bytes_per_s * self.bandwidth_efficiency)
-        nodes = Nodes.of(deployment, gpu, deployment.tensor_parallel_size)
-        network_s, network_byte_s = nodes.all_reduce(self.link_efficiency)
-        link_byte_s = ring_share(nodes.num_local_ranks) / (gpu.link_bytes_per_s * self.link_efficiency)
-        reduced_token_bytes = work.num_all_reduces * work.all_reduce_token_bytes
+        in_node = partial(data_sheet_all_reduce, gpu, efficiency=self.link_efficiency)
 
         def flop_s(dtype: str) -> float:
             return self.scale / (gpu.peak_flops(dtype) * self.flop_efficiency)
@@ -115,14 +113,14 @@ class Roofline(CostModel):
 
         return _Rates(
             products=tuple(map(product, work.matrices)),
+            experts=tuple(product(matrix) for matrix in work.matrices if matrix.is_routed),
             head=product(work.head),
             work=work,
             flop_s=flop_s(model.activation_dtype),
             byte_s=byte_s,
             elementwise_token_s=work.elementwise_token_bytes * byte_s,
             sampler_seq_s=work.sampler_seq_bytes * byte_s,
-            all_reduce_fixed_s=work.num_all_reduces * (gpu.link_latency_s + network_s) * self.scale,
-            all_reduce_token_s=reduced_token_bytes * (link_byte_s + network_byte_s) * self.scale,
+            communication=Communication(deployment, gpu, work, in_node, self.link_efficiency),
             launch_s=work.num_kernels * self.kernel_us * 1e-6 * self.scale,
             eager_floor_s=work.num_kernels * self.eager_kernel_us * 1e-6 * self.scale,
             graph_sizes=() if self.enforce_eager else deployment.graph_sizes,
@@ -139,7 +137,13 @@ class Roofline(CostModel):
 
     def all_reduce_s(self, num_tokens: int) -> float:
         rates = self._rates
-        return rates.all_reduce_fixed_s + rates.all_reduce_token_s * padded(num_tokens, rates.graph_sizes)
+        return rates.communication.step_s(padded(num_tokens, rates.graph_sizes)) * self.scale
+
+    def experts_s(self, num_tokens: int) -> float:
+        rates = self._rates
+        num_tokens = padded(num_tokens, rates.graph_sizes)
+        sending_s = rates.communication.experts_s(num_tokens) * self.scale
+        return sending_s + sum(product.seconds(num_tokens) for product in rates.experts)
 
     def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
         rates = self._rates

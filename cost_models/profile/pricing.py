@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from math import inf
 
+from simkit.core.deployment import Deployment
 from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.gpu import GPU
 from simkit.core.specs.matrix import Matrix
 from simkit.core.specs.model import Model
-from simkit.core.specs.nodes import Nodes, ring_share
 from simkit.core.specs.work import rank_work
+from simkit.cost_models.communication import Collective, Communication, data_sheet_all_reduce
 from simkit.cost_models.profile.attention import AttentionPricing, alike, nearest
 from simkit.cost_models.profile.curve import Curve
 from simkit.cost_models.profile.format import Kernels
@@ -24,16 +25,10 @@ class Pricing:
     """Seconds of GPU work on one rank. No kernel beats `gpu`'s peak rates, if it `has_data_sheet`."""
 
     def __init__(
-        self,
-        kernels: Kernels,
-        model: Model,
-        gpu: GPU,
-        split: tuple[int, int, int],
-        nodes: Nodes,
-        has_data_sheet: bool,
+        self, kernels: Kernels, model: Model, gpu: GPU, layout: Deployment, has_data_sheet: bool
     ) -> None:
-        self.kernels, self.model, self.gpu, self.nodes = kernels, model, gpu, nodes
-        self.work = rank_work(model, *split)
+        self.kernels, self.model, self.gpu = kernels, model, gpu
+        self.work = rank_work(model, *layout.split)
         self.stand_ins: set[str] = set()
         """What the profile lacks, and what is used in its place."""
         self._has_data_sheet = has_data_sheet
@@ -41,12 +36,12 @@ class Pricing:
         least_flop_s = self._flop_s(model.activation_dtype)
         self.attention = AttentionPricing(kernels, model, self.work, least_flop_s, self._byte_s)
         self.stand_ins.update(self.attention.stand_ins)
+        self.experts = self._tabulate_experts()
         self.tokens = self._tabulate_tokens()
         self.sequences = self._tabulate_sequences()
-        self._in_node = self._all_reduce_curve(nodes.num_local_ranks)
-        self._network_s, self._network_byte_s = nodes.all_reduce(_LINK_EFFICIENCY)
-        if self._network_s:
-            self.stand_ins.add("all-reduce between nodes is from the network's data sheet")
+        self.communication = Communication(layout, gpu, self.work, self._all_reduce, _LINK_EFFICIENCY)
+        if self.communication.uses_network:
+            self.stand_ins.add("traffic between nodes is from the network's data sheet")
 
     def _flop_s(self, dtype: str) -> float:
         return 1 / (self.gpu.peak_flops(dtype) if self._has_data_sheet else inf)
@@ -54,19 +49,23 @@ class Pricing:
     def _tabulate_tokens(self) -> Curve:
         kernels = self.kernels
         dense = [(m, self._cost(m, kernels.matmul)) for m in self.work.matrices if not m.is_routed]
-        routed = [
-            (pair, self._cost(pair[0], kernels.experts or kernels.matmul)) for pair in self.work.experts
-        ]
-        if routed and not kernels.experts:
-            self.stand_ins.add("experts run at the rates of dense products, which flatters them")
         calls = self._elementwise_calls()
 
         def seconds(tokens: float) -> float:
             total = sum(count * kernels.elementwise[name](tokens * size) for name, count, size in calls)
             total += sum(matrix.num_layers * self._product_s(matrix, cost, tokens) for matrix, cost in dense)
-            return total + sum(self._experts_s(pair, cost, tokens) for pair, cost in routed)
+            return total + self.experts(tokens)
 
         return Curve.through(seconds, [*_COUNTS, *(m for _, cost in dense for m in cost.rows)])
+
+    def _tabulate_experts(self) -> Curve:
+        kernels = self.kernels
+        routed = [
+            (pair, self._cost(pair[0], kernels.experts or kernels.matmul)) for pair in self.work.experts
+        ]
+        if routed and not kernels.experts:
+            self.stand_ins.add("experts run at the rates of dense products, which flatters them")
+        return Curve.through(lambda tokens: sum(self._experts_s(*each, tokens) for each in routed), _COUNTS)
 
     def _elementwise_calls(self) -> list[tuple[Operation, int, float]]:
         """Each element-wise kernel of a step: how often it runs, and the bytes that it moves per token."""
@@ -106,22 +105,14 @@ class Pricing:
         compute = self.gpu.peak_flops(dtype) / self.gpu.peak_flops(matrix.compute_dtype)
         return cost.converted(BYTES[matrix.dtype] / BYTES[dtype], compute)
 
-    def _all_reduce_curve(self, ranks: int) -> Curve:
-        if ranks == 1:
-            return Curve.level(0.0)
+    def _all_reduce(self, ranks: int) -> Collective:
         if ranks in self.kernels.all_reduce:
-            return self.kernels.all_reduce[ranks]
+            return Collective(measured=self.kernels.all_reduce[ranks])
         self.stand_ins.add(f"all-reduce over {ranks} GPUs is from the link's data sheet")
-        byte_s = ring_share(ranks) / (_LINK_EFFICIENCY * self.gpu.link_bytes_per_s)
-        return Curve.through(lambda size: self.gpu.link_latency_s + size * byte_s, (1, 2**30))
-
-    def _all_reduce(self, size: float) -> float:
-        return self._in_node(size) + self._network_s + self._network_byte_s * size
-
-    def all_reduce_s(self, num_tokens: int) -> float:
-        return self.work.num_all_reduces * self._all_reduce(num_tokens * self.work.all_reduce_token_bytes)
+        return data_sheet_all_reduce(self.gpu, ranks, _LINK_EFFICIENCY)
 
     def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
         # Gathering the ranks' logits is the second half of an all-reduce.
-        gather_s = self._all_reduce(num_seqs * self.model.vocab_size * self.model.activation_bytes) / 2
+        logit_bytes = num_seqs * self.model.vocab_size * self.model.activation_bytes
+        gather_s = self.communication.all_reduce(logit_bytes) / 2
         return self.sequences(num_seqs) + gather_s + has_prefill * self.attention.start_s

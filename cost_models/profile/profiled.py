@@ -13,7 +13,6 @@ from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
 from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.gpu import GIB, GPU
-from simkit.core.specs.nodes import Nodes
 from simkit.core.specs.presets import GPUS
 from simkit.cost_models.graphs import padded
 from simkit.cost_models.profile.curve import Curve
@@ -122,8 +121,7 @@ class Profiled(CostModel):
         # An unknown device's link and peak rates can come only from the experiment.
         gpu = _device(profile) if has_data_sheet or deployment.gpu is None else deployment.gpu
         tp = deployment.tensor_parallel_size
-        nodes = Nodes.of(deployment, gpu, tp)
-        pricing = _pricing(profile.kernels, deployment.model, gpu, deployment.split, nodes, has_data_sheet)
+        pricing = _pricing(profile.kernels, deployment.model, gpu, deployment.layout, has_data_sheet)
         overhead = self._overhead(profile)
         has_graphs = profile.origin.device_type == "cuda" and self.engine == "auto" and not self.enforce_eager
         return _Bound(
@@ -178,8 +176,13 @@ class Profiled(CostModel):
 
     def all_reduce_s(self, num_tokens: int) -> float:
         bound = self._bound
-        kernels_s = bound.pricing.all_reduce_s(padded(num_tokens, bound.graph_sizes))
+        kernels_s = bound.pricing.communication.step_s(padded(num_tokens, bound.graph_sizes))
         return kernels_s * bound.factor + bound.rank_wait_s
+
+    def experts_s(self, num_tokens: int) -> float:
+        bound = self._bound
+        pricing, num_tokens = bound.pricing, padded(num_tokens, bound.graph_sizes)
+        return (pricing.experts(num_tokens) + pricing.communication.experts_s(num_tokens)) * bound.factor
 
     def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
         bound = self._bound

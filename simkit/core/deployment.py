@@ -39,6 +39,18 @@ class Deployment:
         return self.tensor_parallel_size, self.data_parallel_size, self.expert_parallel_size
 
     @property
+    def layout(self) -> "Deployment":
+        """Only how the GPUs are divided and joined."""
+        return Deployment(
+            tensor_parallel_size=self.tensor_parallel_size,
+            pipeline_parallel_size=self.pipeline_parallel_size,
+            data_parallel_size=self.data_parallel_size,
+            expert_parallel_size=self.expert_parallel_size,
+            gpus_per_node=self.gpus_per_node,
+            node_link_gb_per_s=self.node_link_gb_per_s,
+        )
+
+    @property
     def num_gpus(self) -> int:
         return self.tensor_parallel_size * self.pipeline_parallel_size * self.data_parallel_size
 
@@ -46,8 +58,9 @@ class Deployment:
     def graph_sizes(self) -> tuple[int, ...]:
         """The token counts that vLLM captures, in rising order."""
         limit = self.max_cudagraph_capture_size
+        full_batch = self.max_num_seqs * (1 + self.speculation.num_drafts if self.speculation else 1)
         if limit is None:
-            limit = min(2 * self.max_num_seqs, _LARGEST_GRAPH)
+            limit = min(2 * full_batch, _LARGEST_GRAPH)
         limit = min(limit, self.max_num_batched_tokens)
-        sizes = {1, 2, 4, *range(8, 256, 8), *range(256, limit + 1, 16), self.max_num_seqs}
+        sizes = {1, 2, 4, *range(8, 256, 8), *range(256, limit + 1, 16), full_batch}
         return tuple(sorted(size for size in sizes if size <= limit))

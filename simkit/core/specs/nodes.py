@@ -6,7 +6,7 @@ from typing import Self
 from simkit.core.deployment import Deployment
 from simkit.core.specs.gpu import GPU
 
-_NETWORK_LATENCY_S = 10e-6
+NETWORK_LATENCY_S = 10e-6
 """Of one exchange between nodes. An assumption."""
 
 
@@ -41,7 +41,7 @@ class Nodes:
             return 0.0, 0.0
         sent = ring_share(self.count) / self.gpus_each
         exchanges = 2 * (self.count - 1).bit_length()
-        return exchanges * _NETWORK_LATENCY_S, sent / (efficiency * self.link_gb_per_s * 1e9)
+        return exchanges * NETWORK_LATENCY_S, sent / (efficiency * self.link_gb_per_s * 1e9)
 
 
 def ring_share(num_ranks: int) -> float:
