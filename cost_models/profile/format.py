@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 
 from simkit.core.errors import InputError, suggest
 from simkit.core.files import read_text, write_text
+from simkit.core.front_end import FrontEnd
 from simkit.core.options import Options
 from simkit.core.specs.dtypes import BYTES
 from simkit.cost_models.profile.curve import Curve
@@ -111,6 +112,9 @@ class Profile(Options):
     measured_range: MeasuredRange = Field(description="Runs that go far beyond it get a warning.")
     errors: dict[str, FitError] = Field({}, description="Held-out errors by kernel.")
     overhead: Overhead | None = Field(None, description="Default: vLLM's on a GPU, else `kernels.host`.")
+    front_end: FrontEnd | None = Field(
+        None, description="From a fit to a measured run. Default: the engine's."
+    )
     scale: float = Field(1.0, gt=0, description="A factor on every kernel, from a fit to a measured run.")
     kernels: Kernels = Field(description="The fitted costs.")
 

@@ -11,6 +11,7 @@ from pydantic import Field
 from simkit.core.cost import Attention, CostModel, Reach
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
+from simkit.core.front_end import FrontEnd
 from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.gpu import GIB, GPU
 from simkit.core.specs.presets import GPUS
@@ -207,6 +208,9 @@ class Profiled(CostModel):
         pricing, copy = bound.pricing, bound.profile.kernels.host_copy
         size = num_tokens * bound.kv_token_bytes
         return (copy(size) if copy and size else size / pricing.gpu.host_link_bytes_per_s) * self.scale
+
+    def front_end(self) -> FrontEnd | None:
+        return self.profile.front_end if self.engine == "auto" else None
 
     def describe(self) -> str:
         return f"profile:{self.path.stem if self.path else self.profile.origin.gpu}"

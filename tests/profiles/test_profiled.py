@@ -8,6 +8,7 @@ from simkit.calibration.samples import Decode, Head, Heads, Matmul, Mixed, Prefi
 from simkit.core.cost import Reach
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
+from simkit.core.front_end import FrontEnd
 from simkit.core.specs.presets import GPUS, MODELS
 from simkit.core.specs.work import rank_work
 from simkit.cost_models.default import default_cost_model
@@ -169,3 +170,9 @@ def test_the_default_is_a_profile_only_for_the_very_gpu():
         assert default_cost_model(Deployment(LLAMA, gpu)) == {"kind": "roofline"}
         with pytest.raises(InputError, match="no profile is shipped"):
             Profiled().bind(Deployment(LLAMA, gpu))
+
+
+def test_a_profile_carries_its_front_end(toy_profile, tmp_path):
+    fitted = FrontEnd(latency_ms=12, prompt_token_us=3)
+    toy_profile.model_copy(update={"front_end": fitted}).save(tmp_path / "fitted.json")
+    assert Profiled(path=tmp_path / "fitted.json").bind(H100).front_end() == fitted
