@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from simkit.core.deployment import Deployment
 from simkit.core.pool import Pool
 from simkit.core.scenario import Scenario
 from simkit.core.specs.nodes import Nodes
@@ -37,10 +38,26 @@ def _pool_facts(pool: Pool) -> Iterator[tuple[str, str]]:
             else ""
         )
         yield "Hardware", f"{pool.deployment.num_gpus} x {gpu.name}{spread}"
+    if sizes := _parallel_sizes(pool.deployment):
+        yield "Parallelism", sizes
+    if (speculation := pool.deployment.speculation) is not None:
+        drafter = "" if speculation.drafter is None else f" by {speculation.drafter.name}"
+        drafts = f"{speculation.num_drafts} draft{'s' * (speculation.num_drafts > 1)}"
+        yield "Speculation", f"{speculation.method}, {drafts}{drafter}"
     yield "Replicas", f"{pool.replicas:,}"
     yield "Cost model", pool.cost_model.describe()
-    tokens = pool.kv_capacity_tokens
+    tokens, each = pool.kv_capacity_tokens, " a rank" * (pool.deployment.data_parallel_size > 1)
     yield (
         "KV pool",
-        "unlimited" if tokens is None else f"{tokens:,} tokens{' (derived)' if pool.memory else ''}",
+        "unlimited" if tokens is None else f"{tokens:,} tokens{each}{' (derived)' if pool.memory else ''}",
     )
+    if pool.kv_cache.offload_gib:
+        yield "Offloaded KV", f"{pool.kv_cache.offload_gib:,g} GiB of host memory"
+
+
+def _parallel_sizes(deployment: Deployment) -> str:
+    """Nothing for one GPU."""
+    tp, dp, ep = deployment.split
+    sizes = {"tensor": tp, "pipeline": deployment.pipeline_parallel_size, "data": dp}
+    product = " x ".join(f"{name} {size}" for name, size in sizes.items() if size > 1)
+    return product + (f", expert {ep}" if ep > 1 else "")

@@ -20,9 +20,10 @@ from simkit.workloads import public
 from simkit.workloads.build import input_files
 from simkit.workloads.settings import WorkloadSettings
 
-SIDECAR_KEY: Key = ("model", "hf_quant_config")
-"""No setting names this file: it is found beside the model's config."""
+SIDECAR_NAME = "hf_quant_config"
+"""Ends the key of a file that no setting names: it is found beside a model's config."""
 
+_MODELS: tuple[Key, ...] = (("model",), ("speculative", "model"))
 _PLUGINS: dict[Key, Registry[Any]] = {
     ("policy",): POLICIES,
     ("cost_model",): COST_MODELS,
@@ -63,11 +64,12 @@ def find_files(settings: Tree, workload: WorkloadSettings, folder: Path) -> Iter
         yield ("workload", *key), path
     if workload.trace is not None and public.is_public(workload.trace, folder):
         yield ("workload", "trace"), public.fetch(workload.trace)
-    model = get(settings, ("model", "name"))
-    if isinstance(model, str) and (config := config_file(model, folder) or _cached_config(model)):
-        yield ("model", "name"), config
-        if sidecar := sidecar_file(config):
-            yield SIDECAR_KEY, sidecar
+    for key in _MODELS:
+        model = get(settings, (*key, "name"))
+        if isinstance(model, str) and (config := config_file(model, folder) or _cached_config(model)):
+            yield (*key, "name"), config
+            if sidecar := sidecar_file(config):
+                yield (*key, SIDECAR_NAME), sidecar
     for key, registry, given in _plugins(settings):
         if isinstance(kind := given["kind"], str) and kind not in registry.built_in:
             source = kind.rpartition(":")[0]

@@ -15,7 +15,7 @@ from simkit.core.errors import InputError, Key
 from simkit.core.run import Run
 from simkit.core.scenario import Scenario
 from simkit.core.workload import Workload
-from simkit.experiments.config.inputs import SIDECAR_KEY, Input, naming
+from simkit.experiments.config.inputs import SIDECAR_NAME, Input, naming
 from simkit.experiments.config.scenario import build_scenario, under
 from simkit.experiments.config.settings import RunSettings
 from simkit.experiments.config.slo import SLO
@@ -65,7 +65,7 @@ class PlannedRun:
         """The same run, reading copies of its `inputs`."""
         settings = self.settings
         for key, copy in copies.items():
-            if key != SIDECAR_KEY:
+            if key[-1] != SIDECAR_NAME:
                 settings = put(settings, key, naming(copy, key, get(settings, key)))
         return replace(self, settings=settings, inputs={})
 

@@ -27,6 +27,7 @@ _ORDER = (
     "max_model_len",
     "cost_model",
     "kv_cache",
+    "speculative",
     "fleet",
     "workload",
 )

@@ -17,7 +17,9 @@ from simkit.core.plugins import Registry, T
 from simkit.core.policy import Policy
 from simkit.core.pool import Pool, build_pool
 from simkit.core.scenario import Scenario
+from simkit.core.specs.drafters import drafter_for
 from simkit.core.specs.loading import HardwareSettings, ModelSettings, load_model, read_hardware
+from simkit.core.specs.model import Model
 from simkit.core.specs.speculation import Speculation
 from simkit.core.specs.speculative_settings import SpeculativeSettings
 from simkit.core.state.kv.settings import KVSettings
@@ -129,7 +131,7 @@ def _pool(settings: RunSettings, replicas: int, workload: Workload, folder: Path
     if settings.speculative is not None:
         with under("speculative"):
             is_priced = cost_model is None or cost_model.needs_hardware
-            speculation = _speculation(settings.speculative, workload, is_priced, folder)
+            speculation = _speculation(settings.speculative, deployment.model, workload, is_priced, folder)
         deployment = replace(deployment, speculation=speculation)
     with under("cost_model"):
         cost_model = cost_model or build_plugin(COST_MODELS, default_cost_model(deployment), folder)
@@ -161,16 +163,20 @@ def _deployment(settings: RunSettings, cost_model: CostModel | None, folder: Pat
                 f"this key is required. Name a model, such as llama-3.1-8b, {other}.", ("model",)
             )
         if hardware.gpu is None:
-            raise InputError(f"this key is required. Name a GPU, such as h100-sxm, {other}.", ("hardware",))
+            key = ("hardware",) if settings.hardware is None else ("hardware", "gpu")
+            raise InputError(f"this key is required. Name a GPU, such as h100-sxm, {other}.", key)
     return replace(hardware, model=model, max_model_len=settings.max_model_len)
 
 
-def _speculation(given: Tree, workload: Workload, is_priced: bool, folder: Path) -> Speculation:
+def _speculation(
+    given: Tree, target: Model | None, workload: Workload, is_priced: bool, folder: Path
+) -> Speculation:
     settings = SpeculativeSettings.parse(given)
     if settings.method == "draft_model" and settings.model is None and is_priced:
         raise InputError("draft_model needs it. Name the drafter, such as llama-3.2-1b.", ("model",))
     with under("model"):
-        drafter = None if settings.model is None else load_model(settings.model, folder)
+        named = None if settings.model is None else load_model(settings.model, folder)
+        drafter = drafter_for(settings.method, target, named)
     return settings.speculation(drafter, workload.accepted is not None and all(workload.accepted))
 
 

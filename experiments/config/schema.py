@@ -13,6 +13,7 @@ from simkit.core.analysis.columns import FIGURES
 from simkit.core.disturbances import DISTURBANCES
 from simkit.core.scenario import RequestBounds
 from simkit.core.specs.loading import GPUS, MODELS, HardwareSettings, ModelSettings
+from simkit.core.specs.speculative_settings import SpeculativeSettings
 from simkit.core.state.kv.settings import KVSettings
 from simkit.cost_models import COST_MODELS
 from simkit.experiments.config.settings import ENTRY_KEYS, ExperimentSettings, FleetSettings, PoolSettings
@@ -71,7 +72,7 @@ def build_schema() -> Schema:
     )
     sections = (ModelSettings, HardwareSettings, KVSettings, FleetSettings, WorkloadSettings, RequestBounds)
     kinds = (*policies.values(), *cost_models.values(), *routers.values(), *DISTURBANCES.values())
-    definitions = _Definitions([ExperimentSettings, PoolSettings, *sections, *kinds])
+    definitions = _Definitions([ExperimentSettings, PoolSettings, SpeculativeSettings, *sections, *kinds])
     reference = definitions.reference
 
     top = definitions.properties(ExperimentSettings)
@@ -81,6 +82,7 @@ def build_schema() -> Schema:
     _set(top, "hardware", {"enum": list(GPUS)}, reference[HardwareSettings])
     _set(top, "cost_model", definitions.plugin(cost_models))
     _set(top, "kv_cache", reference[KVSettings])
+    _set(top, "speculative", reference[SpeculativeSettings])
     _set(top, "fleet", reference[FleetSettings])
     _set(top, "workload", reference[WorkloadSettings])
     _set(top, "disturbances", {"type": "array", "items": definitions.by_kind(DISTURBANCES)})
@@ -91,6 +93,7 @@ def build_schema() -> Schema:
     for kind in policies.values():
         definitions.properties(kind).update({key: {"$ref": f"#/properties/{key}"} for key in ENTRY_KEYS})
     definitions.properties(PoolSettings)["hardware"] |= {"$ref": "#/properties/hardware"}
+    definitions.properties(SpeculativeSettings)["model"] |= {"$ref": "#/properties/model"}
     definitions.properties(FleetSettings)["router"] |= definitions.plugin(routers)
     definitions.properties(WorkloadSettings)["arrivals"]["anyOf"].append({"enum": ["all_at_once", "trace"]})
     root = definitions.all.pop(ExperimentSettings.__name__) | {"title": "simkit experiment"}

@@ -73,7 +73,7 @@ class SharedSettings(Options):
     """What an experiment's runs start from."""
 
     model: Any = Field(None, description="A preset, a config.json or its folder, or a Hugging Face id.")
-    hardware: Any = Field(None, description="A GPU preset, or {gpu, tensor_parallel_size}.")
+    hardware: Any = Field(None, description="A GPU preset, or {gpu, tensor_parallel_size, ...}.")
     max_model_len: int | None = Field(
         None, ge=2, le=2**31, description="The context limit, in tokens. Default: the model's own."
     )

@@ -77,6 +77,8 @@ def merge(base: Any, over: Any, name: object = None) -> Any:
         return over
     if name in ("cost_model", "router") and over.get("kind", base.get("kind")) != base.get("kind"):
         return over
+    if name == "speculative":
+        base = _inherited_speculation(base, over)
     if name == "fleet":
         split = {"prefill", "decode", "kv_transfer_gb_per_s"}
         other_shape = (
@@ -84,6 +86,15 @@ def merge(base: Any, over: Any, name: object = None) -> Any:
         )
         base = {key: value for key, value in base.items() if key not in other_shape}
     return base | {key: merge(base.get(key), value, key) for key, value in over.items()}
+
+
+def _inherited_speculation(base: Tree, over: Tree) -> Tree:
+    """Another method has another drafter, and either way of giving the acceptance replaces the other."""
+    acceptance = {"acceptance_rate", "acceptance_length"}
+    dropped = acceptance if over.keys() & acceptance else set()
+    if over.get("method", base.get("method")) != base.get("method", over.get("method")):
+        dropped = dropped | {"model"}
+    return {key: value for key, value in base.items() if key not in dropped}
 
 
 def leaves(tree: Mapping[str, Any], parents: Key = ()) -> Iterator[tuple[Key, Any]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from simkit.core.errors import InputError
 from simkit.core.version import VERSION
-from simkit.experiments.config.inputs import SIDECAR_KEY, Input
+from simkit.experiments.config.inputs import SIDECAR_NAME, Input
 from simkit.experiments.execution.jobs import Crash, Job, T
 from simkit.experiments.execution.meter import Meter
 
@@ -104,7 +104,7 @@ def _attempt(version: str, job: Job[Any], *contents: Any) -> Any:
         copies = {}
         for (key, file), data in zip(job.run.inputs.items(), contents, strict=True):
             # A file's name can say what format it has, and its folder's what model it describes.
-            home = job.run.inputs["model", "name"] if key == SIDECAR_KEY else file
+            home = job.run.inputs[*key[:-1], "name"] if key[-1] == SIDECAR_NAME else file
             copy = copies[key] = Path(folder, home.sha256[:16], file.path.parent.name, file.path.name)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(data)

@@ -86,6 +86,10 @@ CAUSE_FILLS = {
     "slow_link": Fill("#EE8866", "||||"),
     "queue_decode": Fill("#777777", "----"),
     "transfer": Fill("#117733"),
+    "front_end": Fill(TEAL),
+    "other_ranks": Fill(ROSE),
+    "pipeline": Fill(OLIVE),
+    "kv_load": Fill("#117733", "////"),
 }
 
 _WIDE_FONTS = (

@@ -12,9 +12,12 @@ from simkit.core.disturbances import DISTURBANCES
 from simkit.core.errors import InputError, suggest
 from simkit.core.options import Options
 from simkit.core.plugins import Registry
-from simkit.core.specs.loading import GPUS, MODELS
+from simkit.core.specs.loading import GPUS, MODELS, HardwareSettings, ModelSettings
+from simkit.core.specs.speculative_settings import SpeculativeSettings
+from simkit.core.state.kv.settings import KVSettings
 from simkit.cost_models import COST_MODELS
 from simkit.cost_models.default import default_cost_model
+from simkit.experiments.config.settings import FleetSettings
 from simkit.experiments.config.tree import show
 from simkit.experiments.explain.wording import number
 from simkit.experiments.recipes import describe, recipes
@@ -107,6 +110,14 @@ _GPU_COLUMNS: Mapping[tuple[str, str], Callable[[Any], object]] = {
     ("Default", "cost model"): lambda gpu: default_cost_model(Deployment(gpu=gpu))["kind"],
 }
 
+_SECTIONS = {
+    "model": ModelSettings,
+    "hardware": HardwareSettings,
+    "kv_cache": KVSettings,
+    "speculative": SpeculativeSettings,
+    "fleet": FleetSettings,
+}
+
 TOPICS = {
     "policies": _plugins(POLICIES),
     "models": Topic(MODELS, _presets("model", _MODEL_COLUMNS)),
@@ -118,4 +129,5 @@ TOPICS = {
     "routers": _plugins(ROUTERS),
     "cost-models": _plugins(COST_MODELS),
     "disturbances": Topic(DISTURBANCES, _kinds),
+    "sections": Topic(_SECTIONS, _kinds),
 }

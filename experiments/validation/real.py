@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from simkit.calibration.requirement import require_torch
 from simkit.core.disturbances import Fault
 from simkit.core.errors import InputError
+from simkit.core.modes import check_modes
 from simkit.core.pool import Pool
 from simkit.core.run import Run
 from simkit.core.scenario import Scenario
@@ -36,6 +37,10 @@ def validate_real(
 
     If a run fails or is interrupted, `salvage` gets the comparison of those before it.
     """
+    for run in experiment.runs:
+        with _locating(experiment, run):
+            for pool in run.scenario().pools:
+                check_modes(pool, is_executed=True)
     require_torch()
     ranks: dict[str, Rank] = {}
     chosen: dict[Rank, Rank] = {}
@@ -95,7 +100,7 @@ def _as_executed(scenario: Scenario) -> Scenario:
     pool = scenario.pools[0]
     if len(scenario.replica_pools) > 1:
         raise InputError("real execution has one device, and so one replica. Remove this.", ("fleet",))
-    if pool.deployment.tensor_parallel_size > 1:
+    if pool.deployment.num_gpus > 1:
         message = "real execution has one device. Set this to 1."
         raise InputError(message, ("hardware", "tensor_parallel_size"))
     if any(isinstance(disturbance, Fault) for disturbance in scenario.disturbances):

@@ -8,7 +8,7 @@ from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
 from simkit.core.policy import Policy
-from simkit.core.specs.cache import CacheShape, cache_shape
+from simkit.core.specs.cache import CacheShape, pool_shape
 from simkit.core.specs.gpu import GIB
 from simkit.core.specs.memory import MemoryPlan, in_gib, loaded_bytes, plan_memory, plan_stages, stages
 from simkit.core.specs.model import Model
@@ -29,10 +29,14 @@ class Pool:
     replicas: int = 1
 
     @cached_property
+    def stage(self) -> Model | None:
+        """The layers of the GPU with room for the fewest tokens."""
+        return self.memory.model if self.memory else _largest_stage(self.deployment)
+
+    @cached_property
     def cache(self) -> CacheShape:
-        """On the GPU with room for the fewest tokens."""
-        stage = self.memory.model if self.memory else _largest_stage(self.deployment)
-        return _cache(stage, self.deployment, self.kv_cache)
+        """On that GPU."""
+        return _cache(self.stage, self.deployment, self.kv_cache)
 
     @property
     def kv_bytes(self) -> int | None:
@@ -42,6 +46,16 @@ class Pool:
     @property
     def kv_capacity_tokens(self) -> int | None:
         return None if self.num_blocks is None else self.num_blocks * self.cache.block_size
+
+    @property
+    def host_block_bytes(self) -> int:
+        """An offloaded block. Each GPU of a rank offloads its own copy of whatever it holds."""
+        deployment = self.deployment
+        return self.cache.block_bytes * deployment.num_gpus // deployment.data_parallel_size
+
+    @property
+    def num_host_blocks(self) -> int:
+        return int(self.kv_cache.offload_gib * GIB // self.host_block_bytes)
 
     @property
     def num_gpus(self) -> int:
@@ -60,7 +74,7 @@ class Pool:
     def notes(self) -> Iterator[str]:
         """What was assumed about the model and its memory, and what the real engine would not take."""
         model, gpu, cache = self.deployment.model, self.deployment.gpu, self.cache
-        yield from () if model is None else model.notes
+        yield from (note for each in (model, self.deployment.drafter) if each for note in each.notes)
         yield from self.policy.caveats(self.deployment, self.kv_capacity_tokens)
         yield from self.policy.cache_caveats(self.deployment, self.kv_cache, cache, self.kv_bytes)
         if model is None or gpu is None or self.memory or self.kv_bytes is None:
@@ -84,12 +98,12 @@ def build_pool(
 ) -> Pool:
     """Settle a pool. `kv_cache` holds the options that the user gave.
 
-    Errors' keys start with `policy`, `cost_model`, `kv_cache`, `model`, `hardware` or `max_model_len`.
+    Errors' keys start with `policy`, `cost_model`, `kv_cache`, `model`, `hardware`, `speculative`
+    or `max_model_len`.
     """
     if deployment.max_model_len is None and deployment.model is not None:
         deployment = replace(deployment, max_model_len=deployment.model.max_model_len)
-    if deployment.model is not None:
-        deployment.model.check_split(deployment.tensor_parallel_size)
+    deployment.check_split()
     try:
         policy = policy.resolve(deployment)
     except InputError as error:
@@ -112,8 +126,7 @@ def build_pool(
 def _cache(stage: Model | None, deployment: Deployment, settings: KVSettings) -> CacheShape:
     is_paged = settings.kind == "paged"
     pads_pages = is_paged and deployment.overheads.pads_pages
-    tp = deployment.tensor_parallel_size
-    return cache_shape(stage, tp, settings.block_size, pads_pages, settings.enable_prefix_caching)
+    return pool_shape(deployment, stage, settings.block_size, pads_pages, settings.enable_prefix_caching)
 
 
 def _largest_stage(deployment: Deployment) -> Model | None:
@@ -162,6 +175,9 @@ def _kv_settings(policy: Policy, deployment: Deployment, given: Mapping[str, obj
     if settings.kind == "contiguous" and settings.enable_prefix_caching:
         message = "a contiguous cache cannot share prefixes. Turn this off, or use kind: paged."
         raise InputError(message, ("kv_cache", "enable_prefix_caching"))
+    if settings.offload_gb_per_s is not None and "offload_gib" not in settings.model_fields_set:
+        message = "nothing is offloaded. Add offload_gib (0 for none), or remove this key."
+        raise InputError(message, ("kv_cache", "offload_gb_per_s"))
     if settings.kind == "paged" and settings.reserve == "max_model_len":
         raise InputError("only a contiguous cache reserves. Add kind: contiguous.", ("kv_cache", "reserve"))
     if settings.reserve == "max_model_len" and deployment.max_model_len is None:

@@ -146,7 +146,7 @@ def _own_ranges(kind: type[Policy]) -> list[tuple[str, Values]]:
 def _split_knob(scenario: Scenario) -> Knob:
     """Every way to share out the fleet's GPUs."""
     gpus = sum(pool.num_gpus for pool in scenario.pools)
-    per_prefill, per_decode = (pool.deployment.tensor_parallel_size for pool in scenario.pools)
+    per_prefill, per_decode = (pool.deployment.num_gpus for pool in scenario.pools)
     positions = [
         {
             "fleet.prefill.replicas": prefill,

@@ -1,7 +1,6 @@
 """Makes a replica's KV cache from its pool's settings."""
 
 from simkit.core.pool import Pool
-from simkit.core.specs.gpu import GIB
 from simkit.core.state.kv.contiguous import ContiguousCache
 from simkit.core.state.kv.host import HostCache
 from simkit.core.state.kv.layout import Layout
@@ -23,17 +22,16 @@ def build_cache(pool: Pool, prefixes: Prefixes, host: HostCache | None) -> Paged
 
 
 def build_host_cache(pool: Pool) -> HostCache | None:
-    """A replica's ranks share it. Each GPU of a rank offloads its own copy of whatever it holds."""
+    """A replica's ranks share it."""
     settings, deployment, layout = pool.kv_cache, pool.deployment, _layout(pool)
     if not settings.offload_gib:
         return None
-    block_bytes = pool.cache.block_bytes * deployment.num_gpus // deployment.data_parallel_size
     if settings.offload_gb_per_s is None and deployment.gpu is not None:
         bytes_per_s = deployment.gpu.host_link_bytes_per_s * deployment.num_gpus
     else:
         bytes_per_s = (settings.offload_gb_per_s or 0) * 1e9
-    num_blocks = _num_blocks(int(settings.offload_gib * GIB // block_bytes), layout)
-    return HostCache(layout, num_blocks, block_bytes / layout.block_size / bytes_per_s)
+    num_blocks = _num_blocks(pool.num_host_blocks, layout)
+    return HostCache(layout, num_blocks, pool.host_block_bytes / layout.block_size / bytes_per_s)
 
 
 def _layout(pool: Pool) -> Layout:

@@ -1,9 +1,11 @@
 """What a request takes of the KV pool, as the engine lays it out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, gcd
 
-from simkit.core.specs.layers.base import LayerCache
+from simkit.core.specs.deployment import Deployment
+from simkit.core.specs.layers.base import Layer, LayerCache
+from simkit.core.specs.layers.recurrent import Recurrent
 from simkit.core.specs.model import Model
 
 _FINEST_SHARE = 256
@@ -25,7 +27,9 @@ class CacheShape:
     state_bytes: int = 0
     """What a running request's recurrent state takes of the pool, with padding."""
     state_copy_bytes: int = 0
-    """The same without padding: what a swap or a transfer moves."""
+    """One state without padding: what a swap or a transfer moves."""
+    num_states: int = 1
+    """In `state_bytes`: under speculation, one more for each draft, to return to if it is rejected."""
 
     @property
     def block_bytes(self) -> int:
@@ -37,6 +41,30 @@ class CacheShape:
         blocks = -(-num_tokens // self.block_size)
         in_window = min(blocks, -(-(window or self.window) // self.block_size))
         return blocks * self.full_bytes + in_window * self.window_bytes + self.state_bytes
+
+
+def pool_shape(
+    deployment: Deployment, stage: Model | None, block_size: int, pads_pages: bool, saves_states: bool = False
+) -> CacheShape:
+    """Of one stage of a deployment, with what speculation adds."""
+    cached = None if stage is None else cached_layers(deployment, stage)
+    shape = cache_shape(cached, deployment.tensor_parallel_size, block_size, pads_pages, saves_states)
+    count = 1 + deployment.num_drafts * (shape.state_bytes > 0)
+    return replace(shape, state_bytes=count * shape.state_bytes, num_states=count)
+
+
+def cached_layers(deployment: Deployment, stage: Model) -> Model:
+    """All layers that draw on the pool: the drafter's too. A convolution also keeps each draft's input."""
+    if deployment.speculation is None:
+        return stage
+
+    def widened(part: Layer) -> Layer:
+        if isinstance(part, Recurrent):
+            return replace(part, conv_kernel=part.conv_kernel + deployment.num_drafts)
+        return part
+
+    layers = stage.layers + (deployment.drafter.layers if deployment.drafter else ())
+    return replace(stage, layers=tuple(tuple(map(widened, parts)) for parts in layers))
 
 
 def cache_shape(

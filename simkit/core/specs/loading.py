@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError, suggest
 from simkit.core.files import read_text
 from simkit.core.options import Options
+from simkit.core.specs.deployment import Deployment
 from simkit.core.specs.dtypes import KVDtype, WeightDtype
 from simkit.core.specs.gpu import GPU
 from simkit.core.specs.huggingface.config import read_config

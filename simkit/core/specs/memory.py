@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
-from simkit.core.specs.cache import CacheShape, cache_shape, total_cache
+from simkit.core.specs.cache import CacheShape, cached_layers, pool_shape, total_cache
+from simkit.core.specs.deployment import Deployment
 from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.gpu import GIB, GPU
 from simkit.core.specs.model import Model
@@ -40,6 +40,8 @@ class MemoryPlan:
     margin_bytes: int
     """What measured sizing leaves free, beyond the share left unused."""
     kv_bytes_per_token: int
+    drafter_bytes: int = 0
+    """The drafter's part of `weight_bytes`."""
 
     @property
     def usable_bytes(self) -> int:
@@ -61,7 +63,8 @@ class MemoryPlan:
     def lines(self) -> list[tuple[str, str]]:
         """The arithmetic, as labels and values."""
         taken = {
-            "weights": self.weight_bytes,
+            "weights": self.weight_bytes - self.drafter_bytes,
+            "drafter's weights": self.drafter_bytes,
             "activations": self.activation_bytes,
             "non-torch": self.non_torch_bytes,
             "CUDA graphs": self.graph_bytes,
@@ -87,8 +90,9 @@ def plan_memory(deployment: Deployment, utilization: float) -> MemoryPlan:
     model, gpu = _parts(deployment)
     mends = list(_mends(deployment, utilization))
     mend = f"It would fit with {', or with '.join(mends)}." if mends else "Choose a smaller model."
+    drafter = " with its drafter" if deployment.drafter else ""
     raise InputError(
-        f"{model.name} ({model.dtype}) does not fit on {deployment.num_gpus} x {gpu.name}. "
+        f"{model.name} ({model.dtype}){drafter} does not fit on {deployment.num_gpus} x {gpu.name}. "
         f"Before any KV cache, each GPU needs {in_gib(plan.weight_bytes)} for weights, "
         f"{in_gib(plan.activation_bytes)} for activations and {in_gib(plan.runtime_bytes)} for the runtime. "
         f"It has {in_gib(plan.usable_bytes)} "
@@ -108,9 +112,16 @@ def stages(deployment: Deployment) -> list[Model]:
 
 
 def loaded_bytes(deployment: Deployment, stage: Model) -> int:
-    """What the engine reports for weights on one GPU."""
-    tables = stage.num_rotary_values * stage.activation_bytes * deployment.overheads.is_itemised
-    return stage.weight_bytes_per_gpu(*deployment.split) + round(tables)
+    """What the engine reports for weights on one GPU, the drafter's among them."""
+    return own_bytes(deployment, stage) + own_bytes(deployment, deployment.drafter)
+
+
+def own_bytes(deployment: Deployment, model: Model | None) -> int:
+    """One model's weights and rotary tables, on one GPU."""
+    if model is None:
+        return 0
+    tables = model.num_rotary_values * model.activation_bytes * deployment.overheads.is_itemised
+    return model.weight_bytes_per_gpu(*deployment.split) + round(tables)
 
 
 def longest_request_bytes(deployment: Deployment, cache: CacheShape) -> int:
@@ -120,7 +131,8 @@ def longest_request_bytes(deployment: Deployment, cache: CacheShape) -> int:
     """
     length = deployment.max_model_len or 0
     chunk = min(deployment.max_num_batched_tokens, length)
-    in_step = [total_cache(stage, deployment.tensor_parallel_size).step_bytes for stage in stages(deployment)]
+    cached = [cached_layers(deployment, stage) for stage in stages(deployment)]
+    in_step = [total_cache(layers, deployment.tensor_parallel_size).step_bytes for layers in cached]
     return cache.request_bytes(length, cache.window + chunk) + round(max(in_step, default=0) * chunk)
 
 
@@ -145,10 +157,11 @@ def _tightest(deployment: Deployment, utilization: float) -> MemoryPlan:
 def _plan(deployment: Deployment, stage: Model, utilization: float) -> MemoryPlan:
     (_, gpu), overheads = _parts(deployment), deployment.overheads
     unused = gpu.memory_bytes - int(gpu.memory_bytes * utilization)
-    activations, graphs = _activation_bytes(deployment, stage), _graph_bytes(deployment, stage)
+    activations = max(_activation_bytes(deployment, model) for model in (stage, deployment.drafter) if model)
+    graphs = _graph_bytes(deployment, cached_layers(deployment, stage))
     context = (_PARALLEL_CONTEXT_GIB if deployment.num_gpus > 1 else _CONTEXT_GIB) * GIB
     left_free = round(context + max(_MARGIN_GIB * GIB, _MARGIN_SHARE * activations))
-    cache = cache_shape(stage, deployment.tensor_parallel_size, _LARGE_BLOCK, overheads.pads_pages)
+    cache = pool_shape(deployment, stage, _LARGE_BLOCK, overheads.pads_pages)
     return MemoryPlan(
         model=stage,
         total_bytes=gpu.memory_bytes,
@@ -159,6 +172,7 @@ def _plan(deployment: Deployment, stage: Model, utilization: float) -> MemoryPla
         graph_bytes=max(0, graphs - unused) if overheads.graphs == "outside" else graphs,
         margin_bytes=max(0, left_free - unused) if overheads.graphs == "measured" else 0,
         kv_bytes_per_token=max(1, cache.block_bytes // cache.block_size),
+        drafter_bytes=own_bytes(deployment, deployment.drafter),
     )
 
 
@@ -188,7 +202,8 @@ def _activation_bytes(deployment: Deployment, stage: Model) -> int:
     in_sampler = overheads.sampler_bytes_per_logit * logits
     if not overheads.is_itemised:
         outputs = [matrix for matrix in stage.matrices(*deployment.split) if matrix.is_mlp_output]
-        width = max((matrix.k * matrix.experts_per_token for matrix in outputs), default=0)
+        ranks = deployment.data_parallel_size  # the experts take the tokens of all
+        width = max((m.k * m.experts_per_token * (ranks if m.is_routed else 1) for m in outputs), default=0)
         in_mlp = (2 + stage.gated_mlp) * width * stage.activation_bytes * num_tokens
         return round(max(in_mlp + 3 * hidden_state, in_sampler + hidden_state))
     shard, length = stage.shard(*deployment.split), deployment.max_model_len or stage.max_model_len
@@ -213,7 +228,7 @@ def _mends(deployment: Deployment, utilization: float) -> Iterator[str]:
         {
             f"hardware.tensor_parallel_size: {size}": replace(deployment, tensor_parallel_size=size)
             for size in sizes
-            if model.can_split(size)
+            if all(each.can_split(size) for each in (model, deployment.drafter) if each)
         },
         {f"model.dtype: {dtype}": replace(deployment, model=model.with_dtypes(dtype)) for dtype in dtypes},
         {f"hardware.gpu: {gpu.name}": replace(deployment, gpu=gpu) for gpu in gpus},

@@ -37,6 +37,11 @@ class Model(Dimensions):
     has_embedding: bool = True
     has_head: bool = True
     """A pipeline's stage may lack either."""
+    shares_embedding: bool = False
+    shares_head: bool = False
+    """A drafter may compute with its target's, which then take no memory of their own."""
+    draft_vocab_size: int = 0
+    """The tokens that an EAGLE-3 checkpoint's own head covers."""
     notes: tuple[str, ...] = ()
     """Warnings: what was assumed, and what is not modelled."""
 
@@ -134,7 +139,7 @@ class Model(Dimensions):
     def outer_weight_bytes(self, tp: int = 1) -> float:
         """Embeddings, head and norms."""
         head = self.head(tp)
-        saved = head.num_params * self.activation_bytes - head.weight_bytes if self.has_head else 0
+        saved = head.num_params * self.activation_bytes - head.weight_bytes if self._holds_head else 0
         return self._num_outer_params(tp) * self.activation_bytes - saved
 
     @property
@@ -173,13 +178,17 @@ class Model(Dimensions):
         head = shard.matrix("head", shard.share(self.vocab_size), self.hidden_size)
         return head.stored_as(self.head_format)
 
+    @property
+    def _holds_head(self) -> bool:
+        return self.has_head and not self.shares_head
+
     def _num_params(self, experts: Callable[[Matrix], float]) -> int:
         in_matrices = sum(m.num_params * m.num_layers * experts(m) for m in self.matrices())
         others = sum(part.num_other_params(self.shard()) * n for part, n in self.layer_counts.items())
         return round(in_matrices) + others + self._num_outer_params()
 
     def _num_outer_params(self, tp: int = 1) -> int:
-        num_tables = self.has_embedding + self.has_head
+        num_tables = (self.has_embedding and not self.shares_embedding) + self._holds_head
         tables = self.head(tp).num_params * (min(num_tables, 1) if self.tied_embeddings else num_tables)
         norms = (self.num_layers * self.norms_per_layer + self.has_head) * (1 + self.norm_bias)
         return tables + (norms + self.num_learned_positions * self.has_embedding) * self.hidden_size

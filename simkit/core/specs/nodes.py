@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from simkit.core.deployment import Deployment
+from simkit.core.specs.deployment import Deployment
 from simkit.core.specs.gpu import GPU
 
 NETWORK_LATENCY_S = 10e-6

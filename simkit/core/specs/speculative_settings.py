@@ -63,14 +63,11 @@ class SpeculativeSettings(Options):
             rate = _rate_for(self.acceptance_length, count)
         elif rate is None:
             rate = _ASSUMED_RATES[self.method]
-            notes = (
-                []
-                if has_given_counts
-                else [
-                    f"Assumed that {rate:.0%} of {self.method}'s drafts are accepted. "
+            if not has_given_counts:
+                notes.append(
+                    f"Assumed an acceptance rate of {rate:g} for {self.method}'s drafts. "
                     "The gain depends on this: set speculative.acceptance_rate from your server's log."
-                ]
-            )
+                )
         return Speculation(self.method, tuple(rate**n for n in range(1, count + 1)), drafter, tuple(notes))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from simkit.core.deployment import Deployment
+from simkit.core.specs.deployment import Deployment
 from simkit.core.specs.layers.base import AttentionWork, Elementwise, Shard, StateWork
 from simkit.core.specs.matrix import Matrix
 from simkit.core.specs.model import Model

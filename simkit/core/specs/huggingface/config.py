@@ -46,7 +46,7 @@ def read_config(
     With a `dtype`, formats that are not modelled do not matter.
     """
     outer = Fields(values, source)
-    inner = outer.section("text_config", "llm_config", "language_config")
+    inner = outer.section("text_config", "llm_config", "language_config", "transformer_layer_config")
     stated = Fields({**_present(values), **_present(inner.values), **_nulls(values, inner.values)}, source)
     _refuse_other_networks(stated)
     model_type = stated.word("model_type").removesuffix("_text")
@@ -101,6 +101,7 @@ def _read_model(config: Fields, family: Family, name: str) -> Model:
         name=name,
         hidden_size=hidden,
         vocab_size=config.count("vocab_size", "padded_vocab_size"),
+        draft_vocab_size=config.count("draft_vocab_size", default=0, least=0),
         max_model_len=context,
         tied_embeddings=config.flag("tie_word_embeddings"),
         norm_bias=family.norm_bias,
