@@ -75,15 +75,15 @@ class Latencies:
             int(workload.prompt_tokens[done].sum()),
             int(self.generated[done].sum(dtype=np.int64)),
         )
-        good = self._is_good()
+        good, rejected = self._is_good(), group & (self.status == REJECTED)
 
         def rate(amount: float) -> float | None:
             return float(amount / duration_s) if duration_s else None
 
         return {
             "completed": int(done.sum()),
-            "rejected": int((group & (self.status == REJECTED)).sum()),
-            "rejected_too_long": int((group & (workload.prompt_tokens >= table.max_model_len)).sum()),
+            "rejected": int(rejected.sum()),
+            "rejected_too_long": int((rejected & (workload.prompt_tokens >= table.max_model_len)).sum()),
             "cancelled": int((group & (self.status == CANCELLED)).sum()),
             "truncated": int((done & (self.generated < workload.output_tokens)).sum()),
             "duration_s": float(duration_s) if ended.any() else None,

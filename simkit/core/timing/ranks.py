@@ -1,6 +1,7 @@
 """Data-parallel ranks step together: the slowest rank's attention, then the experts on all ranks' tokens."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from simkit.core.state import record as log
 from simkit.core.state.plan import Plan
@@ -9,7 +10,7 @@ from simkit.core.timing.timer import Timer
 
 
 def time_together(timer: Timer, plans: Sequence[tuple[int, Plan]], start: int, most: int) -> list[Stretch]:
-    """For each rank and its plan, up to `most` steps of the same times.
+    """For each rank and its plan, steps of the same times. The first stretch says how many: up to `most`.
 
     A rank's own price is what its step would take if no other rank had a token.
     """
@@ -42,5 +43,6 @@ def time_together(timer: Timer, plans: Sequence[tuple[int, Plan]], start: int, m
                 Term(log.EXPERTS_ON_PROMPTS, (all_experts - own) * prompt_tokens // num_tokens)
             )
         stretch.first, stretch.growth = slowest + all_experts, growth
-        stretch.resize(num_steps)
+    stretches[0].resize(1)
+    timer.repeat(stretches[0], min((plan for _, plan in plans), key=attrgetter("until")), num_steps)
     return stretches

@@ -22,12 +22,12 @@ class SpeculativeTimer(Timer):
         stretch = self._one_step(plan, start, gpu, 0)
         if plan.num_steps > 1 and not (stretch.terms or faults.condition):
             stretch = self._tabulate(plan, stretch, verifying, drafting)
-            return self._repeat(stretch, plan, plan.num_steps)
+            return self.repeat(stretch, plan, plan.num_steps)
         stretch.terms = [*stretch.terms, Term(log.VERIFYING, verifying), Term(log.DRAFTING, drafting)]
         if faults.condition:
             stretch.condition = faults.condition
             stretch.terms.append(Term(log.SLOWDOWN, gpu - plain - verifying - drafting))
-        return self._repeat(stretch, plan, 1)
+        return self.repeat(stretch, plan, 1)
 
     def _parts(self, pricer: Pricer, plan: Plan) -> tuple[int, int, int]:
         """The step without drafts, what verifying them adds, and drafting."""

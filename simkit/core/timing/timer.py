@@ -26,7 +26,7 @@ class Timer:
             stretch.condition = faults.condition
             stretch.terms = [*stretch.terms, self._slowdown(plan, gpu, growth)]
         if num_steps > 1 or stretch.next_plan > HORIZON:
-            self._repeat(stretch, plan, num_steps)
+            self.repeat(stretch, plan, num_steps)
         return stretch
 
     def _one_step(self, plan: Plan, start: int, gpu: int, growth: int) -> Stretch:
@@ -39,7 +39,8 @@ class Timer:
         stretch.terms = [Term(log.HOST_BOUND, host - gpu, -growth)]
         return stretch
 
-    def _repeat(self, stretch: Stretch, plan: Plan, num_steps: int) -> Stretch:
+    def repeat(self, stretch: Stretch, plan: Plan, num_steps: int) -> Stretch:
+        """Up to this many steps, until another plan falls due."""
         if num_steps > 1:
             until = plan.until if plan.until < self.faults.next_change else self.faults.next_change
             stretch.resize(num_steps if until == NEVER else stretch.planned_before(until, num_steps))
