@@ -1,6 +1,6 @@
 """The parts that iteration-level policies are made of: eviction, decoding, and filling a token budget."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from simkit.core.schedule.step import Step
 from simkit.core.state.request import Request
@@ -114,14 +114,16 @@ def overlong(request: Request, budget: int, option: str) -> str | None:
     return f"the prompt of {request.prompt_tokens} tokens exceeds {option} ({budget}), and cannot be chunked"
 
 
-def shortlist(step: Step, seats: int, reservation: Callable[[Request], int]) -> Iterator[Request]:
+def shortlist(
+    step: Step, seats: int, reservation: Callable[[Request], int], queue: Iterable[Request] | None = None
+) -> Iterator[Request]:
     """The leading requests of the queue that seats and memory could hold together. Admits none.
 
     If read to its end, it says what bound.
     """
     seats -= len(step.running)
     claimed = 0
-    for request in step.waiting:
+    for request in step.waiting if queue is None else queue:
         if seats <= 0:
             return step.stop("seats")
         if not step.fits(request, keep_free=claimed):

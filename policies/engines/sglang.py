@@ -1,10 +1,10 @@
 """SGLang's scheduler, as of 1.0.1."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, model_validator
 
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
@@ -15,12 +15,11 @@ from simkit.core.schedule.step import Step
 from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS
-from simkit.policies.engines.output_reserve import OutputReserve
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled
+from simkit.policies.engines.sglang_scheduler.loop import Scheduler
+from simkit.policies.engines.sglang_scheduler.settings import MOST_SEATS, Settings
 from simkit.policies.parts import UNLIMITED
 
-_LONGEST_SORTED_QUEUE = 128
-_LEAST_SEATS, _MOST_SEATS = 2048, 4096
 _BY_MEMORY = (
     # Below this many GiB: chunked_prefill_size, and the largest CUDA graph on up to 3 GPUs and on more.
     (20, 2048, 8, 8),
@@ -29,13 +28,6 @@ _BY_MEMORY = (
     (160, 8192, 256, 512),
     (UNLIMITED, 16384, 512, 512),
 )
-
-
-@dataclass(slots=True)
-class _State:
-    reserve: OutputReserve
-    context: int = UNLIMITED
-    seats: int = 0  # worked out at the first plan, when the pool is known
 
 
 class SGLang(Preset):
@@ -50,6 +42,7 @@ class SGLang(Preset):
             "kv_cache_dtype": Flag(values={"fp8": "fp8_e4m3"}),
         },
     )
+    has_radix_tree = withholds_tokens = True
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 1, "enable_prefix_caching": True}
     kv_names: ClassVar[Mapping[str, str]] = {"page_size": "block_size"}
 
@@ -61,7 +54,7 @@ class SGLang(Preset):
     max_prefill_tokens: Annotated[int, Flag()] = Field(
         16384,
         ge=1,
-        description="A second limit on a prefill step. It cuts nothing, and spares the first prompt.",
+        description="Without chunking: the budget of a prefill step. It spares the first prompt.",
     )
     enable_mixed_chunk: Annotated[bool, Role.MIXING, ON_OFF, Flag()] = Field(
         False, description="Add the decodes to chunked prefill steps."
@@ -80,6 +73,18 @@ class SGLang(Preset):
     )
     prefill_max_requests: Annotated[int | None, Role.PREFILL_SEATS, Flag()] = Field(
         None, ge=1, description="The most prompts in a step. Default: no limit."
+    )
+    enable_priority_scheduling: Annotated[bool, Flag()] = Field(
+        False, description="Serve higher priorities first, and let them take the seats of much lower ones."
+    )
+    schedule_low_priority_values_first: Annotated[bool, Flag()] = Field(
+        False, description="With priorities: smaller values are more urgent, as under the other policies."
+    )
+    priority_scheduling_preemption_threshold: Annotated[int, Flag()] = Field(
+        10, ge=0, description="A request takes the seat of one whose priority differs by more than this."
+    )
+    scheduler_recv_interval: Annotated[int, Flag()] = Field(
+        1, ge=1, description="While it only decodes, take in new requests once in this many steps."
     )
     disable_overlap_schedule: Annotated[bool, Flag()] = Field(
         False, description="Plan each step only when the one before has ended."
@@ -100,14 +105,20 @@ class SGLang(Preset):
         None, ge=1, le=MAX_POOL_TOKENS, description="An upper bound on the KV pool, in tokens."
     )
 
-    _state: _State = PrivateAttr()
+    _context: int = UNLIMITED
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.enable_priority_scheduling and self.schedule_policy == "lpm":
+            message = "SGLang takes priorities only with fcfs or lof. Choose one of those, or turn them off."
+            raise InputError(message, ("schedule_policy",))
+        return self
 
     def resolve(self, deployment: Deployment) -> Self:
         default_size, _ = _gpu_defaults(deployment)
         size = default_size if self.chunked_prefill_size is None else self.chunked_prefill_size
         resolved: Self = self.model_copy(update={"chunked_prefill_size": size})
-        reserve = OutputReserve(self.schedule_conservativeness)
-        resolved._state = _State(reserve, deployment.max_model_len or UNLIMITED)
+        resolved._context = deployment.max_model_len or UNLIMITED
         deployment = resolved.profile(deployment)
         fraction = self.mem_fraction_static or _static_fraction(deployment)
         return resolved.sized(
@@ -131,14 +142,14 @@ class SGLang(Preset):
         return profiled(deployment, self.max_running_requests, self._chunk_size() or self.max_prefill_tokens)
 
     def limits(self) -> Limits:
-        seats, chunk_size = self.max_running_requests or _MOST_SEATS, self._chunk_size()
+        seats, chunk_size = self.max_running_requests or MOST_SEATS, self._chunk_size()
         return Limits(seats, max(chunk_size, seats) if chunk_size else None)
 
     def is_async(self) -> bool:
         return not self.disable_overlap_schedule
 
-    def rank(self, request: Request) -> float | None:
-        return -request.max_tokens if self.schedule_policy == "lof" else None
+    def rank(self, request: Request) -> Any:
+        return self._scheduler.queue.rank(request)
 
     def reserves_output(self) -> bool:
         return True
@@ -148,79 +159,42 @@ class SGLang(Preset):
             return f"the queue was full: it held max_queued_requests ({self.max_queued_requests})"
         return None
 
+    def may_refuse(self) -> bool:
+        return self.max_queued_requests is not None or type(self).refusal is not SGLang.refusal
+
+    def on_arrival(self, request: Request, step: Step) -> None:
+        self._scheduler.on_arrival(request, step)
+
+    def on_leave(self, request: Request, step: Step) -> None:
+        self._scheduler.on_leave(request)
+
     def plan(self, step: Step) -> None:
-        if not step.prefilling and step.waiting.head is None:
-            self._decode(step)
-            step.allow_repeat()
-            return
-        state = self._state
-        if not step.running and step.waiting.head and step.waiting.head.arrival_s == step.now_s:
-            state.reserve.reset(step)  # the engine was idle until this arrival
-        is_mixed = self.enable_mixed_chunk and self._chunk_size() > 0
-        if is_mixed:
-            self._decode(step)
-        if not step.preempted:
-            self._prefill(step, state)
-        if not is_mixed and not step.num_chunks:
-            self._decode(step)
-        elif step.num_chunks and step.num_decoding and is_mixed:
-            state.reserve.skip_step()
+        self._scheduler.plan(step)
 
-    def _decode(self, step: Step) -> None:
-        """Where memory is short, retract those with the least output, and of these the longest prompts."""
-        if step.decode_all():
-            return
-        # Of equals, the latest admitted goes first.
-        victims = sorted(step.running, key=lambda request: (-request.generated_tokens, request.prompt_tokens))
-        while not step.decode_all():
-            step.preempt(victims.pop(), to_back=True)
-        step.stop("kv")
-        self._state.reserve.estimate(step)
-
-    def _prefill(self, step: Step, state: _State) -> None:
-        page, seats = step.block_size, state.seats or self._count_seats(step, state)
-        budget, used = self._chunk_size() or UNLIMITED, step.num_tokens
-        admitted: list[Request] = []
-        state.reserve.open_admission()
-        step.allow_repeat()
-        for request in self._prompts(step):
-            if not request.is_running and len(step.running) >= seats:
-                return step.stop("seats")
-            uncached = request.backlog - step.cached_tokens(request)
-            size = min(uncached, (budget - used) // page * page)
-            used += -(-size // page) * page
-            if size <= 0 or (step.num_chunks and self._is_full(step, used)):
-                return step.stop("budget")
-            if not (request.is_running or state.reserve.has_room(step, request, admitted)):
-                is_order_fixed = self.schedule_policy != "lpm" or uncached == request.backlog
-                step.allow_repeat(state.reserve.steps_without_room(step, request) if is_order_fixed else 1)
-                return step.stop("kv")
-            if not step.grant(request, size):
-                return step.stop("kv")
-            if size < uncached:
-                return step.stop("budget")
-            admitted.append(request)
-        return None
-
-    def _prompts(self, step: Step) -> Iterable[Request]:
-        yield from step.prefilling
-        if self.schedule_policy == "lpm" and len(step.waiting) <= _LONGEST_SORTED_QUEUE:
-            yield from sorted(step.waiting, key=step.cached_tokens, reverse=True)
-        else:
-            yield from step.waiting
-
-    def _is_full(self, step: Step, num_tokens: int) -> bool:
-        return num_tokens > self.max_prefill_tokens or step.num_chunks == self.prefill_max_requests
+    @cached_property
+    def _scheduler(self) -> Scheduler:
+        """Made in each replica's copy. pydantic's private attributes are too slow for each plan."""
+        return Scheduler(
+            Settings(
+                chunk_size=self._chunk_size(),
+                max_prefill_tokens=max(self.max_prefill_tokens, self._chunk_size()),
+                max_prompts=self.prefill_max_requests or UNLIMITED,
+                is_mixed=self.enable_mixed_chunk and self._chunk_size() > 0,
+                is_overlapped=self.is_async(),
+                order=self.schedule_policy,
+                conservativeness=self.schedule_conservativeness,
+                seats=self.max_running_requests,
+                context=self._context,
+                recv_interval=self.scheduler_recv_interval,
+                urgency=self.enable_priority_scheduling
+                * (-1 if self.schedule_low_priority_values_first else 1),
+                preemption_threshold=self.priority_scheduling_preemption_threshold,
+            )
+        )
 
     def _chunk_size(self) -> int:
         """0 without chunking."""
         return max(self.chunked_prefill_size or 0, 0)
-
-    def _count_seats(self, step: Step, state: _State) -> int:
-        pool = step.num_blocks // step.blocks_for(1) * step.block_size
-        derived = min(max(pool * 512 // state.context, _LEAST_SEATS), _MOST_SEATS)
-        state.seats = self.max_running_requests or derived
-        return state.seats
 
 
 def _gpu_defaults(deployment: Deployment) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -14,6 +15,7 @@ from simkit.core.schedule.step import Step
 from simkit.core.specs.layers.mlp import SharedExperts
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS
+from simkit.policies.engines.output_caps import OutputCaps
 from simkit.policies.engines.preset import MAX_POOL_TOKENS, Preset, pool_of, profiled
 from simkit.policies.parts import (
     UNLIMITED,
@@ -37,7 +39,7 @@ class _State:
 
 
 class TGI(Preset):
-    """TGI: KV is allocated for the output limit, and prompts are chunked or batched by a waiting ratio."""
+    """TGI: KV is allocated for 1,024 output tokens at most; prompts are chunked, or batched by a ratio."""
 
     launch_command = LaunchCommand(
         "TGI",
@@ -89,6 +91,11 @@ class TGI(Preset):
     cuda_memory_fraction: Annotated[float | None, Flag()] = Field(
         None, gt=0, le=1, description="Sets kv_cache.gpu_memory_utilization to 0.9 of this."
     )
+    generation_length: int = Field(
+        1024,
+        ge=1,
+        description="The most output that one admission covers; a request then queues again. Fixed in TGI.",
+    )
     prefix_caching: bool | None = Field(
         None, description="Sets kv_cache.enable_prefix_caching (TGI's PREFIX_CACHING)."
     )
@@ -129,7 +136,10 @@ class TGI(Preset):
         return Limits(num_seqs=None if self.prefill_chunking else self.max_batch_size)
 
     def reservation(self, request: Request) -> int:
-        return request.prompt_tokens + request.max_tokens - 1
+        return self._caps.reservation(request)
+
+    def reserves_output(self) -> bool:
+        return True
 
     def refusal(self, request: Request, step: Step) -> str | None:
         prompt, total = request.prompt_tokens, request.prompt_tokens + request.max_tokens
@@ -146,19 +156,38 @@ class TGI(Preset):
         )
 
     def plan(self, step: Step) -> None:
-        if not self.prefill_chunking:
-            self._alternate(step)
-            return
-        decode_evicting(step)
-        step.allow_repeat()
-        if step.prefilling or step.waiting.head is not None:
-            budget = self._budget(step)
-            continue_prompts(step, budget)
-            admit(step, UNLIMITED, budget)
+        state, caps = self._state, self._caps
+        caps.requeue(step)
+        seated = len(step.running) + len(step.preempted)
+        repeats = self._mix(step, state) if self.prefill_chunking else self._alternate(step, state)
+        for request in step.running[seated - len(step.preempted) :]:
+            caps.watch(request, step)
+        step.allow_repeat(min(repeats, caps.steps_to_next(step)))
 
-    def _alternate(self, step: Step) -> None:
+    @cached_property
+    def _caps(self) -> OutputCaps:
+        return OutputCaps(self.generation_length)
+
+    def _mix(self, step: Step, state: _State) -> int:
+        """Prompts join the running batch, in every other step at most. Returns how often it may repeat."""
+        decode_evicting(step)
+        owes_decode, state.owes_decode = state.owes_decode, False
+        if not step.prefilling and step.waiting.head is None:
+            return UNLIMITED
+        budget = self._budget(step)
+        continue_prompts(step, budget)
+        if owes_decode and step.num_tokens:
+            step.stop("busy")
+            return 1
+        # The prefill that wakes an idle engine may be followed by a second.
+        is_busy, num_running = step.num_tokens > 0, len(step.running)
+        admit(step, UNLIMITED, budget)
+        state.owes_decode = is_busy and len(step.running) > num_running
+        return UNLIMITED
+
+    def _alternate(self, step: Step, state: _State) -> int:
         """A prefill of its own if enough prompts wait, and else a decode step."""
-        state, repeats = self._state, UNLIMITED
+        repeats = UNLIMITED
         if step.prefilling or step.waiting.head is not None:
             if state.owes_decode and step.num_decoding:
                 step.stop("busy")
@@ -171,10 +200,10 @@ class TGI(Preset):
                 prefill_whole(step, self.max_batch_size or UNLIMITED, self._budget(step))
                 if step.num_chunks:
                     state.last_prefill, state.owes_decode = step.decode_index, owes_decode
-                    return
+                    return 1
         state.owes_decode = False
         decode_evicting(step)
-        step.allow_repeat(repeats)
+        return repeats
 
     def _steps_to_wait(self, step: Step, state: _State) -> int:
         """Decode steps until the minimum is waived, if the batch that could be formed is short of it."""

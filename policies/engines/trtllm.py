@@ -1,7 +1,10 @@
 """TensorRT-LLM's in-flight batching: the capacity scheduler, then the micro-batch scheduler."""
 
-from collections.abc import Iterable, Mapping
-from itertools import chain, takewhile
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import merge
+from itertools import chain, islice, takewhile
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
@@ -12,11 +15,18 @@ from simkit.core.policy import Limits
 from simkit.core.schedule.step import Step
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS
+from simkit.policies.engines.chunking import Chunks, equal_progress, first_come, whole
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled
-from simkit.policies.parts import by_arrival, decode_evicting, overlong, shortlist
+from simkit.policies.parts import UNLIMITED, by_arrival, decode_evicting, grant_evicting, overlong, shortlist
 
-_Chunks = list[tuple[Request, int]]
 _FREE_GPU_MEMORY_FRACTION = 0.9
+
+
+@dataclass(slots=True)
+class _State:
+    latest: tuple[float, int] = (0.0, 0)  # the last to arrive of all that have been admitted
+    num_waits: int = 0  # steps for which batch waiting has held prompts back
+    held_at: int | None = None  # the step from which on it did so, if the last plan did
 
 
 class TRTLLM(Preset):
@@ -53,6 +63,15 @@ class TRTLLM(Preset):
         "FIRST_COME_FIRST_SERVED",
         description="Give each prompt in turn all that it can use, or one block at a time in rotation.",
     )
+    batch_wait_timeout_iters: int = Field(
+        0, ge=0, description="The most steps for which prompts gather while others decode; 0 for none."
+    )
+    batch_wait_max_tokens_ratio: float = Field(
+        0.0, ge=0, le=1, description="They stop gathering once they would fill this share of the budget."
+    )
+    charge_reused_tokens: bool = Field(
+        False, description="Count cached prefixes against the budget, as older releases do. Not the engine's."
+    )
     tokens_per_block: int | None = Field(
         None, ge=1, le=MAX_BLOCK_SIZE, description="Sets kv_cache.block_size. A power of two."
     )
@@ -83,7 +102,7 @@ class TRTLLM(Preset):
         fraction = self.free_gpu_memory_fraction or _FREE_GPU_MEMORY_FRACTION
         return self.sized(
             self.profile(deployment),
-            lambda whole: fraction * (whole.kv_bytes + whole.graph_bytes),
+            lambda memory: fraction * (memory.kv_bytes + memory.graph_bytes),
             is_chosen=self.free_gpu_memory_fraction is not None,
             bound="max_tokens",
         )
@@ -107,92 +126,130 @@ class TRTLLM(Preset):
         return None if self._is_chunked(step) else overlong(request, self.max_num_tokens, "max_num_tokens")
 
     def plan(self, step: Step) -> None:
-        decode_evicting(step, _latest_arrived)
-        step.allow_repeat()
+        state, is_greedy = self._state, self.capacity_scheduler_policy == "MAX_UTILIZATION"
+        head = step.waiting.head
+        if is_greedy and head is not None and by_arrival(head) < state.latest and not self._is_chunked(step):
+            prompts: Iterable[Request] | None = self._decode_in_turn(step)
+        else:
+            prompts = None
+            decode_evicting(step, _latest_arrived)
+            step.allow_repeat()
+        if state.held_at is not None:
+            state.num_waits += max(step.index - state.held_at, 1)
+            state.held_at = None
         if not step.prefilling and step.waiting.head is None:
             return
-        is_static = self.capacity_scheduler_policy == "STATIC_BATCH"
-        if is_static and len(step.running) > len(step.prefilling):
+        if self.capacity_scheduler_policy == "STATIC_BATCH" and len(step.running) > len(step.prefilling):
             step.stop("busy")
             return
+        chunks = self._chunks(step, self._prompts(step) if prompts is None else prompts)
+        if chunks and not self._waits(step, chunks):
+            for request, size in chunks:
+                if not step.grant(request, size):
+                    step.stop("kv")
+                    return
+                if is_greedy:
+                    state.latest = max(state.latest, by_arrival(request))
+
+    @cached_property
+    def _state(self) -> _State:
+        return _State()
+
+    def _prompts(self, step: Step) -> Iterable[Request]:
+        """The capacity scheduler's choice."""
+        waiting: Iterable[Request] = step.waiting
         if self.capacity_scheduler_policy == "MAX_UTILIZATION":
             _pause_overtakers(step)
+        if self.capacity_scheduler_policy != "STATIC_BATCH":
+            waiting = self._unpostponed(step)
         # With more seats than tokens, the decodes alone could overrun the budget.
-        waiting = shortlist(step, min(self.max_batch_size, self.max_num_tokens), self.reservation)
+        waiting = shortlist(step, min(self.max_batch_size, self.max_num_tokens), self.reservation, waiting)
         if step.preempted:
             step.stop("kv")
             waiting = takewhile(lambda request: request not in step.preempted, waiting)
-        _run(step, self._chunks(step, chain(step.prefilling, waiting)), postpone=not is_static)
+        return chain(step.prefilling, waiting)
+
+    def _unpostponed(self, step: Step) -> Iterator[Request]:
+        """A prompt waits if the first block that it lacks is one that another is about to produce."""
+        coming = {_next_block(step, request) for request in step.prefilling}
+        for request in step.waiting:
+            if (block := _next_block(step, request)) is None or block not in coming:
+                coming.add(block)
+                yield request
+            else:
+                step.stop("busy")
+                self._repeat(step, UNLIMITED)
+
+    def _decode_in_turn(self, step: Step) -> list[Request]:
+        """Prompts and decodes share one order of arrival, and the first that overflows ends the step.
+
+        Grants the decodes before it, and returns the prompts up to it.
+        """
+        prompts, decodes, left = [], [], self.max_num_tokens
+        candidates = self._prompts(step)
+        started = sorted((request for request in step.running if request.backlog), key=by_arrival)
+        for request in merge(started, islice(candidates, len(step.prefilling), None), key=by_arrival):
+            is_decoding, tokens = request.is_decoding, self._charge(step, request)
+            if not is_decoding:
+                prompts.append(request)
+            if tokens > left:
+                break
+            if is_decoding:
+                decodes.append(request)
+            left -= tokens
+        for request in decodes:
+            grant_evicting(step, request, 1, _latest_arrived)
+        return [request for request in prompts if request not in step.preempted]
+
+    def _waits(self, step: Step, chunks: Chunks) -> bool:
+        """Batch waiting: while there are decodes to run, prompts gather until they would fill the step."""
+        state = self._state
+        if not (self.batch_wait_timeout_iters and step.num_tokens):
+            return False
+        # The engine counts whole prompts here, however little of them the step would compute.
+        num_tokens = step.num_tokens + sum(request.length for request, _ in chunks)
+        steps_left = self.batch_wait_timeout_iters - state.num_waits
+        if steps_left <= 0 or num_tokens >= self.batch_wait_max_tokens_ratio * self.max_num_tokens:
+            state.num_waits = 0
+            return False
+        state.held_at = step.index
+        step.stop("window")
+        self._repeat(step, steps_left)
+        return True
+
+    def _repeat(self, step: Step, num_steps: int) -> None:
+        """Without reservations, growth changes which prompts fit and what they find cached."""
+        step.allow_repeat(1 if self.capacity_scheduler_policy == "MAX_UTILIZATION" else num_steps)
 
     def _is_chunked(self, step: Step) -> bool:
         return self.enable_chunked_prefill and step.block_size <= self.max_num_tokens
 
-    def _chunks(self, step: Step, prompts: Iterable[Request]) -> _Chunks:
+    def _charge(self, step: Step, request: Request) -> int:
+        """What the rest of the prompt takes of the budget."""
+        return request.backlog if self.charge_reused_tokens else request.backlog - step.cached_tokens(request)
+
+    def _chunks(self, step: Step, prompts: Iterable[Request]) -> Chunks:
+        """The micro-batch scheduler's choice."""
         left = self.max_num_tokens - step.num_tokens
+        wanted = ((request, self._charge(step, request)) for request in prompts)
         if not self._is_chunked(step):
-            chunks = _whole(prompts, left, self.max_num_tokens)
+            chunks = whole(wanted, left, self.max_num_tokens)
         elif self.context_chunking_policy == "EQUAL_PROGRESS":
-            chunks = _equal_progress(prompts, left, step.block_size)
+            chunks = equal_progress(wanted, left, step.block_size)
         else:
-            chunks = _first_come(prompts, left, step.block_size)
+            chunks = first_come(wanted, left, step.block_size)
         if not step.preempted and any(not size and not request.is_running for request, size in chunks):
             step.stop("budget")
         return [chunk for chunk in chunks if chunk[1]]
 
 
-def _whole(prompts: Iterable[Request], left: int, budget: int) -> _Chunks:
-    """Stops at the first that overflows. Only a recomputation that has outgrown the budget is cut."""
-    chunks = []
-    for request in prompts:
-        may_be_cut = request.backlog > budget or request.is_running
-        size = min(request.backlog, left) if may_be_cut or request.backlog <= left else 0
-        chunks.append((request, size))
-        if not size:
-            break
-        left -= size
-    return chunks
-
-
-def _first_come(prompts: Iterable[Request], left: int, unit: int) -> _Chunks:
-    """What rounding leaves over can go to a later prompt that ends within it."""
-    chunks = []
-    for request in prompts:
-        size = request.backlog if request.backlog <= left else left // unit * unit
-        chunks.append((request, size))
-        if not left and not request.is_running:
-            break
-        left -= size
-    return chunks
-
-
-def _equal_progress(prompts: Iterable[Request], left: int, unit: int) -> _Chunks:
-    sizes = dict.fromkeys(prompts, 0)
-    rotation = list(sizes)
-    while rotation:
-        # Rounds in which everyone gets a whole unit are dealt at once.
-        least = min(request.backlog - sizes[request] for request in rotation)
-        rounds = max(min(least, left // len(rotation)) // unit, 1)
-        served = []
-        for request in rotation:
-            more = min(rounds * unit, request.backlog - sizes[request])
-            if more <= left:
-                sizes[request] += more
-                left -= more
-                if sizes[request] < request.backlog:
-                    served.append(request)
-        rotation = served
-    return list(sizes.items())
-
-
-def _run(step: Step, chunks: _Chunks, postpone: bool) -> None:
-    """Grant the chunks. A prompt that could reuse a block which this step produces waits for it."""
-    cached = [step.cached_tokens(request) for request, _ in chunks]
-    for (request, size), cached_before in zip(chunks, cached, strict=True):
-        if postpone and step.num_chunks and step.cached_tokens(request) > cached_before:
-            step.stop("busy")
-        elif not step.grant(request, size):
-            step.stop("kv")
-            return
+def _next_block(step: Step, request: Request) -> Hashable:
+    """The first full block that the request would compute, if others could reuse it."""
+    if step.prefix(request, step.block_size) is None:
+        return None
+    blocks = (request.computed_tokens + step.cached_tokens(request)) // step.block_size + 1
+    end = blocks * step.block_size
+    return step.prefix(request, end) if end < request.length + request.is_running else None
 
 
 def _latest_arrived(step: Step) -> Request:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -12,6 +13,7 @@ from simkit.core.policy import Limits
 from simkit.core.schedule.step import Step
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BATCH_SIZES, WINDOWS_MS
+from simkit.policies.generic.batches_ahead import BatchesAhead
 from simkit.policies.generic.lockstep import Lockstep
 
 Size = Annotated[int, Field(ge=1, strict=True)]
@@ -61,10 +63,23 @@ class Dynamic(Lockstep):
         return Limits(num_seqs=self.max_batch_size)
 
     def plan(self, step: Step) -> None:
+        if self._ahead is not None:
+            if batch := self._ahead.next_batch(step):
+                self.start(step, batch)
+            return
         for bucket in self._scan(step):
             if size := self._ready_size(step, bucket):
                 self.start(step, bucket.requests[:size])
                 return
+
+    @cached_property
+    def _ahead(self) -> BatchesAhead | None:
+        """Forming batches ahead changes them only with a preferred size below the largest."""
+        sizes = self.preferred_batch_sizes
+        is_triton = not self.bucket_by_length and self.max_padded_tokens is None
+        if is_triton and any(size < self.max_batch_size for size in sizes):
+            return BatchesAhead(self.max_batch_size, frozenset(sizes), self.max_wait_ms / 1e3)
+        return None
 
     def _scan(self, step: Step) -> list[_Bucket]:
         """Each bucket's next batch, oldest first. Once the oldest is complete, the rest do not matter."""

@@ -33,6 +33,10 @@ class Policy(Options):
     """The `kv_cache` options that this kind brings, where the experiment sets none."""
     is_lockstep: ClassVar[bool] = False
     """Whether it starts whole batches, with `Step.start_batch`."""
+    has_radix_tree: ClassVar[bool] = False
+    """Whether its prefix cache is SGLang's radix tree, which it then keeps through `Step.tree`."""
+    withholds_tokens: ClassVar[bool] = False
+    """Whether it calls `Step.withhold`."""
     launch_command: ClassVar[LaunchCommand | None] = None
     """The real engine's command, for `tune` to print. A subclass has none unless it states one."""
 
@@ -94,6 +98,16 @@ class Policy(Options):
         """Why this engine would turn the request away on arrival, if it would."""
         return None
 
+    def may_refuse(self) -> bool:
+        """Whether `refusal` can give a reason with these options. If not, runs are faster."""
+        return type(self).refusal is not Policy.refusal
+
+    def on_arrival(self, request: Request, step: Step) -> None:
+        """The request is about to join the queue for the first time. `step` is only for reading."""
+
+    def on_leave(self, request: Request, step: Step) -> None:
+        """The request leaves the replica, finished or cancelled. `step` is only for reading."""
+
 
 def planner_of(policy: Policy) -> Planner:
     """A copy of the policy, for one scheduler."""
@@ -103,8 +117,10 @@ def planner_of(policy: Policy) -> Planner:
         plan=policy.plan,
         rank=None if kind.rank is Policy.rank else policy.rank,
         reservation=None if kind.reservation is Policy.reservation else policy.reservation,
-        refusal=None if kind.refusal is Policy.refusal else policy.refusal,
+        refusal=policy.refusal if policy.may_refuse() else None,
         budget=policy.limits().num_tokens,
         is_async=policy.is_async(),
         is_lockstep=policy.is_lockstep,
+        on_arrival=None if kind.on_arrival is Policy.on_arrival else policy.on_arrival,
+        on_leave=None if kind.on_leave is Policy.on_leave else policy.on_leave,
     )

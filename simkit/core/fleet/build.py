@@ -19,6 +19,7 @@ from simkit.core.schedule.planner import Planner
 from simkit.core.schedule.scheduler import AsyncScheduler, Scheduler
 from simkit.core.schedule.speculative import AsyncSpeculativeScheduler, SpeculativeBuilder
 from simkit.core.schedule.step import Step
+from simkit.core.schedule.withholding import WithholdingScheduler
 from simkit.core.state.acceptance import Acceptance
 from simkit.core.state.kv.paged import PagedCache
 from simkit.core.state.kv.prefixes import Prefixes
@@ -81,8 +82,10 @@ class _Parts:
         parts = planner, queues, builder, arrivals.step, arrivals, self._outside, leap
         if self._num_stages > 1:
             return PipelineScheduler(self._num_stages, *parts)
+        if planner.is_async and self._speculation is not None:
+            return AsyncSpeculativeScheduler(*parts)
         if planner.is_async:
-            return AsyncScheduler(*parts) if self._speculation is None else AsyncSpeculativeScheduler(*parts)
+            return (WithholdingScheduler if self._pool.policy.withholds_tokens else AsyncScheduler)(*parts)
         return LockstepScheduler(*parts) if planner.is_lockstep else Scheduler(*parts)
 
     def _state(self, planner: Planner, kv: PagedCache) -> tuple[Queues, PlanBuilder]:

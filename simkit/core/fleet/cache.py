@@ -7,6 +7,7 @@ from simkit.core.state.kv.layout import Layout
 from simkit.core.state.kv.paged import BOUNDLESS_POOL, PagedCache
 from simkit.core.state.kv.prefix import PrefixCache
 from simkit.core.state.kv.prefixes import Prefixes
+from simkit.core.state.kv.radix import RadixCache
 
 
 def build_cache(pool: Pool, prefixes: Prefixes, host: HostCache | None) -> PagedCache:
@@ -16,6 +17,9 @@ def build_cache(pool: Pool, prefixes: Prefixes, host: HostCache | None) -> Paged
         return ContiguousCache(layout, _num_blocks(pool.kv_capacity_tokens, layout), least or 0)
     if settings.enable_prefix_caching and not pool.policy.is_lockstep:
         speculation = pool.deployment.speculation
+        is_plain = (layout.short_growth, layout.long_growth, layout.state_blocks) == (1, 1, 0)
+        if pool.policy.has_radix_tree and is_plain and speculation is None and host is None:
+            return RadixCache(layout, _num_blocks(pool.num_blocks, layout), prefixes)
         peek = int(speculation is not None and speculation.reads_next_token)
         return PrefixCache(layout, _num_blocks(pool.num_blocks, layout), prefixes, peek, host)
     return PagedCache(layout, _num_blocks(pool.num_blocks, layout))

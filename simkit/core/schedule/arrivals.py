@@ -83,11 +83,11 @@ class Arrivals:
         reserved = max(request.reserved, limit) if self._planner.is_lockstep else request.reserved
         # The last token takes no KV, so a reservation one short of the limit covers the request.
         is_reserved = reserved >= limit - 1 and reserved > 0
-        tokens = reserved if is_reserved else request.final_length
+        tokens = reserved if is_reserved else max(reserved, request.final_length)
         if kv.layout.blocks_for(tokens) <= kv.num_blocks:
             return None
         capacity = kv.layout.longest_within(kv.num_blocks)
-        if is_reserved:
+        if tokens == reserved:
             what = f"its reservation of {tokens} tokens, for a workload.max_tokens of {request.max_tokens},"
         else:
             what = f"its prompt and output of {tokens} tokens"

@@ -20,3 +20,5 @@ class Planner:
     budget: int | None
     is_async: bool
     is_lockstep: bool
+    on_arrival: Callable[[Request, Step], None] | None
+    on_leave: Callable[[Request, Step], None] | None

@@ -15,8 +15,12 @@ from simkit.core.state import record as log
 from simkit.core.state.pauses import Pause
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
-from simkit.core.state.request import RequestState
+from simkit.core.state.request import Request, RequestState
 from simkit.core.state.stretch import Stretch
+
+
+def _with_step(call: Callable[[Request, Step], None] | None, step: Step) -> Callable[[Request], None] | None:
+    return None if call is None else lambda request: call(request, step)
 
 
 class Scheduler:
@@ -40,6 +44,8 @@ class Scheduler:
         self._leap, self._fill = leap, planner.plan
         self._watchdog = Watchdog(planner.name, queues)
         self._token_delay = 0  # from the end of a step's row to its tokens
+        queues.on_arrival = _with_step(planner.on_arrival, step)
+        queues.on_leave = _with_step(planner.on_leave, step)
 
     def take_news(self, now: int) -> None:
         if self.arrivals.next_time <= now:
@@ -131,6 +137,9 @@ class Scheduler:
 
     def _finish(self, request: RequestState) -> None:
         self.leaving.append(request)
+        self._tell_finish(request)
+
+    def _tell_finish(self, request: RequestState) -> None:
         request.is_handed_off = self._outside.finish(request, self.queues.record.end + self._token_delay)
 
     def _pause_due(self, request: RequestState, is_streamed: bool = True) -> Pause | None:

@@ -1,12 +1,14 @@
 """The step under construction, as a policy sees it. This is where a policy is held to the rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal
 
 from simkit.core.clock import NEVER, PS_PER_MS, PS_PER_S, to_ps
 from simkit.core.errors import PolicyError, suggest
 from simkit.core.schedule.builder import ANY_NUMBER, PlanBuilder
+from simkit.core.schedule.radix_view import RadixView
 from simkit.core.specs.speculation import Speculation
+from simkit.core.state.kv.radix import RadixCache
 from simkit.core.state.plan import STOP_REASONS
 from simkit.core.state.queues import Queues
 from simkit.core.state.request import Request, state_of
@@ -25,7 +27,7 @@ class Step:
 
     __slots__ = (
         "_builder", "_is_draining", "_kv", "_may_batch", "_policy_name", "_pricer", "_queues", "num_stages",
-        "prefilling", "returning", "running", "speculation", "waiting",
+        "prefilling", "returning", "running", "speculation", "tree", "waiting",
     )  # fmt: skip
 
     waiting: Waiting
@@ -37,6 +39,8 @@ class Step:
     """Evicted while a batch of theirs was in the pipeline. They join `waiting` when it comes out."""
     num_stages: int
     speculation: Speculation | None
+    tree: RadixView | None
+    """The prefix cache, if it is a radix tree: see `Policy.has_radix_tree`."""
 
     def __init__(
         self,
@@ -53,6 +57,7 @@ class Step:
         self.returning = queues.returning
         self._builder, self._queues, self._kv, self._pricer = builder, queues, queues.kv, pricer
         self._is_draining, self._policy_name, self._may_batch = is_draining, policy_name, may_batch
+        self.tree = RadixView(queues.kv) if isinstance(queues.kv, RadixCache) else None
 
     # Decisions.
 
@@ -146,6 +151,14 @@ class Step:
         """
         self._builder.promise = num_steps, keep_free
 
+    def withhold(self) -> None:
+        """Have a request lose this step's token if it is evicted while the step runs. The step is not leapt.
+
+        It needs `Policy.withholds_tokens` and async scheduling, without speculation or stages. The next plan's
+        victims are then queued last.
+        """
+        self._builder.plan.is_withheld = True
+
     # This step so far.
 
     @property
@@ -200,6 +213,16 @@ class Step:
         return self._builder.plan.now / PS_PER_S
 
     @property
+    def is_overlapped(self) -> bool:
+        """Whether an earlier step still runs. Its tokens count in the requests' lengths already."""
+        return self._builder.plan.is_overlapped
+
+    @property
+    def was_idle(self) -> bool:
+        """Whether the replica has idled since its last step."""
+        return self._queues.idled_at == self._queues.num_steps
+
+    @property
     def decoding(self) -> list[Request]:
         """The requests that `is_decoding` is true of, in order of admission. A new list each time."""
         return [request.view for request in self._queues.decoding()]
@@ -207,6 +230,11 @@ class Step:
     @property
     def num_decoding(self) -> int:
         return self._queues.cohort.size
+
+    @property
+    def decoding_tokens(self) -> int:
+        """The lengths of the decoding requests, in all."""
+        return self._queues.cohort.kv_tokens
 
     @property
     def num_requests(self) -> int:
@@ -255,6 +283,15 @@ class Step:
         """Leading tokens that a waiting request would take from the prefix cache, at no cost."""
         state = state_of(request)
         return 0 if state.is_running else self._kv.cached_tokens(state)
+
+    def prefix(self, request: Request, num_tokens: int) -> Hashable:
+        """A key that is equal for requests with the same first tokens; None if these cannot be shared."""
+        return self._kv.prefix(state_of(request), num_tokens)
+
+    def demand(self, request: Request) -> int:
+        """Free blocks that a waiting request's whole context would take."""
+        state = state_of(request)
+        return self._kv.demand(state, state.settled_length)
 
     def fits(self, request: Request, num_tokens: int | None = None, keep_free: int = 0) -> bool:
         """Whether a waiting request's context fits, with `keep_free` blocks to spare. Sets nothing aside.

@@ -29,6 +29,7 @@ class Plan:
     preempted: Sequence[Request] = ()
     swapped_tokens = 0  # to copy to or from the host first
     stop = NOT_STOPPED
+    is_withheld = False  # the next plan's victims lose this step's tokens
     num_steps = 1  # how often it may run, if no news comes
     later_kv_tokens: Sequence[int] = ()  # under speculation, those of each of these steps
     later_window_tokens: Sequence[int] = ()

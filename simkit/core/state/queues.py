@@ -38,6 +38,9 @@ class Queues:
         self.num_steps = 0
         self.num_yielded = 0  # tokens that came from a prompt's last chunk
         self.reserves = reservation is not None or isinstance(kv, ContiguousCache)
+        self.idled_at = 0  # `num_steps` when it last had nothing to run
+        self.on_arrival: Callable[[Request], None] | None = None
+        self.on_leave: Callable[[Request], None] | None = None
         self._rank, self._reservation, self._on_release = rank, reservation, on_release
         self._always_swaps = always_swaps  # a decode replica computes no prompts, not even an evicted one's
         self._balance = 0  # tokens that requests brought in, less those that they took away
@@ -59,6 +62,8 @@ class Queues:
         """No step runs for this long."""
         if duration:
             self.record.halt(kind, duration, stop, (self.kv.free, self.kv.shared, self.kv.spare))
+            if kind == log.IDLE:
+                self.idled_at = self.num_steps
 
     def sit_out(self, stretch: Stretch, stop: int) -> None:
         """Other ranks run these steps."""
@@ -85,6 +90,8 @@ class Queues:
         self._balance += request.settled_length
 
     def enqueue(self, request: RequestState) -> None:
+        if self.on_arrival is not None:
+            self.on_arrival(request.view)
         request.serial = self._num_arrivals = self._num_arrivals + 1
         rank = None if self._rank is None else self._rank(request.view)
         self.waiting.add(request, rank or 0, request.serial)
@@ -192,6 +199,21 @@ class Queues:
             self._requeue(request, to_back, NO_TIME)
         return request.swapped
 
+    def take_back_token(self, request: RequestState) -> None:
+        """An evicted request loses the token of the last row, which is a single step. Queue it anew."""
+        request.settled_length -= 1
+        request.is_done = False
+        self._balance -= 1
+        if request.settled_length == request.prompt_tokens:
+            self.table.first_token[request.id] = NO_TIME
+        self.record.strike_token(request.id)
+
+    def queue_last(self, request: RequestState) -> None:
+        """An evicted request goes to the back of the queue."""
+        if request.ticket is not None:
+            self.waiting.remove(request)
+        self._requeue(request, True, NO_TIME)
+
     def pause(self, request: RequestState, phase: int, keeps_kv: bool = True) -> None:
         """The request waits for something outside, until it is resumed."""
         request.is_paused, request.is_remote = True, False
@@ -240,6 +262,8 @@ class Queues:
     def dismiss(self, request: RequestState) -> None:
         """A finished or cancelled request leaves."""
         self.num_requests -= 1
+        if self.on_leave is not None:
+            self.on_leave(request.view)
         if request.is_handed_off and request.is_running:
             self.running.remove(request.view)
             request.is_running = False

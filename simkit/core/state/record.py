@@ -4,6 +4,7 @@ Rows are contiguous from time 0, so a row's start is the sum of the durations be
 effect at the start of its row, and holds until the request's next mark.
 """
 
+from bisect import bisect_left
 from struct import Struct
 from typing import Final, NamedTuple
 
@@ -133,6 +134,22 @@ class Record:
     ) -> None:
         """The request is in this phase from the next row on."""
         self._marks += _pack_mark(id, phase, self._num_rows, context, reserved, tokens, since)
+
+    def strike_token(self, id: int) -> None:
+        """The last row, a single step, gave this request no token after all. Its marks since then go."""
+        marks, last_row = np.frombuffer(self._marks, MARK), self._num_rows - 1
+        first = bisect_left(marks["row"], last_row)
+        recent = marks[first:].copy()
+        del marks  # a buffer that is viewed cannot be resized
+        recent = recent[(recent["id"] != id) | (recent["row"] == last_row)]
+        is_chunk = (recent["id"] == id) & (recent["phase"] == LAST_CHUNK)
+        recent["phase"][is_chunk] = CHUNK
+        if not is_chunk.any():
+            # Its decode filled a slot in vain, and its wait began with that step.
+            np.frombuffer(self._rows, ROW)["finished_seqs"][-1] += 1
+            evicted = np.frombuffer(_pack_mark(id, EVICTED, last_row, 0, 0, 0, NO_TIME), MARK)
+            recent = np.insert(recent, bisect_left(recent["row"], self._num_rows), evicted)
+        self._marks[first * MARK.itemsize :] = recent.tobytes()
 
     def term(self, term: int, amount: int, back: int = 0) -> None:
         """A part of the next row, or of the one `back` before it, over all its steps."""

@@ -1,5 +1,7 @@
 """A paged KV cache. Blocks are alike, so it is enough to count them."""
 
+from collections.abc import Hashable
+
 from simkit.core.state.kv.layout import Layout
 from simkit.core.state.request import RequestState
 
@@ -20,6 +22,10 @@ class PagedCache:
     def reservation(self, request: RequestState) -> int:
         """Tokens that this cache sets aside for the request at admission, whatever the policy."""
         return 0
+
+    def prefix(self, request: RequestState, num_tokens: int) -> Hashable:
+        """What identifies the request's first tokens, if others can reuse them. Else None."""
+        return None
 
     def cached_tokens(self, request: RequestState, pending_blocks: int = 0) -> int:
         """Leading tokens that a waiting request would find, once `pending_blocks` more are taken."""

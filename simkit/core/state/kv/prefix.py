@@ -4,6 +4,8 @@ Full blocks are labelled with their content when the step that fills them is pla
 saved at the last full block of each chunk and of the reply, and where a prompt forks from one that is cached.
 """
 
+from collections.abc import Hashable
+
 from simkit.core.state.blocks import Holding
 from simkit.core.state.kv.host import HostCache
 from simkit.core.state.kv.layout import NO_WINDOW, Layout
@@ -28,6 +30,9 @@ class PrefixCache(LabelledCache):
     ) -> None:
         super().__init__(layout, num_blocks)
         self._prefixes, self._peek, self.host = prefixes, peek, host
+
+    def prefix(self, request: RequestState, num_tokens: int) -> Hashable:
+        return self._prefixes.identify(request.id, num_tokens)
 
     def cached_tokens(self, request: RequestState, pending_blocks: int = 0) -> int:
         hits = self._usable(self._look_up(request, pending_blocks))

@@ -1,6 +1,6 @@
 """Which requests have which leading tokens in common."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from simkit.core.workload import Workload
 
@@ -32,9 +32,7 @@ class Prefixes:
         hash_ids = None if workload.hash_ids is None else workload.hash_ids[id]
         if hash_ids is None:
             return []
-        hashed = int(
-            (workload.prompt_tokens if workload.hashed_tokens is None else workload.hashed_tokens)[id]
-        )
+        hashed = self._hashed_tokens(id)
         count = min(len(hash_ids), -(-hashed // workload.hash_block_size))
         path, segment, depth = [], self._root, 0
         while depth < count:
@@ -50,3 +48,16 @@ class Prefixes:
             segment = branch
             path.append((segment, min(depth * workload.hash_block_size, hashed)))
         return path
+
+    def identify(self, id: int, num_tokens: int) -> Hashable:
+        """A key for the request's first tokens; None if they reach into what is its own."""
+        workload = self._workload
+        hash_ids = None if workload.hash_ids is None else workload.hash_ids[id]
+        if hash_ids is None or num_tokens > self._hashed_tokens(id):
+            return None
+        count = -(-num_tokens // workload.hash_block_size)
+        return (num_tokens, *hash_ids[:count]) if count <= len(hash_ids) else None
+
+    def _hashed_tokens(self, id: int) -> int:
+        workload = self._workload
+        return int((workload.prompt_tokens if workload.hashed_tokens is None else workload.hashed_tokens)[id])

@@ -1,0 +1,1 @@
+"""The parts of SGLang's scheduler. Its options are in `sglang.py`."""
