@@ -93,7 +93,7 @@ def test_a_long_wait_for_memory_is_leapt(policy):
             plans.append(step.index)
             super().plan(step)
 
-    requests, pool = [(0, 4000, 3000), (5, 4000, 1)], {"block_size": 4, "num_blocks": 1900}
+    requests, pool = [(0, 4000, 1000), (5, 4000, 1)], {"block_size": 4, "num_blocks": 1900}
     result = run({**policy, "kind": Counted}, requests, kv_cache=pool)
-    assert result.requests.first_token_s[1] > 3000
+    assert result.requests.first_token_s[1] > 1000
     assert len(plans) < 60

@@ -6,6 +6,8 @@ from simkit.testing import check_policy
 
 CHUNKED = {"enable_chunked_prefill": True}
 GREEDY = {"capacity_scheduler_policy": "MAX_UTILIZATION"}
+PRIORITIES = {"enable_priority_scheduling": True, "priority_scheduling_preemption_threshold": 0}
+BATCH_WAITING = {"batch_wait_timeout_iters": 5, "batch_wait_max_tokens_ratio": 0.8}
 SCHEDULE = {
     "enable_dynamic_chunking_schedule": True,
     "low_chunk_size": 32,
@@ -46,6 +48,11 @@ VARIANTS = [
             "max_queued_requests": 9,
         },
     ),
+    ("sglang", {"scheduler_recv_interval": 6, "schedule_conservativeness": 0}),
+    ("sglang", {**PRIORITIES, "max_running_requests": 3, "chunked_prefill_size": 32}),
+    ("tgi", {"max_batch_prefill_tokens": 40, "generation_length": 7}),
+    ("trtllm", {"max_num_tokens": 150, **BATCH_WAITING}),
+    ("trtllm", {**GREEDY, "max_num_tokens": 150, **BATCH_WAITING}),
 ]
 
 

@@ -1,4 +1,5 @@
 from tests.engines.schedules import reasons, steps
+from tests.helpers import run
 
 TGI = {"kind": "tgi"}
 WHOLE = TGI | {"prefill_chunking": False}
@@ -72,3 +73,34 @@ def test_requests_that_fail_validation_are_rejected():
     assert "max_total_tokens (15)" in too_large
     assert fitting is None
     assert "max_batch_prefill_tokens (4096)" in reasons(WHOLE, [(0, 4097, 1)])[0]
+
+
+def test_with_chunking_a_step_that_admits_into_a_running_batch_is_followed_by_one_that_does_not():
+    requests = [(0, 4, 6), (1, 5, 1), (2, 6, 1), (3, 7, 1), (4, 8, 1)]
+    assert steps(TGI, requests) == ["0:4", "0:1 1:5", "0:1", "0:1 2:6 3:7", "0:1", "0:1 4:8"]
+    # Once the batch has emptied, the next prompt starts at once.
+    assert steps(TGI, [(0, 4, 2), (1, 5, 1), (2, 6, 1)]) == ["0:4", "0:1 1:5", "2:6"]
+
+
+def test_no_more_than_1024_output_tokens_are_reserved():
+    # Each takes 10 + 1023.
+    requests = [(0, 10, 2), (0, 10, 1)]
+    assert steps(TGI | {"max_batch_total_tokens": 2066}, requests, max_tokens=2000) == ["0:10 1:10", "0:1"]
+    assert steps(TGI | {"max_batch_total_tokens": 2065}, requests, max_tokens=2000) == ["0:10", "0:1", "1:10"]
+
+
+def test_a_request_that_reaches_the_cap_queues_again_with_its_output_as_its_prompt():
+    policy = TGI | {"generation_length": 3, "prefix_caching": False}
+    assert steps(policy, [(0, 4, 7)]) == ["0:4", "0:1", "0:1", "0:7 -0", "0:1", "0:1", "0:10 -0"]
+    assert steps(policy, [(0, 4, 3)], max_tokens=9) == ["0:4", "0:1", "0:1"]
+    # The pool holds one of them, and request 1 is ahead by then.
+    table = run(TGI | {"max_batch_total_tokens": 1500}, [(0, 10, 1030), (1, 10, 5)]).requests
+    assert table.finish_s.tolist() == [1035, 1029]
+    assert table.preemptions.tolist() == [1, 0]
+
+
+def test_a_reservation_beyond_the_pool_is_rejected_at_first_and_cut_later():
+    policy = TGI | {"generation_length": 10, "max_batch_total_tokens": 20}
+    too_large, continued = reasons(policy, [(0, 12, 1), (0, 5, 14)], {"max_tokens": 50})
+    assert "its reservation of 21 tokens" in too_large
+    assert continued is None

@@ -97,3 +97,54 @@ def test_a_wait_turns_from_the_budget_to_memory_as_the_others_grow():
     policy, pool = GREEDY | {"max_num_tokens": 10}, {"block_size": 1, "num_blocks": 20}
     waiter = run(policy, [(0, 2, 15), (1, 10, 1)], kv_cache=pool).requests.iloc[1]
     assert (waiter.why_queue_budget_s, waiter.why_queue_kv_s) == (8, 6)
+
+
+SHARING = {"hash_block_size": 32}
+
+
+def test_a_postponed_prompt_takes_no_seat_memory_or_budget():
+    requests = [(0, 40, 3, {"hash_ids": [1, 2]}), (0, 40, 1, {"hash_ids": [1, 3]}), (0, 40, 1)]
+    for limit in ({"max_batch_size": 2}, {"max_num_tokens": 80}, {"max_tokens": 128}):
+        assert steps(TRT | limit, requests, workload=SHARING) == ["0:40 2:40", "0:1 1:8", "0:1"]
+
+
+def test_only_the_uncached_part_of_a_prompt_is_charged_to_the_budget():
+    requests = [(0, 128, 1, {"hash_ids": [1, 2, 3, 4]})]
+    requests += [(1, 128, 1, {"hash_ids": [1, 2, 3, last]}) for last in range(5, 9)]
+    policy = TRT | {"max_num_tokens": 128}
+    for options in ({}, {"enable_chunked_prefill": True}):
+        assert steps(policy | options, requests, workload=SHARING) == ["0:128", "1:32 2:32 3:32 4:32"]
+    older = policy | {"charge_reused_tokens": True}
+    assert steps(older, requests, workload=SHARING) == ["0:128", "1:32", "2:32", "3:32", "4:32"]
+
+
+def test_under_max_utilization_a_prompt_that_overflows_stalls_the_decodes_behind_it():
+    # Request 2 overtakes request 1, which is postponed. Request 1 is then charged the whole budget.
+    requests = [(0, 5, 3, {"hash_ids": [1, 2]}), (0, 14, 1, {"hash_ids": [1, 3, 4, 5]}), (0, 2, 3)]
+    options, workload = {"max_num_tokens": 14, "tokens_per_block": 4}, {"hash_block_size": 4}
+    options |= {"charge_reused_tokens": True}
+    assert steps(GREEDY | options, requests, workload=workload) == [
+        "0:5 2:2",
+        "0:1",
+        "0:1",
+        "1:10",
+        "2:1",
+        "2:1",
+    ]
+    assert steps(TRT | options, requests, workload=workload) == ["0:5 2:2", "0:1 2:1", "0:1 2:1", "1:10"]
+
+
+WAITING = TRT | {"max_num_tokens": 20, "batch_wait_timeout_iters": 3, "batch_wait_max_tokens_ratio": 0.5}
+
+
+def test_batch_waiting_holds_prompts_until_the_timeout_but_not_on_an_idle_engine():
+    requests = [(0, 2, 10), (1, 4, 1), (3, 4, 1), (5, 4, 1)]
+    decodes = ["0:1"] * 3
+    assert steps(WAITING, requests) == ["0:2", *decodes, "0:1 1:4 2:4", *decodes, "0:1 3:4", "0:1"]
+    assert run(WAITING, requests).requests.why_queue_window_s.tolist() == [0, 3, 1, 3]
+
+
+def test_batch_waiting_ends_when_prompts_and_decodes_fill_their_share():
+    assert steps(WAITING, [(0, 2, 3), (1, 4, 1), (2, 5, 1)]) == ["0:2", "0:1", "0:1 1:4 2:5"]
+    for off in ({"batch_wait_timeout_iters": 0}, {"batch_wait_max_tokens_ratio": 0}):
+        assert steps(WAITING | off, [(0, 2, 2), (1, 4, 1)]) == ["0:2", "0:1 1:4"]

@@ -95,6 +95,22 @@ def test_tritons_rules(options, arrivals, expected):
     assert starts(run({"kind": "dynamic", **options}, [(t, 1, 1) for t in arrivals])) == expected
 
 
+@pytest.mark.parametrize(
+    ("options", "arrivals", "expected"),
+    [
+        # A batch of 2 is closed while the model is busy. The second can grow only once the first is taken.
+        ({}, [0, *[tenths / 10 for tenths in range(1, 9)]], [0, 1, 1, 2, 2, 2, 2, 3, 3]),
+        ({}, [0, 0.1, 0.2, 0.3, 1.5], [0, 1, 1, 2, 2]),  # an unfilled batch grows until it is taken
+        # With a window, a preferred batch stays open, and grows when it can reach the next preferred size.
+        ({"max_wait_ms": 9000}, [0, 0, 0.1, 0.2, 0.3, 0.4], [0, 0, 1, 1, 1, 1]),
+        ({"max_wait_ms": 9000}, [0, 0, 0.1, 0.2, 0.3], [0, 0, 1, 1, 9.3]),
+    ],
+)
+def test_triton_forms_two_batches_ahead(options, arrivals, expected):
+    policy = {"kind": "dynamic", "preferred_batch_sizes": [2, 4], **options}
+    assert starts(run(policy, [(t, 1, 1) for t in arrivals])) == expected
+
+
 def test_the_padded_token_cap_closes_a_batch_and_lets_a_long_prompt_run_alone():
     policy = {"kind": "dynamic", "max_padded_tokens": 100, "max_wait_ms": 9000}
     assert starts(run(policy, [(0, n, 1) for n in (10, 40, 10, 500, 5)])) == [0, 0, 1, 2, 9]

@@ -154,8 +154,8 @@ class Step:
     def withhold(self) -> None:
         """Have a request lose this step's token if it is evicted while the step runs. The step is not leapt.
 
-        It needs `Policy.withholds_tokens` and async scheduling, without speculation or stages. The next plan's
-        victims are then queued last.
+        It needs `Policy.withholds_tokens` and async scheduling, without speculation or stages. The next
+        plan's victims are then queued last.
         """
         self._builder.plan.is_withheld = True
 
