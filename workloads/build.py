@@ -8,25 +8,24 @@ from pydantic import BaseModel
 
 from simkit.core.clock import MAX_DAYS
 from simkit.core.errors import InputError, Key
-from simkit.core.streams import stream
 from simkit.core.workload import Workload
 from simkit.workloads.inline import InlineTable
-from simkit.workloads.limits import MAX_SECONDS
+from simkit.workloads.limits import MAX_SECONDS, check_size
 from simkit.workloads.public import is_public
-from simkit.workloads.rows import Rows
+from simkit.workloads.rows import EXTRA, Rows
 from simkit.workloads.settings import WorkloadSettings
 from simkit.workloads.terms import assign_classes, fill_terms, output_limits
+from simkit.workloads.timing import class_of_each, cut, lasts, paced_streams, scaled, time_rows
 from simkit.workloads.traces.loading import load_table, load_trace, resolve
 from simkit.workloads.traces.selection import select
-from simkit.workloads.traffic.arrivals import AllAtOnce, Arrivals, ClosedLoop, Process, Recorded
+from simkit.workloads.traffic.arrivals import AllAtOnce, ClosedLoop, Paced, Recorded
 from simkit.workloads.traffic.generate import generate
 from simkit.workloads.traffic.lengths import Sampled
 
 
 def build_workload(settings: WorkloadSettings, *, seed: int, folder: Path) -> Workload:
     """The requests that every policy faces. Paths count from `folder`, and errors' keys from `workload`."""
-    rows = _time(source_rows(settings, seed=seed, folder=folder), settings.arrivals, seed)
-    rows = fill_terms(rows, settings)
+    rows = fill_terms(_timed_rows(settings, seed, folder), settings)
     max_tokens, max_tokens_rule = output_limits(rows, settings)
     columns = rows.columns
     return Workload(
@@ -41,11 +40,18 @@ def build_workload(settings: WorkloadSettings, *, seed: int, folder: Path) -> Wo
         session_id=columns.get("session_id"),
         class_index=columns.get("class_index"),
         class_names=rows.class_names,
+        extra={name: columns[EXTRA + name] for name in settings.extra_columns or ()},
         hash_ids=columns["hash_ids"].tolist() if "hash_ids" in columns else None,
         hash_block_size=rows.hash_block_size,
         hashed_tokens=columns.get("hashed_tokens"),
         accepted=columns["accepted"].tolist() if "accepted" in columns else None,
         concurrency=settings.arrivals.concurrency if isinstance(settings.arrivals, ClosedLoop) else None,
+        max_concurrency=dict(settings.arrivals).get("max_concurrency"),
+        class_max_concurrency={
+            rows.class_names.index(name): each.max_concurrency
+            for name, each in settings.streams().items()
+            if each.max_concurrency
+        },
         follows=columns.get("follows"),
         think_s=np.nan_to_num(columns["think_s"]) if "think_s" in columns else None,
         notes=rows.notes,
@@ -59,9 +65,7 @@ def source_rows(settings: WorkloadSettings, *, seed: int, folder: Path) -> Rows:
     elif settings.requests is not None:
         rows = load_table(InlineTable(settings.requests), settings, "requests")
     else:
-        limit = settings.max_tokens if isinstance(settings.max_tokens, int) else None
-        count = settings.num_requests or 0
-        return generate(settings, settings.classes or {}, count, max_tokens=limit, seed=seed, folder=folder)
+        return _generate(settings, settings.num_requests or 0, seed, folder)
     return assign_classes(
         select(rows, settings.window, settings.repeat, settings.num_requests), settings, seed
     )
@@ -77,20 +81,49 @@ def input_files(settings: WorkloadSettings, folder: Path) -> dict[Key, Path]:
     return {key: resolve(source, folder) for key, source in sources.items() if not is_public(source, folder)}
 
 
-def with_load(settings: WorkloadSettings, load: float) -> WorkloadSettings:
-    """The same arrivals at another mean rate, or a closed loop at another concurrency."""
+def own_load(settings: WorkloadSettings) -> float | None:
+    """The concurrency, or the mean rate of all streams together. None if the settings do not say."""
     arrivals = settings.arrivals
+    if isinstance(arrivals, ClosedLoop):
+        return arrivals.concurrency
+    rates = [each.mean_rate for each in paced_streams(settings).values()]
+    if isinstance(arrivals, Recorded) and settings.has_shared_stream:
+        return arrivals.rate and arrivals.rate + sum(rates)
+    return sum(rates) or None
+
+
+def with_load(settings: WorkloadSettings, load: float) -> WorkloadSettings:
+    """The same requests at another mean rate, or a closed loop at another concurrency."""
+    arrivals, own = settings.arrivals, own_load(settings)
     if isinstance(arrivals, AllAtOnce):
         raise InputError(
             "all_at_once has no load to vary. Use arrivals with a rate, such as {kind: poisson, rate: 4}, "
             "or {kind: closed_loop, concurrency: 32}.",
             ("arrivals", "kind"),
         )
-    change = {"concurrency": round(load)} if isinstance(arrivals, ClosedLoop) else {"rate": float(load)}
+    changes: dict[str, object] = {}
+    if settings.duration_s and own:
+        changes["duration_s"] = settings.duration_s * own / load
     try:
-        return settings.model_copy(update={"arrivals": arrivals.parse(arrivals.model_dump() | change)})
+        if not settings.streams():
+            key, value = ("concurrency", round(load)) if isinstance(arrivals, ClosedLoop) else ("rate", load)
+            changes["arrivals"] = arrivals.parse(arrivals.model_dump() | {key: value})
+        elif isinstance(arrivals, Recorded) and settings.has_shared_stream:
+            raise InputError(
+                "recorded times and a class's own arrivals have no one load to vary. Give a kind."
+            )
+        else:
+            streams = scaled(paced_streams(settings), load)
+            changes["arrivals"] = streams.get(None) or Recorded(
+                max_concurrency=dict(arrivals)["max_concurrency"]
+            )
+            changes["classes"] = {
+                name: each.model_copy(update={"arrivals": streams.get(name)})
+                for name, each in (settings.classes or {}).items()
+            }
     except InputError as error:
         raise error.under("arrivals") from None
+    return settings.model_copy(update=changes)
 
 
 def _sampled_traces(value: object, key: Key) -> Iterator[tuple[Key, str]]:
@@ -101,12 +134,52 @@ def _sampled_traces(value: object, key: Key) -> Iterator[tuple[Key, str]]:
             yield from _sampled_traces(item, (*key, part))
 
 
-def _time(rows: Rows, arrivals: Arrivals, seed: int) -> Rows:
-    try:
-        rows = _replay(rows, arrivals) if isinstance(arrivals, Recorded) else _send(rows, arrivals, seed)
-    except InputError as error:
-        raise error.under("arrivals") from None
-    last_s = rows.columns["arrival_s"][-1]
+def _timed_rows(settings: WorkloadSettings, seed: int, folder: Path) -> Rows:
+    duration_s = settings.duration_s
+    if settings.is_generated and duration_s:
+        rows = cut(_generate_past(settings, duration_s, seed, folder), duration_s)
+    else:
+        rows = time_rows(source_rows(settings, seed=seed, folder=folder), settings, seed)
+        if duration_s:
+            if not lasts(rows, settings, duration_s):
+                rows = rows.with_notes(
+                    f"The rows end before duration_s, {duration_s:,g}. Set `repeat` for more."
+                )
+            rows = cut(rows, duration_s)
+        check_size(len(rows), ("trace",) if settings.trace else ("num_requests",))
+    _check_span(rows.columns["arrival_s"][-1])
+    if isinstance(settings.arrivals, Paced) and not settings.has_shared_stream and settings.is_generated:
+        rows = rows.with_notes("Every class has arrivals of its own, so the workload's rate has no effect.")
+    return rows
+
+
+def _generate_past(settings: WorkloadSettings, duration_s: float, seed: int, folder: Path) -> Rows:
+    """Timed rows, of which some come after this time in every stream."""
+    expected = sum(each.expected(duration_s) for each in paced_streams(settings).values())
+    check_size(round(expected), ("duration_s",))
+    count = round(1.05 * expected) + 1000
+    while True:
+        rows = time_rows(_draw(settings, count, seed, folder), settings, seed)
+        if lasts(rows, settings, duration_s) or count > 20 * expected + 100_000:
+            return rows
+        count *= 2
+
+
+def _generate(settings: WorkloadSettings, count: int, seed: int, folder: Path) -> Rows:
+    possible = sum(each.expected(MAX_SECONDS) for each in paced_streams(settings).values())
+    if possible and count > 1.1 * possible + 1000:  # Nearer the limit, the draws decide.
+        _check_span(MAX_SECONDS * count / possible)
+    check_size(count, ("num_requests",))
+    return _draw(settings, count, seed, folder)
+
+
+def _draw(settings: WorkloadSettings, count: int, seed: int, folder: Path) -> Rows:
+    limit = settings.max_tokens if isinstance(settings.max_tokens, int) else None
+    class_index = class_of_each(settings, count, seed)
+    return generate(settings, settings.classes or {}, class_index, max_tokens=limit, seed=seed, folder=folder)
+
+
+def _check_span(last_s: float) -> None:
     if not last_s <= MAX_SECONDS:
         raise InputError(
             f"the last request arrives after {last_s / 86_400:,.4g} days, and a run can last {MAX_DAYS}. "
@@ -114,30 +187,3 @@ def _time(rows: Rows, arrivals: Arrivals, seed: int) -> Rows:
             "For a trace, check `time_unit`.",
             ("arrivals",),
         )
-    return rows
-
-
-def _replay(rows: Rows, arrivals: Recorded) -> Rows:
-    if "arrival_s" not in rows.columns:
-        raise InputError(
-            "the rows have lengths but no times. Give them arrivals, such as {kind: poisson, rate: 4} or "
-            "{kind: all_at_once}. If a file has times under another name, set `columns: {arrival: NAME}`."
-        )
-    return rows.with_columns(arrival_s=arrivals.rescale(rows.columns["arrival_s"]))
-
-
-def _send(rows: Rows, arrivals: Process, seed: int) -> Rows:
-    """Time the first turns. A later turn's nominal time is the earliest that it could be sent."""
-    is_first = rows.get("follows") < 0
-    num_sessions = int(is_first.sum())
-    arrival_s = arrivals.times(num_sessions, stream(seed, "arrivals"), len(rows) / num_sessions)
-    session = np.cumsum(is_first) - 1
-    arrival_s = arrival_s[session]
-    if isinstance(arrivals, ClosedLoop):
-        if arrivals.think_s:
-            pauses = arrivals.pauses(len(rows), stream(seed, "client pauses"))
-            rows = rows.with_columns(think_s=np.where(is_first, pauses, rows.get("think_s")))
-    elif num_sessions < len(rows):
-        thought_s = np.nancumsum(rows.columns["think_s"])
-        arrival_s += thought_s - thought_s[is_first][session]
-    return rows.with_columns(arrival_s=arrival_s).sorted_by(arrival_s)

@@ -1,10 +1,11 @@
 """The `requests` option: rows written in the experiment, or passed from Python."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from simkit.core.errors import InputError
 from simkit.workloads.rows import objects
@@ -16,7 +17,7 @@ from simkit.workloads.traffic.lengths import Tokens
 class Row(Terms):
     """One request."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, extra="allow")
 
     id: int | str | None = Field(None, description="Ignored: ids are positions in order of arrival.")
     arrival_s: float | None = Field(
@@ -31,6 +32,11 @@ class Row(Terms):
     )
     session_id: int | str | None = Field(None, description="Equal for the requests of one session.")
     class_name: str | None = Field(None, alias="class", description="The class that it is reported under.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, settings: Any) -> Any:
+        return settings  # The workload does that, since it knows the `extra_columns`.
 
     @field_validator("id", "session_id", mode="before")
     @classmethod
@@ -50,6 +56,9 @@ class InlineTable(Table):
             for name, field in Row.model_fields.items()
         }
         self._columns = {name: cells for name, cells in columns.items() if cells.count(None) < len(rows)}
+        extras = [row.model_extra or {} for row in rows]
+        for name in dict.fromkeys(chain.from_iterable(extras)):
+            self._columns[name] = [extra.get(name) for extra in extras]
         self.names = list(self._columns)
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:

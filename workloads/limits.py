@@ -1,7 +1,13 @@
 """Bounds set well above real use, so that a mistake is refused before it fills the memory."""
 
+import os
+import sys
+from contextlib import suppress
+from math import inf
+from pathlib import Path
+
 from simkit.core.clock import HORIZON, PS_PER_S
-from simkit.core.errors import InputError
+from simkit.core.errors import InputError, Key
 
 MAX_REQUESTS = 100_000_000
 MAX_TOKENS = 100_000_000
@@ -12,6 +18,37 @@ MAX_CLASSES = 1000
 MAX_TITLE_LINES = 199
 MAX_JSON_CHARS = 1 << 30
 """In one JSON document, or in one line of JSON Lines."""
+BYTES_PER_REQUEST = 600
+"""The least that a run takes at its peak, with its tables. `benchmarks.scaling` measures it."""
+
+
+def check_size(count: int, key: Key) -> None:
+    """Refuse a workload that has too many requests, for simkit or for this machine."""
+    if count > MAX_REQUESTS:
+        raise InputError(f"this makes {count:,} requests, and the limit is {MAX_REQUESTS:,}. Lower it.", key)
+    needed, memory = count * BYTES_PER_REQUEST, memory_bytes()
+    if needed > memory:
+        raise InputError(
+            f"a run of {count:,} requests needs at least {needed / 1e9:,.1f} GB of memory, and there are "
+            f"{memory / 1e9:,.1f} GB. Keep well under {memory // BYTES_PER_REQUEST:,.0f} requests, and use "
+            "`repeats` for more samples.",
+            key,
+        )
+
+
+def memory_bytes() -> float:
+    """The machine's memory, or less in a container or under `ulimit -v`."""
+    if sys.platform == "win32":
+        return inf
+    import resource
+
+    limits = [
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        resource.getrlimit(resource.RLIMIT_AS)[0],
+    ]
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def too_many_rows(file: object) -> InputError:

@@ -28,6 +28,8 @@ UNSET: Mapping[str, float | None] = {
     "parent_id": -1,
 }
 """What an optional column holds for a request that has no value of its own."""
+EXTRA = "extra."
+"""Starts the name of each of the user's own columns."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Rows:
 
     def get(self, name: str) -> Column:
         """An optional column, all unset if it is absent."""
-        return self.columns[name] if name in self.columns else np.full(len(self), UNSET[name])
+        return self.columns[name] if name in self.columns else np.full(len(self), UNSET.get(name))
 
     def with_columns(self, **columns: Column) -> "Rows":
         return replace(self, columns={**self.columns, **columns})
@@ -55,16 +57,27 @@ class Rows:
     def take(self, index: Column | slice) -> "Rows":
         return replace(self, columns={name: column[index] for name, column in self.columns.items()})
 
-    def sorted_by(self, key: Column) -> "Rows":
-        """The rows in a stable order, with `follows` renumbered."""
-        if np.all(key[1:] >= key[:-1]):
-            return self
-        order = np.argsort(key, kind="stable")
-        rows = self.take(order)
+    def pick(self, index: Column) -> "Rows":
+        """These rows, each once, with `follows` renumbered. One whose forerunner is left out follows none."""
+        rows = self.take(index)
         if "follows" not in rows.columns:
             return rows
-        follows = rows.columns["follows"]
-        return rows.with_columns(follows=np.where(follows < 0, -1, np.argsort(order)[follows]))
+        place = np.full(len(self) + 1, -1)
+        place[index] = np.arange(len(index))
+        return rows.with_columns(follows=place[rows.columns["follows"]])
+
+    def chains(self) -> tuple[Column, Column]:
+        """For each row, the first of those that it follows from, and the sum of the pauses since that one."""
+        follows = self.get("follows")
+        root = np.where(follows < 0, np.arange(len(self)), follows)
+        thought_s = np.where(follows < 0, 0, np.nan_to_num(self.get("think_s")))
+        while (root != (above := root[root])).any():
+            root, thought_s = above, thought_s + thought_s[root]
+        return root, thought_s
+
+    def sorted_by(self, key: Column) -> "Rows":
+        """The rows in a stable order."""
+        return self if np.all(key[1:] >= key[:-1]) else self.pick(np.argsort(key, kind="stable"))
 
 
 def join(parts: Sequence[Rows]) -> Rows:

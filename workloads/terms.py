@@ -9,7 +9,8 @@ from simkit.core.errors import InputError, suggest
 from simkit.core.workload import Ints
 from simkit.workloads.rows import UNSET, Rows
 from simkit.workloads.settings import WorkloadSettings
-from simkit.workloads.traffic.classes import Terms, deal
+from simkit.workloads.timing import class_of_each
+from simkit.workloads.traffic.classes import Terms
 
 _Rule = Literal["given", "exact", "context", "longest"]
 _WHATEVER_FITS = 2**31 - 1
@@ -17,12 +18,12 @@ _WHATEVER_FITS = 2**31 - 1
 
 
 def assign_classes(rows: Rows, settings: WorkloadSettings, seed: int) -> Rows:
-    """Recorded rows keep the classes that they name. If they name none, they are dealt out by share."""
+    """Recorded rows keep the classes that they name. If they name none, whole conversations are dealt out."""
     if not settings.classes:
         return rows
     if not rows.class_names:
-        rows = rows.with_columns(class_index=deal(settings.classes, len(rows), seed))
-        return replace(rows, class_names=tuple(settings.classes))
+        class_index = class_of_each(settings, len(rows), seed)[rows.chains()[0]]
+        return replace(rows.with_columns(class_index=class_index), class_names=tuple(settings.classes))
     for name, each in settings.classes.items():
         if name not in rows.class_names:
             raise InputError(f"no row has this class. {suggest(name, rows.class_names)}", ("classes", name))

@@ -1,8 +1,8 @@
 """The requests of a run, as columns. Every policy faces the same ones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ class Workload:
     """One entry per request in each column. A request's id is its position."""
 
     arrival_s: Floats
-    """Sorted and not negative. Only nominal in a closed loop and for requests that follow another."""
+    """Sorted and not negative. Only nominal for a request that must wait for another to end."""
     prompt_tokens: Ints
     output_tokens: Ints
     max_tokens: Ints
@@ -33,6 +33,8 @@ class Workload:
     """Equal for requests of one session; -1 for none."""
     class_index: Ints | None = None
     class_names: tuple[str, ...] = ()
+    extra: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """The user's own columns, as Python objects; None for an empty cell."""
 
     hash_ids: Sequence[Sequence[int] | None] | None = None
     """One id per `hash_block_size` tokens. Requests share a prefix as far as their ids agree."""
@@ -45,6 +47,10 @@ class Workload:
 
     concurrency: int | None = None
     """A closed loop: this many clients send the requests in id order, each when its last one ends."""
+    max_concurrency: int | None = None
+    """In an open loop, the most requests in flight. The rest are sent later, in the order they fell due."""
+    class_max_concurrency: Mapping[int, int] = field(default_factory=dict)
+    """The same for single classes, by index."""
     follows: Ints | None = None
     """The earlier request whose end this one waits for, or -1. In a closed loop, it takes its client."""
     think_s: Floats | None = None
@@ -55,3 +61,13 @@ class Workload:
 
     def __len__(self) -> int:
         return len(self.arrival_s)
+
+    @property
+    def is_capped(self) -> bool:
+        return bool(self.max_concurrency or self.class_max_concurrency)
+
+    def class_of(self, id: int) -> str | None:
+        return None if self.class_index is None else self.class_names[self.class_index[id]]
+
+    def extra_of(self, id: int) -> dict[str, Any]:
+        return {name: column[id] for name, column in self.extra.items()}

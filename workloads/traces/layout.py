@@ -41,6 +41,8 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
         _check_present(table, name, ("columns", Columns.model_fields[field].alias or field))
     for name in options.where or ():
         _check_present(table, name, ("where", name))
+    for index, name in enumerate(options.extra_columns or ()):
+        _check_present(table, name, ("extra_columns", index))
     format = _recognise(table.names, options)
     if format is None:
         raise _unrecognised(table)

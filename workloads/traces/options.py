@@ -48,6 +48,9 @@ class ReadOptions(Options):
     where: dict[str, _Value | list[_Value]] | None = Field(
         None, description="Keep only the rows whose column has this value, or one of these."
     )
+    extra_columns: list[str] | None = Field(
+        None, description="Columns of your own, which policies read in `request.extra`."
+    )
 
     @field_validator("where", mode="before")
     @classmethod

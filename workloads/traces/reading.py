@@ -1,5 +1,6 @@
 """Reads a table into rows, in order of arrival."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -16,9 +17,9 @@ from simkit.workloads.limits import (
     MAX_TOKENS,
     too_many_rows,
 )
-from simkit.workloads.rows import UNSET, Column, Rows, join
-from simkit.workloads.traces.cells.labels import HashReader, Numbering, read_counts
-from simkit.workloads.traces.cells.numbers import NumberReader, is_empty, refuse
+from simkit.workloads.rows import EXTRA, UNSET, Column, Rows, join, objects
+from simkit.workloads.traces.cells.labels import HashReader, Numbering, distinct_labels, read_counts
+from simkit.workloads.traces.cells.numbers import NumberReader, is_empty, is_number, refuse
 from simkit.workloads.traces.cells.times import TimeReader
 from simkit.workloads.traces.formats import OWN
 from simkit.workloads.traces.layout import LENGTHS, find_layout
@@ -42,6 +43,7 @@ class TraceReader:
             options.hash_block_size or layout.format.hash_block_size or OWN.hash_block_size or 0
         )
         self._hashes = HashReader(self._block_size)
+        self._extra = {EXTRA + name: plain(name) for name in options.extra_columns or ()}
         self._sessions, self._classes = Numbering(), Numbering()
         self._optional_numbers: dict[str, Callable[[Column], Column]] = {
             "max_tokens": partial(numbers.read_whole, low=1, high=MAX_TOKENS),
@@ -54,7 +56,9 @@ class TraceReader:
         parts, num_rows = [], 0
         columns = self._layout.columns
         lengths = {columns[field] for field in LENGTHS}
-        wanted = Wanted({*columns.values(), *self._screen.columns}, lengths, columns["arrival"])
+        wanted = Wanted(
+            {*columns.values(), *self._screen.columns, *self._extra.values()}, lengths, columns["arrival"]
+        )
         for chunk in self._table.chunks(wanted):
             num_rows += len(chunk.positions)
             if num_rows > MAX_REQUESTS:
@@ -66,6 +70,7 @@ class TraceReader:
             raise self._screen.nothing_left()
         rows = self._name_classes(_chain_sessions(join(parts)))
         del parts
+        rows = rows.with_columns(**{name: self._as_meant(rows.get(name)) for name in self._extra})
         if self._has_times:
             rows = self._order(rows)
         if "hash_ids" in rows.columns:
@@ -89,7 +94,24 @@ class TraceReader:
             return rows
         if self._has_times:
             self._column(chunk, "arrival", self._times.add)
-        return rows.with_columns(**self._read_optional(chunk, rows.columns["prompt_tokens"]))
+        extra = {
+            key: chunk.cells[name].astype(object) for key, name in self._extra.items() if name in chunk.cells
+        }
+        return rows.with_columns(**self._read_optional(chunk, rows.columns["prompt_tokens"]), **extra)
+
+    def _as_meant(self, cells: Column) -> Column:
+        """A column of the user's own. CSV has only text, so a column that is all numbers becomes numbers."""
+        if not self._table.delimiter:
+            return cells
+        codes, labels = distinct_labels(cells)
+        values = objects([text or None for text in labels])
+        is_filled = np.array([bool(text) for text in labels])
+        # An id such as 007 is a name.
+        if all(is_number(text) and not re.match(r"0\d", text) for text in values[is_filled]):
+            numbers = self._numbers.read(values[is_filled])
+            is_whole = (numbers == np.rint(numbers)).all() and np.abs(numbers).max(initial=0) < 2**53
+            values[is_filled] = numbers.astype(np.int64) if is_whole else numbers
+        return np.asarray(values[codes])
 
     def _read_optional(self, chunk: Chunk, prompt_tokens: Column) -> dict[str, Column]:
         readers: dict[str, Callable[[Column], Column]] = {

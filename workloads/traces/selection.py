@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from simkit.core.errors import InputError
 from simkit.core.options import Options
-from simkit.workloads.limits import MAX_REQUESTS
+from simkit.workloads.limits import check_size
 from simkit.workloads.rows import Rows, objects
 
 
@@ -29,10 +29,8 @@ def select(rows: Rows, window: Window | None, repeat: int | None, num_requests: 
         rows = _cut(rows, window)
     available = len(rows) * (repeat or 1)
     count = min(available, num_requests or available)
-    if count > MAX_REQUESTS:
-        raise InputError(
-            f"this makes {count:,} requests, and the limit is {MAX_REQUESTS:,}. Lower it.", ("repeat",)
-        )
+    if count > len(rows):
+        check_size(count, ("repeat",))
     if num_requests and count < num_requests:
         rows = rows.with_notes(
             f"num_requests is {num_requests:,}, but there are only {count:,} rows. Set `repeat` for more."

@@ -14,6 +14,8 @@ from simkit.workloads.kinds import parse_kind
 from simkit.workloads.limits import MAX_REQUESTS, MAX_SECONDS
 
 _MIN_RATE, _MAX_RATE = 1e-6, 1e12
+_PAUSE_SIGMA = 1.5
+"""The spread of the logarithm of the pauses in recorded agent conversations."""
 Rate = Annotated[
     float, Field(ge=_MIN_RATE, le=_MAX_RATE, description="The mean rate, in requests per second.")
 ]
@@ -29,7 +31,13 @@ def mean_rate(arrival_s: Floats) -> float | None:
     return (len(arrival_s) - 1) / span_s if span_s > 0 else None
 
 
-class Recorded(Options):
+class Capped(Options):
+    max_concurrency: int | None = Field(
+        None, ge=1, le=MAX_REQUESTS, description="The most requests in flight. The rest wait at the client."
+    )
+
+
+class Recorded(Capped):
     """The rows' own times."""
 
     kind: Literal["trace"] = "trace"
@@ -56,12 +64,24 @@ class Process(Options):
         """When `count` arrivals come, if each brings `size` requests on average."""
 
 
+class Paced(Process, Capped):
+    """An open loop that goes on at some rate."""
+
+    @property
+    def mean_rate(self) -> float:
+        return float(dict(self)["rate"])
+
+    def expected(self, time_s: float) -> float:
+        """About how many requests have come by this time."""
+        return self.mean_rate * time_s
+
+
 def _unit_times(count: int, rng: np.random.Generator, burstiness: float) -> Floats:
     """Arrivals at a rate of one. Every other rate is a change of clock, and so uses the same draws."""
     return np.cumsum(rng.standard_gamma(burstiness, count)) / burstiness
 
 
-class Poisson(Process):
+class Poisson(Paced):
     """Independent arrivals."""
 
     kind: Literal["poisson"] = "poisson"
@@ -71,7 +91,7 @@ class Poisson(Process):
         return _unit_times(count, rng, 1.0) * size / self.rate
 
 
-class Gamma(Process):
+class Gamma(Paced):
     """Gamma-distributed gaps, as in `vllm bench serve`."""
 
     kind: Literal["gamma"] = "gamma"
@@ -82,7 +102,7 @@ class Gamma(Process):
         return _unit_times(count, rng, self.burstiness) * size / self.rate
 
 
-class EvenlySpaced(Process):
+class EvenlySpaced(Paced):
     """Equal gaps, from time 0."""
 
     kind: Literal["evenly_spaced"] = "evenly_spaced"
@@ -92,7 +112,7 @@ class EvenlySpaced(Process):
         return np.arange(count, dtype=float) * size / self.rate
 
 
-class AllAtOnce(Process):
+class AllAtOnce(Process, Capped):
     """Everything at time 0, as in an offline job."""
 
     kind: Literal["all_at_once"] = "all_at_once"
@@ -105,9 +125,13 @@ class Thinking(Options):
     """A client's pause between the end of a reply and its next request."""
 
     think_s: float = Field(0.0, ge=0, le=MAX_SECONDS, description="The mean pause after a reply.")
-    think_distribution: Literal["fixed", "exponential"] = Field("fixed", description="How the pauses vary.")
+    think_distribution: Literal["fixed", "exponential", "lognormal"] = Field(
+        "fixed", description="How the pauses vary. With `lognormal`, most are short and a few very long."
+    )
 
     def pauses(self, count: int, rng: np.random.Generator) -> Floats:
+        if self.think_distribution == "lognormal":
+            return self.think_s * rng.lognormal(-(_PAUSE_SIGMA**2) / 2, _PAUSE_SIGMA, count)
         is_fixed = self.think_distribution == "fixed"
         return self.think_s * (np.ones(count) if is_fixed else rng.standard_exponential(count))
 
@@ -130,7 +154,7 @@ class Stage(Options):
     end_rate: float | None = Field(None, ge=0, le=_MAX_RATE, description="Ramp linearly to this rate.")
 
 
-class Schedule(Process):
+class Schedule(Paced):
     """A rate that changes in steps and ramps. The stages repeat until every request is sent."""
 
     kind: Literal["schedule"] = "schedule"
@@ -144,15 +168,31 @@ class Schedule(Process):
             raise InputError("every stage has a rate of 0. Raise at least one.", ("stages",))
         return self
 
+    @property
+    def mean_rate(self) -> float:
+        duration_s, rates = self._ramps()
+        return float(np.average(rates.mean(axis=1), weights=duration_s))
+
+    def expected(self, time_s: float) -> float:
+        duration_s, rates = self._ramps()
+        due = np.cumsum([0, *duration_s * rates.mean(axis=1)])
+        cycles, rest_s = divmod(time_s, duration_s.sum())
+        return float(cycles * due[-1] + np.interp(rest_s, np.cumsum([0, *duration_s]), due))
+
     def times(self, count: int, rng: np.random.Generator, size: float = 1.0) -> Floats:
+        duration_s, rates = self._ramps()
+        return _follow_ramps(_unit_times(count, rng, self.burstiness) * size, duration_s, *rates.T)
+
+    def _ramps(self) -> tuple[Floats, Floats]:
+        """Each stage's duration, and its rates at both ends."""
         duration_s = np.array([stage.duration_s for stage in self.stages])
         rates = np.array([(s.rate, s.rate if s.end_rate is None else s.end_rate) for s in self.stages])
         if self.rate is not None:
             rates *= self.rate / np.average(rates.mean(axis=1), weights=duration_s)
-        return _follow_ramps(_unit_times(count, rng, self.burstiness) * size, duration_s, *rates.T)
+        return duration_s, rates
 
 
-class Sine(Process):
+class Sine(Paced):
     """A rate that swells and ebbs, as over a day. It starts at the mean, rising."""
 
     kind: Literal["sine"] = "sine"
@@ -195,7 +235,7 @@ def _parse(settings: Any) -> Any:
     if not isinstance(settings, Mapping):
         raise InputError(f"should be a mapping, such as {{kind: poisson, rate: 4}}, not {settings!r:.80}.")
     # A sweep may set `rate` on a trace that has no `arrivals` of its own.
-    is_recorded = settings.keys() <= {"rate"}
+    is_recorded = settings.keys() <= {"rate", "max_concurrency"}
     return Recorded.parse(settings) if is_recorded else parse_kind(settings, get_args(_Form))
 
 

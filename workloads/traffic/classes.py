@@ -1,18 +1,18 @@
 """What a request is like: set for the whole workload, or for each of its classes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from simkit.core.errors import InputError
 from simkit.core.options import Options
 from simkit.core.streams import stream
 from simkit.core.workload import Ints
 from simkit.workloads.limits import MAX_PRIORITY, MAX_REQUESTS, MAX_SECONDS
-from simkit.workloads.traffic.arrivals import Thinking
-from simkit.workloads.traffic.lengths import Formula, Lengths, Mixture, Tokens
+from simkit.workloads.traffic.arrivals import Arrivals, Paced, Thinking
+from simkit.workloads.traffic.lengths import Exponential, Formula, Lengths, Mixture, Tokens
 
 
 class SystemPrompt(Options):
@@ -31,6 +31,9 @@ class Conversation(Thinking):
     turns: Lengths = Field(description="Requests per conversation: a number or a distribution.")
     follow_up_tokens: Lengths | None = Field(
         None, description="The new tokens of each later turn. Default: as `prompt_tokens`."
+    )
+    max_context_tokens: Tokens | None = Field(
+        None, description="A turn that would take the conversation past this length starts a new one."
     )
 
     @model_validator(mode="after")
@@ -68,18 +71,48 @@ class Content(Options):
     conversation: Conversation | None = Field(None, description="Make the requests turns of conversations.")
 
 
+def agent_defaults() -> Content:
+    """What `prompt_tokens: agentic` brings with it. docs/workloads.md says where the figures are from."""
+    conversation = {"think_s": 50, "think_distribution": "lognormal", "max_context_tokens": 128_000}
+    return Content.parse(
+        {"system_prompt": {"tokens": 12_800}, "conversation": {"turns": Exponential(mean=80), **conversation}}
+    )
+
+
 class RequestClass(Terms, Content):
     """A named part of the traffic, with its own rows in the results."""
 
     share: float | None = Field(
         None, ge=0, le=1e12, description="Its part of the requests, relative to the others. Default: 1."
     )
+    arrivals: Arrivals | None = Field(None, description="Its own stream of requests, in place of `share`.")
     max_tokens: Tokens | None = Field(None, description="The output limit that its clients send.")
+
+    @field_validator("arrivals", mode="wrap")
+    @classmethod
+    def _check_arrivals(cls, settings: object, parse: Callable[[object], object]) -> object:
+        arrivals = None if settings is None else parse(settings)
+        if not isinstance(arrivals, Paced | None):
+            raise InputError(
+                "a class's own arrivals need a kind with a rate, such as {kind: poisson, rate: 4}. "
+                "Add max_concurrency to bound its requests in flight."
+            )
+        return arrivals
+
+    @model_validator(mode="after")
+    def _check_share(self) -> Self:
+        if self.arrivals is not None and self.share is not None:
+            raise InputError("a class has a share or arrivals of its own. Remove one of them.", ("share",))
+        return self
 
 
 def deal(classes: Mapping[str, RequestClass], count: int, seed: int) -> Ints:
-    """A class for each of `count` requests, at random by the classes' shares."""
-    shares = np.array([1.0 if each.share is None else each.share for each in classes.values()])
+    """A class for each of `count` requests, at random by share. One with its own arrivals gets none."""
+    shares = np.array([_share(each) for each in classes.values()])
     if not shares.any():
         raise InputError("every class has a share of 0. Raise at least one.", ("classes",))
     return stream(seed, "classes").choice(len(shares), count, p=shares / shares.sum())
+
+
+def _share(each: RequestClass) -> float:
+    return float(each.arrivals is None) if each.share is None else each.share

@@ -11,16 +11,16 @@ from simkit.core.errors import InputError, Key
 from simkit.core.streams import stream
 from simkit.core.workload import Ints
 from simkit.workloads.limits import MAX_TOKENS
-from simkit.workloads.rows import Rows, join
-from simkit.workloads.traffic.classes import Content, Conversation, RequestClass, deal
-from simkit.workloads.traffic.lengths import Draw, Lengths, draw_lengths
+from simkit.workloads.rows import Column, Rows, join
+from simkit.workloads.traffic.classes import Content, Conversation, RequestClass, agent_defaults
+from simkit.workloads.traffic.lengths import Draw, Lengths, Profile, draw_lengths
 from simkit.workloads.traffic.prefixes import name_prefixes
 
 
 def generate(
     shared: Content,
     classes: Mapping[str, RequestClass],
-    count: int,
+    class_index: Ints,
     *,
     max_tokens: int | None,
     seed: int,
@@ -28,7 +28,6 @@ def generate(
 ) -> Rows:
     """Requests without times, in the order that their sessions start. A session's turns are adjacent."""
     mix = classes or {"": RequestClass.parse({})}
-    class_index = deal(mix, count, seed)
     parts = []
     for index, (name, own) in enumerate(mix.items()):
         slots = np.flatnonzero(class_index == index)
@@ -42,7 +41,7 @@ def generate(
     if "session_id" in rows.columns:
         session_id = rows.columns["session_id"]
         is_later_turn = (session_id >= 0) & (session_id == np.concatenate([[-1], session_id[:-1]]))
-        rows = rows.with_columns(follows=np.where(is_later_turn, np.arange(count) - 1, -1))
+        rows = rows.with_columns(follows=np.where(is_later_turn, np.arange(len(rows)) - 1, -1))
     if rows.columns["prompt_tokens"].max() > MAX_TOKENS:
         raise InputError(
             f"a prompt grows past the limit of {MAX_TOKENS:,} tokens. Use fewer or shorter turns."
@@ -74,12 +73,14 @@ class _ClassMaker:
         rows = Rows({**columns, "slot": slots})
         first_turn = np.arange(count)
         if conversation := self._option("conversation"):
-            first_turn = self._first_turns(conversation, count)
-            rows = self._converse(rows, conversation, first_turn)
+            rows, first_turn = self._converse(rows, conversation)
         return self._add_system_prompts(rows, first_turn) if self._option("system_prompt") else rows
 
     def _option(self, name: str) -> Any:
-        return getattr(self.own, name) or getattr(self.shared, name)
+        prompts = self.own.prompt_tokens or self.shared.prompt_tokens
+        is_agent = (prompts.name if isinstance(prompts, Profile) else prompts) == "agentic"
+        given = getattr(self.own, name) or getattr(self.shared, name)
+        return given or (getattr(agent_defaults(), name) if is_agent else None)
 
     def _key(self, name: str) -> Key:
         return ("classes", self.name, name) if getattr(self.own, name) else (name,)
@@ -87,32 +88,36 @@ class _ClassMaker:
     def _draw(self, lengths: Lengths, count: int, column: str, key: Key, *scope: str) -> Ints:
         return draw_lengths(lengths, count, Draw(self.seed, self.folder, (self.name, *scope), column), key)
 
-    def _first_turns(self, conversation: Conversation, count: int) -> Ints:
-        """For each request, where its conversation starts. The last conversation may be cut short."""
-        turns = self._draw(conversation.turns, count, "turns", (*self._key("conversation"), "turns"))
-        ends = np.cumsum(turns)
-        return (ends - turns)[np.searchsorted(ends, np.arange(count), side="right")]
-
-    def _converse(self, rows: Rows, conversation: Conversation, first_turn: Ints) -> Rows:
+    def _converse(self, rows: Rows, conversation: Conversation) -> tuple[Rows, Ints]:
+        """The rows as turns, and where each one's conversation starts. The last may be cut short."""
         count = len(rows)
-        is_first = first_turn == np.arange(count)
-        message = rows.columns["prompt_tokens"]
+        key = self._key("conversation")
+        ends = np.cumsum(self._draw(conversation.turns, count, "turns", (*key, "turns")))
+        is_first = np.zeros(count, bool)
+        is_first[0] = is_first[ends[ends < count]] = True
+        opening = follow_up = rows.columns["prompt_tokens"]
         if conversation.follow_up_tokens is not None:
-            key = (*self._key("conversation"), "follow_up_tokens")
-            follow_up = self._draw(conversation.follow_up_tokens, count, "prompt_tokens", key, "follow-ups")
-            message = np.where(is_first, message, follow_up)
-        exchange = message + np.minimum(rows.columns["output_tokens"], self.max_tokens)
+            lengths = conversation.follow_up_tokens
+            follow_up = self._draw(lengths, count, "prompt_tokens", (*key, "follow_up_tokens"), "follow-ups")
+        reply = np.minimum(rows.columns["output_tokens"], self.max_tokens)
+        if conversation.max_context_tokens:
+            room = conversation.max_context_tokens - getattr(self._option("system_prompt"), "tokens", 0)
+            is_first = _restart_when_full(is_first, opening + reply, follow_up + reply, room)
+        first_turn = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+        message = np.where(is_first, opening, follow_up)
+        exchange = message + reply
         said = np.cumsum(exchange) - exchange
         history = said - said[first_turn]
         pauses = conversation.pauses(count, stream(self.seed, self.name, "turn pauses"))
         slot = rows.columns["slot"][first_turn]
-        return rows.with_columns(
+        rows = rows.with_columns(
             prompt_tokens=history + message,
             hashed_tokens=history + exchange,
             think_s=np.where(is_first, np.nan, pauses),
             session_id=slot,
             slot=slot,
         )
+        return rows, first_turn
 
     def _add_system_prompts(self, rows: Rows, first_turn: Ints) -> Rows:
         prompt = self._option("system_prompt")
@@ -127,3 +132,12 @@ class _ClassMaker:
             system_tokens=tokens,
             system_id=(owner << 32) + which[first_turn],
         )
+
+
+def _restart_when_full(is_first: Column, as_first: Ints, as_later: Ints, room: int) -> Column:
+    """Which turns start a conversation, if none may go on past `room` tokens."""
+    starts, held = is_first.tolist(), 0
+    for turn, (opening, added) in enumerate(zip(as_first.tolist(), as_later.tolist(), strict=True)):
+        starts[turn] = starts[turn] or held + added > room
+        held = opening if starts[turn] else held + added
+    return np.array(starts)

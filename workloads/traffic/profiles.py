@@ -9,7 +9,7 @@ import numpy as np
 
 from simkit.core.workload import Floats
 
-ProfileName = Literal["chat", "code", "summarization", "long_context"]
+ProfileName = Literal["chat", "code", "summarization", "long_context", "agentic"]
 
 
 @cache

@@ -56,7 +56,7 @@ class Latencies:
         served = self.status != REJECTED
         life = self._fastest_decode * np.median(self.generated[served]) if served.any() else 0.0
         return is_overloaded(
-            np.minimum(self._queued, self.finish)[served],
+            (np.minimum(self._queued, self.finish) - np.asarray(self._table.client_wait))[served],
             self.admission[served],
             self.finish[served],
             float(life),

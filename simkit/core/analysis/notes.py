@@ -6,6 +6,7 @@ import numpy as np
 
 from simkit.core.analysis.analysis import Analysis
 from simkit.core.analysis.utilization import reach
+from simkit.core.clock import PS_PER_S
 from simkit.core.state.table import REJECTED
 
 
@@ -26,6 +27,11 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
         yield f"Rejected {_requests(refused)} on arrival. Request {first}: {table.reasons[first]}."
     if summary["cancelled"]:
         yield f"The client gave up on {_requests(summary['cancelled'])}; the latencies leave them out."
+    if workload.is_capped and (waits_s := np.asarray(table.client_wait) / PS_PER_S).any():
+        yield (
+            f"max_concurrency held back {_requests(int((waits_s > 0).sum()))}, for up to "
+            f"{waits_s.max():,.4g} s. As in `vllm bench serve`, the latencies leave out that wait."
+        )
     if summary["truncated"]:
         yield f"Cut the output of {_requests(summary['truncated'])} at max_tokens or max_model_len."
     if summary["cut_batches"]:

@@ -1,5 +1,6 @@
 """Who sends which request when: open or closed loops, turns that follow a reply, and clients that give up."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -11,8 +12,16 @@ from simkit.core.fleet.events import call_at
 from simkit.core.state.table import CANCELLED, OPEN, RequestTable
 
 
+class Slots:
+    """A cap on the requests in flight, and those that wait for it, first come first served."""
+
+    def __init__(self, count: int) -> None:
+        self.num_free = count
+        self.waiting: deque[int] = deque()
+
+
 class Clients:
-    """`send` and `give_up` act on a request id, at the present time."""
+    """`send` and `give_up` act on a request id, at the present time. `wake` is for idle replicas."""
 
     def __init__(
         self,
@@ -20,8 +29,9 @@ class Clients:
         table: RequestTable,
         send: Callable[[int], None],
         give_up: Callable[[int], None],
+        wake: Callable[[], None],
     ) -> None:
-        self._env, self._table, self._send, self._give_up = env, table, send, give_up
+        self._env, self._table, self._send, self._give_up, self._wake = env, table, send, give_up, wake
         self._workload = workload = table.workload
         self.num_scheduled = 0
         self.num_unsent = len(workload)
@@ -32,7 +42,12 @@ class Clients:
             self._followers.setdefault(int(follows[id]), []).append(id)
         self._roots: Iterator[int] = iter(np.flatnonzero(follows < 0).data)
         self._has_timeouts = workload.timeout_s is not None and not np.isnan(workload.timeout_s).all()
-        self.is_open_loop = workload.concurrency is None and not self._followers and not self._has_timeouts
+        self._slots = [Slots(workload.max_concurrency)] if workload.max_concurrency else []
+        self._class_slots = {index: Slots(count) for index, count in workload.class_max_concurrency.items()}
+        self._is_capped = workload.is_capped
+        self.is_open_loop = not (
+            workload.concurrency or self._followers or self._has_timeouts or self._is_capped
+        )
         """Whether nothing that a replica does can change what the clients do."""
 
     def start(self) -> None:
@@ -48,6 +63,9 @@ class Clients:
         if self._table.status[id] != OPEN or time > self._deadline(id):
             return
         self._table.end(id, time, status)
+        if self._is_capped:
+            self.num_scheduled += 1
+            call_at(self._env, max(time, int(self._env.now)), id, partial(self._release, id))
         successors = self._followers.pop(id, [])
         if self._workload.concurrency and not successors and (root := next(self._roots, None)) is not None:
             successors = [root]
@@ -65,6 +83,41 @@ class Clients:
         is_timed = not self._workload.concurrency and (follows is None or follows[id] < 0)
         if is_timed and (root := next(self._roots, None)) is not None:
             self._schedule(root, self._table.arrival[root])
+        if self._is_capped:
+            self.num_scheduled -= 1
+            self._acquire(id, self._caps(id))
+            self._wake()
+        else:
+            self._dispatch(id)
+
+    def _caps(self, id: int) -> list[Slots]:
+        classes = self._workload.class_index
+        own = None if classes is None else self._class_slots.get(int(classes[id]))
+        return self._slots if own is None else [own, *self._slots]
+
+    def _acquire(self, id: int, caps: list[Slots]) -> None:
+        for slots in caps:
+            if not slots.num_free:
+                slots.waiting.append(id)
+                return
+            slots.num_free -= 1
+        # As in `vllm bench serve`, a request's clock starts when it has its slot.
+        self._table.client_wait[id] = int(self._env.now) - self._table.arrival[id]
+        self._table.arrival[id] = int(self._env.now)
+        self.num_scheduled += 1
+        self._dispatch(id)
+
+    def _release(self, id: int) -> None:
+        self.num_scheduled -= 1
+        caps = self._caps(id)
+        for place in reversed(range(len(caps))):
+            caps[place].num_free += 1
+            if caps[place].waiting:
+                waiter = caps[place].waiting.popleft()
+                self._acquire(waiter, caps[place:])
+        self._wake()
+
+    def _dispatch(self, id: int) -> None:
         if (deadline := self._deadline(id)) <= HORIZON:
             call_at(self._env, deadline, id, partial(self._time_out, id))
         if delay := self._table.front_end[id]:

@@ -33,7 +33,7 @@ class Fleet:
         self._table = RequestTable(
             scenario.workload, *_length_limits(scenario), scenario.seed, pauses or None, progress, front_end
         )
-        self._clients = Clients(env, self._table, self._send, self._give_up)
+        self._clients = Clients(env, self._table, self._send, self._give_up, self._wake_if_draining)
         pools = build_workers(env, scenario, self._table, self)
         self._workers = [worker for workers in pools for worker in workers]
         self._pools = [

@@ -61,6 +61,8 @@ class RequestTable:
         if front_end is not None:
             delay_s = front_end.latency_ms / 1e3 + workload.prompt_tokens * front_end.prompt_token_us / 1e6
             self.front_end = np.rint(delay_s * PS_PER_S).astype(np.int64).data
+        self.client_wait = np.zeros(count, np.int64).data
+        """Before `arrival`, while its client had too many requests in flight."""
         self.status = np.full(count, OPEN, np.int8).data
         self.first_token = np.full(count, -1, np.int64).data
         self.finish = np.full(count, -1, np.int64).data

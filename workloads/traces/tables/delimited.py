@@ -17,6 +17,8 @@ from simkit.workloads.traces.tables.table import Chunk, IsHeader, Table, Wanted,
 
 _DELIMITERS = ",;\t|"
 _MAX_HEADER_CHARS = 100_000
+_LOOK_AHEAD_CHARS = 1 << 20
+_WORD = re.compile(r"[^\W\d]{2}")
 _CHUNK_CELLS = 1_000_000
 _FILLER = re.compile(r"(#.*|```|\x1a)?")
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
@@ -34,10 +36,21 @@ class DelimitedTable(Table):
             for delimiter in _DELIMITERS
             if delimiter in line or delimiter == _DELIMITERS[0]
         ]
+        header = next((split for split in splits if is_header(split[2])), None)
+        if header is None:
+            self._refuse_late_header(is_header)
         # If no line will do, the widest is the one to show in the error.
-        self._header_line, self.delimiter, self.names = next(
-            (split for split in splits if is_header(split[2])), None
-        ) or max(splits, key=lambda split: sum(map(bool, split[2])))
+        header = header or max(splits, key=lambda split: sum(map(bool, split[2])))
+        self._header_line, self.delimiter, self.names = header
+
+    def _refuse_late_header(self, is_header: IsHeader) -> None:
+        for number, line in enumerate(self._file.read(_LOOK_AHEAD_CHARS).splitlines(), MAX_TITLE_LINES + 2):
+            if _WORD.search(line) and is_header(re.split(f"[{_DELIMITERS}]", line)):
+                raise InputError(
+                    f"the header has {number - 1:,} lines above it, and the limit is {MAX_TITLE_LINES}. "
+                    "Remove them.",
+                    place=f"{self.title}, line {number}",
+                )
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         places = {plain(name): i for i, name in enumerate(self.names) if plain(name) in wanted.columns}
