@@ -18,6 +18,11 @@ def facts(scenario: Scenario) -> Facts:
         distinct = set(texts.values())
         is_shared = len(distinct) == 1 and (topic != "Replicas" or len(texts) == 1)
         merged[topic] = distinct.pop() if is_shared else ", ".join(map(" ".join, texts.items()))
+    front_end = scenario.front_end or scenario.pools[0].cost_model.front_end()
+    if front_end is not None and (front_end.latency_ms or front_end.prompt_token_us):
+        merged["Front end"] = (
+            f"{front_end.latency_ms:.3g} ms + {front_end.prompt_token_us:.3g} us a prompt token"
+        )
     return merged
 
 
@@ -44,6 +49,7 @@ def _pool_facts(pool: Pool) -> Iterator[tuple[str, str]]:
         drafter = "" if speculation.drafter is None else f" by {speculation.drafter.name}"
         drafts = f"{speculation.num_drafts} draft{'s' * (speculation.num_drafts > 1)}"
         yield "Speculation", f"{speculation.method}, {drafts}{drafter}"
+        yield "Acceptance", f"{1 + sum(speculation.accepted_shares):.3g} tokens a verification"
     yield "Replicas", f"{pool.replicas:,}"
     yield "Cost model", pool.cost_model.describe()
     tokens, each = pool.kv_capacity_tokens, " a rank" * (pool.deployment.data_parallel_size > 1)

@@ -28,6 +28,7 @@ _ORDER = (
     "cost_model",
     "kv_cache",
     "speculative",
+    "front_end",
     "fleet",
     "workload",
 )
@@ -85,7 +86,9 @@ def _pool_settings(pool: Pool, given: Tree) -> Tree:
     cost_model = default_cost_model(deployment) if kind is ABSENT else {"kind": kind}
     settings = {
         "policy": _dump(pool.policy, exclude_none=False),
-        "kv_cache": _dump(pool.kv_cache),
+        "kv_cache": {
+            key: value for key, value in _dump(pool.kv_cache).items() if value or key != "offload_gib"
+        },
         "cost_model": cost_model | _dump(pool.cost_model),
         "max_model_len": deployment.max_model_len,
         "hardware": {"tensor_parallel_size": deployment.tensor_parallel_size}

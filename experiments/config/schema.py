@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from simkit.core.analysis.columns import FIGURES
 from simkit.core.disturbances import DISTURBANCES
+from simkit.core.front_end import FrontEnd
 from simkit.core.scenario import RequestBounds
 from simkit.core.specs.loading import GPUS, MODELS, HardwareSettings, ModelSettings
 from simkit.core.specs.speculative_settings import SpeculativeSettings
@@ -71,8 +72,9 @@ def build_schema() -> Schema:
         for registry in (POLICIES, COST_MODELS, ROUTERS)
     )
     sections = (ModelSettings, HardwareSettings, KVSettings, FleetSettings, WorkloadSettings, RequestBounds)
+    modes = (SpeculativeSettings, FrontEnd)
     kinds = (*policies.values(), *cost_models.values(), *routers.values(), *DISTURBANCES.values())
-    definitions = _Definitions([ExperimentSettings, PoolSettings, SpeculativeSettings, *sections, *kinds])
+    definitions = _Definitions([ExperimentSettings, PoolSettings, *modes, *sections, *kinds])
     reference = definitions.reference
 
     top = definitions.properties(ExperimentSettings)
@@ -83,6 +85,7 @@ def build_schema() -> Schema:
     _set(top, "cost_model", definitions.plugin(cost_models))
     _set(top, "kv_cache", reference[KVSettings])
     _set(top, "speculative", reference[SpeculativeSettings])
+    _set(top, "front_end", reference[FrontEnd])
     _set(top, "fleet", reference[FleetSettings])
     _set(top, "workload", reference[WorkloadSettings])
     _set(top, "disturbances", {"type": "array", "items": definitions.by_kind(DISTURBANCES)})

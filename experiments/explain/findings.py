@@ -22,7 +22,7 @@ from simkit.experiments.explain.tail import (
     slowest,
     typical,
 )
-from simkit.experiments.explain.wording import count, duration, listing, percent, printable, spent_on
+from simkit.experiments.explain.wording import count, duration, listing, number, percent, printable, spent_on
 
 STALL = 2
 """A wait is worth explaining from this multiple of the median gap between tokens."""
@@ -32,6 +32,8 @@ _BEFORE_FIRST_TOKEN = {
     "prefill": "prompt steps",
     "skipped": "waiting between chunks",
     "evicted": "eviction",
+    "kv_load": CAUSES["kv_load"],
+    "front_end": CAUSES["front_end"],
 }
 _WASTE = {
     "finished_slots": "the slots of finished requests",
@@ -39,6 +41,9 @@ _WASTE = {
     "recomputation": "recomputation",
     "swapping": "swapping",
     "faults": "hardware faults",
+    "rejected_drafts": "verifying drafts that were rejected",
+    "rank_wait": "waiting for the slowest rank",
+    "bubbles": "pipeline bubbles",
 }
 
 
@@ -67,7 +72,7 @@ def find(run: Run, experiment: Mapping[str, Any], num_blockers: int = 3) -> list
         "Token gaps": _gaps(run, requests),
     }
     findings += [Finding(topic, tail.text) for topic, tail in tails.items() if tail]
-    findings += [*_blockers(run, num_blockers), *_waste(run)]
+    findings += [*_blockers(run, num_blockers), *_speculation(run), *_waste(run)]
     causes = dict.fromkeys(cause for tail in tails.values() if tail for cause in tail.causes)
     advice = advise(list(causes), setup_of(run, experiment))
     return in_its_terms(run, findings + [Finding("What to try", sentence) for sentence in advice])
@@ -147,6 +152,7 @@ def _ttft(run: Run, requests: pd.DataFrame) -> _Tail | None:
     if seconds.get("queued", 0) > max(_WORTH_ADVICE * seconds.sum(), STALL * median_gap_s(run)):
         causes.append(str(queueing.idxmax()))
         text += f" The queueing was mainly {CAUSES[causes[0]]}."
+    causes += [name for name in ("kv_load", "front_end") if seconds.get(name, 0) > seconds.sum() / 2]
     own, usual = tail["prompt_tokens"].mean(), requests["prompt_tokens"].median()
     if seconds.get("prefill", 0) > seconds.sum() / 2 and own > 2 * usual:
         whose = "Its prompt has" if len(tail) == 1 else "Their prompts average"
@@ -165,7 +171,7 @@ def _gaps(run: Run, requests: pd.DataFrame) -> _Tail | None:
     text += f", in request {worst.name}: {describe_gap(run, worst)}."
     counts = gaps["cause"].value_counts()
     if len(gaps) > 1:
-        reasons = [f"{CAUSES[str(cause)]} ({number:,})" for cause, number in counts.head(3).items()]
+        reasons = [f"{CAUSES[str(cause)]} ({size:,})" for cause, size in counts.head(3).items()]
         text += f" The worst 1% of requests each saw a gap of {duration(gaps['gap_s'].min())} or more, "
         text += f"from {listing(reasons)}." if len(counts) > 1 else f"all from {CAUSES[counts.index[0]]}."
     return _Tail(text, [counts.index[0]])
@@ -179,8 +185,24 @@ def _blockers(run: Run, most: int) -> Iterator[Finding]:
         yield Finding("Worst blocker" if most == 1 else "Blockers", f"{text} {peculiarity(run, blocker.id)}")
 
 
+def _gpu_shares(run: Run) -> "pd.Series[float]":
+    return run.ledgers[run.ledgers["ledger"] == "gpu_time"].set_index("item")["share"]
+
+
+def _speculation(run: Run) -> Iterator[Finding]:
+    if drafts := run.steps["draft_tokens"].sum():
+        accepted = percent(run.steps["accepted_tokens"].sum() / drafts)
+        text = f"Of {count(drafts, 'draft')}, {accepted} were accepted: a verification gave "
+        text += (
+            f"{number(run.summary['mean_acceptance_length'])} tokens on average, with one gap before them."
+        )
+        if drafting := _gpu_shares(run)["drafting"]:
+            text += f" Drafting took {percent(drafting)} of the GPU's time."
+        yield Finding("Speculation", text)
+
+
 def _waste(run: Run) -> Iterator[Finding]:
-    shares = run.ledgers[run.ledgers["ledger"] == "gpu_time"].set_index("item")["share"]
+    shares = _gpu_shares(run).reindex(list(_WASTE), fill_value=0)
     parts = [
         spent_on(percent(shares[item]), words) for item, words in _WASTE.items() if shares[item] >= NOTABLE
     ]

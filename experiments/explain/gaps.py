@@ -18,13 +18,15 @@ _PHASE_CAUSES = {
     "tool_call": "tool_call",
     "queued_decode": "queue_decode",
     "transfer": "transfer",
+    "kv_load": "kv_load",
 }
 """The cause behind each phase that can come between two tokens. A handoff only runs beside these."""
+_OF_ONE_RANK = ("others_prefill", "preempted")
 
 
 def step_seconds(steps: pd.DataFrame) -> "pd.Series[float]":
-    """The mean time of one step of each stretch."""
-    return steps["duration_s"] / steps["num_steps"]
+    """The mean time of one step of each stretch, through all stages of a pipeline."""
+    return (steps["duration_s"] + steps["pipeline_s"]) / steps["num_steps"]
 
 
 def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
@@ -39,6 +41,8 @@ def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
     is_later = phases["end_s"] > phases["id"].map(by_id["first_token_s"]) + GRACE_S
     phases = phases[is_later & phases["phase"].isin(["decode", *_PHASE_CAUSES])]
     phases = phases.join(_longest_intervals(_intervals(run), phases))
+    is_elsewhere = (phases["interval_rank"] != phases["rank"]) & phases["cause"].isin(_OF_ONE_RANK)
+    phases["cause"] = phases["cause"].mask(is_elsewhere, "other_ranks")
     within = _top(phases[phases["phase"] == "decode"], "interval_s").reindex(by_id.index)
     away = _longest_absences(phases).reindex(by_id.index)
 
@@ -68,8 +72,9 @@ def describe_gap(run: Run, gap: Any) -> str:
     cause = "a slow decode step" if gap["cause"] == "others_decode" else CAUSES[gap["cause"]]
     if pd.notna(gap["culprit_id"]):
         culprit = int(gap["culprit_id"])
-        if gap["cause"] == "others_prefill":
+        if gap["cause"] in ("others_prefill", "other_ranks"):
             cause = f"the {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt of request {culprit}"
+            cause += ", on another rank" * (gap["cause"] == "other_ranks")
         elif gap["cause"] in PAUSES:
             cause = f"the {gap['cause'].replace('_', ' ')} of request {culprit}, in the same batch"
     return f"at {gap['start_s']:,.3f} s it was held up by {cause.replace('waiting for', 'the wait for')}"
@@ -81,20 +86,28 @@ def _intervals(run: Run) -> pd.DataFrame:
     stepping = {
         "replica": steps["replica"],
         "interval_start_s": steps["start_s"],
-        "middle_s": steps["start_s"] + steps["duration_s"] / 2,
+        "interval_rank": steps["rank"],
+        # Batches leave a pipeline in order, so one delays those that leave after it.
+        "middle_s": steps["start_s"] + steps["duration_s"] / 2 + steps["pipeline_s"],
         "interval_s": step_seconds(steps),
+        "work_s": steps["duration_s"] / steps["num_steps"],
+        "prefill_tokens": steps["prefill_tokens"],
         "cause": (steps["prefill_tokens"] > 0).map({True: "others_prefill", False: "others_decode"}),
         "culprit_id": steps["culprit_id"].astype(float),
     }
     halting = {
         "replica": halted["replica"],
         "interval_start_s": halted["start_s"],
+        "interval_rank": halted["rank"],
         "middle_s": (halted["start_s"] + halted["end_s"]) / 2,
-        "interval_s": halted["end_s"] - halted["start_s"],
+        **dict.fromkeys(("interval_s", "work_s"), halted["end_s"] - halted["start_s"]),
+        "prefill_tokens": 0,
         "cause": halted["cause"],
         "culprit_id": halted["culprit_id"].astype(float),
     }
-    return pd.concat([pd.DataFrame(stepping), pd.DataFrame(halting)]).sort_values("middle_s", kind="stable")
+    # Ranks step together, and the one with the most prompt tokens answers for the step.
+    every = pd.concat([pd.DataFrame(stepping), pd.DataFrame(halting)])
+    return every.sort_values(["middle_s", "prefill_tokens"], ascending=[True, False], kind="stable")
 
 
 def _top(phases: pd.DataFrame, by: str) -> pd.DataFrame:
@@ -118,7 +131,7 @@ def _longest_intervals(intervals: pd.DataFrame, phases: pd.DataFrame) -> pd.Data
     rows_of = intervals.groupby("replica").indices
     for replica in set(phases["replica"]).intersection(rows_of):
         rows, positions = np.asarray(rows_of[replica]), np.flatnonzero(phases["replica"] == replica)
-        times, lengths = intervals["middle_s"].to_numpy()[rows], intervals["interval_s"].to_numpy()[rows]
+        times, lengths = intervals["middle_s"].to_numpy()[rows], intervals["work_s"].to_numpy()[rows]
         firsts, lasts = np.searchsorted(times, start_s[positions]), np.searchsorted(times, end_s[positions])
         for position, first, last in zip(positions, firsts, lasts, strict=True):
             if first < last:

@@ -17,6 +17,8 @@ _SMALLER_BATCHES = {Role.PADDED_BUDGET: "cap", Role.BATCH_SIZE: "lower"}
 _VERBS: Mapping[str, Mapping[Role, str]] = {
     "others_prefill": {Role.PREFILL_FIRST: "turn off", **_SHORTER_STEPS, **_SMALLER_BATCHES},
     "others_decode": _FEWER_SEATS,
+    "other_ranks": _SHORTER_STEPS,
+    "pipeline": _SHORTER_STEPS,
     "padding": {Role.BUCKETING: "turn on", **_SMALLER_BATCHES},
     "straggler": {Role.STREAMING: "turn on", **_FEWER_SEATS},
     "queue_window": {
@@ -50,6 +52,9 @@ _ELSEWHERE = {
     "slow_client": "raise the disturbance's buffer_tokens",
     "queue_decode": "raise fleet.decode.replicas, or that pool's seats or memory if they are full",
     "transfer": "raise fleet.kv_transfer_gb_per_s or set model.kv_cache_dtype to fp8",
+    "other_ranks": "move prompts to a prefill pool (fleet.prefill)",
+    "pipeline": "trade hardware.pipeline_parallel_size for tensor_parallel_size",
+    "kv_load": "raise kv_cache.offload_gb_per_s or set model.kv_cache_dtype to fp8",
 }
 _POOL_OF = {
     **dict.fromkeys(("others_prefill", "queue_window", "queue_busy", "queue_seats"), "prefill"),
@@ -118,7 +123,7 @@ def _moves(cause: str, options: Mapping[str, Any], setup: Setup) -> list[str]:
         return [name for name in options if setup.roles.get(name) in roles]
 
     is_lockstep = setup.is_lockstep
-    wants_shorter_steps = cause in ("others_prefill", "queue_busy")
+    wants_shorter_steps = cause in ("others_prefill", "queue_busy", "other_ranks", "pipeline")
     verbs = _VERBS.get(cause, {})
     if wants_shorter_steps and any(options[name] is False for name in having(Role.CHUNKING)):
         # A budget cannot be below the longest prompt until prompts are chunked.

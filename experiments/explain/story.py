@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from simkit.core.causes import CAUSES
+from simkit.core.causes import CAUSES, column
 from simkit.core.errors import InputError
 from simkit.core.run import Run
 from simkit.experiments.explain.blockers import peculiarity
@@ -26,6 +26,7 @@ _PHASES = {
     "handoff": "Meanwhile, kept its KV where it was computed",
     "queued_decode": "Waited for a decode replica to take it",
     "transfer": "Had its KV sent over, and waited for the next step",
+    "kv_load": "Had its prefix loaded from host memory",
 }
 
 
@@ -40,7 +41,13 @@ def tell(run: Run, request_id: int) -> list[Finding]:
         f"Request {request_id} arrived at {request['arrival_s']:,.3f} s with a prompt of "
         f"{count(request['prompt_tokens'], 'token')} and {request['output_tokens']:,} to generate."
     )
-    story = [Finding("Arrival", arrival), *_phases(_with_halts(run, rows), len(run.replicas) > 1)]
+    story = [Finding("Arrival", arrival)]
+    if (passed_s := request[column("front_end")]) > 0:
+        story.append(
+            Finding(f"{request['arrival_s']:,.3f} s", f"Passed the front end: {duration(passed_s)}.")
+        )
+    places = ["replica"] * (len(run.replicas) > 1) + ["rank"] * bool(run.requests["rank"].max() > 0)
+    story += _phases(_with_halts(run, rows), places)
     if request["status"] != "completed":
         reason = f": {printable(request['reason']).rstrip('.')}" if pd.notna(request["reason"]) else ""
         story.append(Finding("Outcome", f"It was {request['status']}{reason}."))
@@ -56,6 +63,7 @@ def tell(run: Run, request_id: int) -> list[Finding]:
 def _with_halts(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
     """The request's phases, each with the time that its replica stood still while it decoded."""
     phases, halted = phases_of(run, rows), run.halts
+    halted = halted.drop_duplicates(["replica", "start_s"])  # ranks stand still together
     middle_s, length_s = (halted["start_s"] + halted["end_s"]) / 2, halted["end_s"] - halted["start_s"]
     halted_s = [
         length_s[
@@ -68,21 +76,21 @@ def _with_halts(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
     return phases.assign(halted_s=halted_s)
 
 
-def _phases(phases: pd.DataFrame, is_fleet: bool) -> list[Finding]:
+def _phases(phases: pd.DataFrame, places: list[str]) -> list[Finding]:
     half = _MAX_PHASES // 2
     if len(phases) > _MAX_PHASES + 1:
         middle = phases.iloc[half:-half]
         seconds = (middle["end_s"] - middle["start_s"]).groupby(middle["phase"].astype(str)).sum()
         parts = ", ".join(f"{phase} {duration(spent)}" for phase, spent in seconds.items())
         between = Finding("...", f"{len(middle):,} more phases, in all: {parts}.")
-        return [*_phases(phases.head(half), is_fleet), between, *_phases(phases.tail(half), is_fleet)]
+        return [*_phases(phases.head(half), places), between, *_phases(phases.tail(half), places)]
     lines = []
     for phase in phases.to_dict("records"):
         text = _PHASES[phase["phase"]].format(count(phase["tokens"], "token"))
         if phase["padding_tokens"]:
             text += f" and {phase['padding_tokens']:,} of padding"
-        if is_fleet and pd.notna(phase["replica"]):
-            text += f" (replica {phase['replica']})"
+        if places and pd.notna(phase["replica"]):
+            text += f" ({', '.join(f'{place} {phase[place]}' for place in places)})"
         text += f": {duration(phase['end_s'] - phase['start_s'])}"
         if phase["halted_s"]:
             text += f", of which its whole batch stood still for {duration(phase['halted_s'])}"

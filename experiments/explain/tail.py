@@ -48,4 +48,6 @@ def before_first_token(run: Run, requests: pd.DataFrame) -> "pd.Series[float]":
     phases = phases_of(run, requests)
     first_token_s = phases["id"].map(requests.set_index("id")["first_token_s"])
     seconds = (phases["end_s"].clip(upper=first_token_s) - phases["start_s"]).clip(lower=0)
-    return seconds.groupby(phases["phase"].astype(str)).sum() / len(requests)
+    totals = seconds.groupby(phases["phase"].astype(str)).sum()
+    totals["front_end"] = requests[column("front_end")].sum()  # it comes before the first phase
+    return totals / len(requests)

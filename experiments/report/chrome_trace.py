@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from simkit.core.causes import column
 from simkit.core.files import write_text
 from simkit.core.run import Run
 from simkit.core.version import SIGNATURE
@@ -18,6 +19,7 @@ MAX_ROWS = 200_000
 """Steps and phases over all runs. Many more make a file that a browser opens slowly, or not at all."""
 
 Event = dict[str, Any]
+_FRONT_END = column("front_end")
 _STEP_DETAILS = (
     "num_steps",
     "prefill_tokens",
@@ -26,6 +28,8 @@ _STEP_DETAILS = (
     "finished_seqs",
     "stop_reason",
 )
+_MODE_DETAILS = ("draft_tokens", "accepted_tokens", "pipeline_s")
+"""A pipeline's track is its first stage, and `pipeline_s` the rest of the batch's way."""
 _COUNTERS = ("waiting", "running", "kv_used_tokens")
 
 
@@ -69,18 +73,25 @@ def _track(pid: int, number: int) -> int:
 def _steps(run: Run, label: str, pid: int, until_s: float) -> Iterator[Event]:
     yield _name("process", f"{label}: steps", pid)
     steps = run.steps[run.steps["start_s"] <= until_s]
-    for replica in steps["replica"].unique().tolist():
-        yield _name("thread", f"replica {replica}", pid, _track(pid, replica))
+    num_ranks = int(run.steps["rank"].max()) + 1 if len(steps) else 1
+    steps = steps.assign(place=steps["replica"] * num_ranks + steps["rank"])
+    places = {
+        place: f"replica {place // num_ranks}" + f", rank {place % num_ranks}" * (num_ranks > 1)
+        for place in steps["place"].unique().tolist()
+    }
+    for place, name in places.items():
+        yield _name("thread", name, pid, _track(pid, place))
+    shown = [*_STEP_DETAILS, "culprit_id", *(detail for detail in _MODE_DETAILS if steps[detail].any())]
     for step in steps.to_dict("records"):
         name = "+".join(
             work for work, size in (("prefill", "prefill_tokens"), ("decode", "decode_seqs")) if step[size]
         )
-        details = {detail: step[detail] for detail in (*_STEP_DETAILS, "culprit_id")}
+        details = {detail: step[detail] for detail in shown}
         end_s = step["start_s"] + step["duration_s"]
-        event = _slice(name or "empty", pid, _track(pid, step["replica"]), step["start_s"], end_s, details)
+        event = _slice(name or "empty", pid, _track(pid, step["place"]), step["start_s"], end_s, details)
         yield event
         levels = {counter: step[counter] for counter in _COUNTERS}
-        yield {"ph": "C", "name": f"replica {step['replica']}", "pid": pid, "ts": event["ts"], "args": levels}
+        yield {"ph": "C", "name": places[step["place"]], "pid": pid, "ts": event["ts"], "args": levels}
 
 
 def _requests(run: Run, label: str, pid: int, until_s: float) -> Iterator[Event]:
@@ -90,5 +101,8 @@ def _requests(run: Run, label: str, pid: int, until_s: float) -> Iterator[Event]
     for request in phases["id"].unique().tolist():
         yield _name("thread", f"request {request}", pid, _track(pid, request))
     for phase in phases.to_dict("records"):
-        details = {detail: phase[detail] for detail in ("replica", "tokens", "padding_tokens")}
+        details = {detail: phase[detail] for detail in ("replica", "rank", "tokens", "padding_tokens")}
         yield _slice(phase["phase"], pid, _track(pid, phase["id"]), phase["start_s"], phase["end_s"], details)
+    sent = run.requests[run.requests["id"].isin(phases["id"]) & (run.requests[_FRONT_END] > 0)]
+    for request, start_s, length_s in zip(sent["id"], sent["arrival_s"], sent[_FRONT_END], strict=True):
+        yield _slice("front_end", pid, _track(pid, request), start_s, start_s + length_s, {})

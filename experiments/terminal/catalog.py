@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from simkit.core.deployment import Deployment
 from simkit.core.disturbances import DISTURBANCES
 from simkit.core.errors import InputError, suggest
+from simkit.core.front_end import FrontEnd
 from simkit.core.options import Options
 from simkit.core.plugins import Registry
 from simkit.core.specs.loading import GPUS, MODELS, HardwareSettings, ModelSettings
@@ -115,6 +116,7 @@ _SECTIONS = {
     "hardware": HardwareSettings,
     "kv_cache": KVSettings,
     "speculative": SpeculativeSettings,
+    "front_end": FrontEnd,
     "fleet": FleetSettings,
 }
 

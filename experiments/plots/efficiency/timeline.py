@@ -28,6 +28,7 @@ _BARS = {
     "slow_client": ("slow client", CAUSE_FILLS["slow_client"]),
     "tool_call": ("tool call", CAUSE_FILLS["tool_call"]),
     "transfer": ("KV transfer", CAUSE_FILLS["transfer"]),
+    "kv_load": ("KV load from host memory", CAUSE_FILLS["kv_load"]),
 }
 _STALL = 10
 """A step with a prompt in it is a stall from this multiple of the usual decode step."""

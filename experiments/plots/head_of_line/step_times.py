@@ -46,7 +46,13 @@ def draw(view: View) -> Chart | None:
 
 def _steps(run: Run) -> pd.DataFrame:
     steps = run.steps[["start_s", "duration_s", "num_steps", "prefill_tokens", "decode_seqs", "culprit_id"]]
-    return steps.assign(step_s=step_seconds(steps))[steps["duration_s"] > 0]
+    steps = steps.assign(step_s=step_seconds(run.steps), replica=run.steps["replica"])[
+        steps["duration_s"] > 0
+    ]
+    # Ranks step together, and the one with the most prompt tokens answers for the step.
+    return steps.sort_values("prefill_tokens", kind="stable").drop_duplicates(
+        ["replica", "start_s"], keep="last"
+    )
 
 
 def _scatter(axes: Axes, steps: pd.DataFrame, color: str, size: float) -> None:

@@ -27,6 +27,8 @@ _MARKERS = {
     "memory_stall": "X",
     "queue_decode": "<",
     "transfer": ">",
+    "other_ranks": "P",
+    "kv_load": "p",
 }
 _WORDS = {**CAUSES, "others_decode": "a decode step"}
 
@@ -83,7 +85,7 @@ def _marks(run: Run, gaps: pd.DataFrame) -> list[Mark]:
     marks = []
     for gap in worst_points(gaps.reset_index(), "gap_s", STALL * median_gap_s(run)):
         cause, culprit = gap["cause"], gap["culprit_id"]
-        if cause == "others_prefill" and pd.notna(culprit):
+        if cause in ("others_prefill", "other_ranks") and pd.notna(culprit):
             text = prompt_of(run, culprit)
         elif cause in PAUSES:
             text = f"{cause.replace('_', ' ')} of request {culprit if pd.notna(culprit) else gap['id']:.0f}"

@@ -51,8 +51,14 @@ def _settings(run: PlannedRun, pool: Pool) -> dict[str, Any]:
         "max_model_len": run.settings.get("max_model_len"),
         **{name: short_name(get(run.settings, ("model", name))) for name in ("dtype", "kv_cache_dtype")},
     }
-    if pool.deployment.tensor_parallel_size > 1:
-        given["tensor_parallel_size"] = pool.deployment.tensor_parallel_size
+    for name in (f"{kind}_parallel_size" for kind in ("tensor", "pipeline", "data", "expert")):
+        if (size := getattr(pool.deployment, name)) > 1:
+            given[name] = size
+    if (speculation := pool.deployment.speculation) is not None:
+        given["speculative"] = {
+            "method": speculation.method,
+            "num_speculative_tokens": speculation.num_drafts,
+        }
     return {name: value for name, value in given.items() if value is not None and value is not ABSENT}
 
 
