@@ -45,7 +45,7 @@ class PlannedRun:
 
     @property
     def slo(self) -> SLO:
-        return SLO.parse(self.settings.get("slo") or {})
+        return SLO.of(self.settings)
 
     def with_settings(self, values: Mapping[str, object]) -> Self:
         """A copy with other values at dotted keys, such as `policy.batch_size` or `fleet.replicas`.

@@ -56,8 +56,7 @@ def build_scenario(settings: RunSettings, workload: Workload, folder: Path, seed
         fleet = FleetSettings.parse(settings.fleet or {})
     with under("fleet", "router"):
         router = build_plugin(ROUTERS, expand("router", fleet.router), folder)
-    with under("slo"):
-        slo = SLO.parse(settings.slo or {})
+    slo = SLO.of(dict(settings))
     with under("front_end"):
         front_end = None if settings.front_end is None else FrontEnd.parse(settings.front_end)
     if fleet.prefill and fleet.decode:
@@ -73,6 +72,7 @@ def build_scenario(settings: RunSettings, workload: Workload, folder: Path, seed
         kv_transfer_gb_per_s=fleet.kv_transfer_gb_per_s,
         disturbances=tuple(_disturbances(settings.disturbances or [])),
         goodput=slo.per_request,
+        class_goals=slo.classes,
         warmup_s=settings.warmup_s,
         seed=seed,
         leap=settings.leap,

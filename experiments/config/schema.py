@@ -18,8 +18,10 @@ from simkit.core.specs.speculative_settings import SpeculativeSettings
 from simkit.core.state.kv.settings import KVSettings
 from simkit.cost_models import COST_MODELS
 from simkit.experiments.config.settings import ENTRY_KEYS, ExperimentSettings, FleetSettings, PoolSettings
+from simkit.experiments.config.slo import Attainment
 from simkit.policies import POLICIES, ROUTERS
 from simkit.workloads.settings import WorkloadSettings
+from simkit.workloads.traffic.classes import RequestClass
 
 Schema = dict[str, Any]
 
@@ -74,12 +76,15 @@ def build_schema() -> Schema:
     sections = (ModelSettings, HardwareSettings, KVSettings, FleetSettings, WorkloadSettings, RequestBounds)
     modes = (SpeculativeSettings, FrontEnd)
     kinds = (*policies.values(), *cost_models.values(), *routers.values(), *DISTURBANCES.values())
-    definitions = _Definitions([ExperimentSettings, PoolSettings, *modes, *sections, *kinds])
+    definitions = _Definitions(
+        [ExperimentSettings, PoolSettings, Attainment, RequestClass, *modes, *sections, *kinds]
+    )
     reference = definitions.reference
 
     top = definitions.properties(ExperimentSettings)
-    bounds = {column: {"type": ["number", "null"], "minimum": 0} for column in FIGURES}
-    slo = {"type": "object", "properties": bounds | {"per_request": reference[RequestBounds]}}
+    bounds: Schema = {column: {"type": ["number", "null"], "minimum": 0} for column in FIGURES}
+    bounds |= {"per_request": reference[RequestBounds], **definitions.properties(Attainment)}
+    slo = {"type": "object", "properties": bounds}
     _set(top, "model", {"enum": list(MODELS)}, _TEXT, reference[ModelSettings])
     _set(top, "hardware", {"enum": list(GPUS)}, reference[HardwareSettings])
     _set(top, "cost_model", definitions.plugin(cost_models))
@@ -90,6 +95,7 @@ def build_schema() -> Schema:
     _set(top, "workload", reference[WorkloadSettings])
     _set(top, "disturbances", {"type": "array", "items": definitions.by_kind(DISTURBANCES)})
     _set(top, "slo", slo | {"additionalProperties": False})
+    definitions.properties(RequestClass)["slo"] |= {"$ref": "#/properties/slo"}
     _set(top, "sweep", {"type": "object", "additionalProperties": {"type": "array", "minItems": 1}})
     top["policies"] |= {"minProperties": 1, "additionalProperties": definitions.plugin(policies)}
 

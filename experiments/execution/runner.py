@@ -102,6 +102,7 @@ def _receive(outcome: Any, run: PlannedRun, key: str, folder: ResultsFolder | No
 def _gather(experiment: Experiment, done: list[Any]) -> tuple[Results, dict[str, InputError | Crash]]:
     runs: dict[str, Run] = {}
     errors: dict[str, InputError | Crash] = {}
+    by_repeat = {}
     for number, planned in enumerate(experiment.runs):
         repeats = done[number * experiment.repeats : (number + 1) * experiment.repeats]
         if error := next((repeat for repeat in repeats if isinstance(repeat, InputError | Crash)), None):
@@ -111,6 +112,8 @@ def _gather(experiment: Experiment, done: list[Any]) -> tuple[Results, dict[str,
             continue
         run = runs[planned.label] = copy.copy(repeats[0])
         run.summary = summary_row(planned, experiment.swept, [repeat.summary for repeat in repeats])
+        if len(repeats) > 1:
+            by_repeat[planned.label] = [summary_row(planned, experiment.swept, [r.summary]) for r in repeats]
         run.notes = list(dict.fromkeys([*run.notes, *planned.notes, *_notes_on_repeats(run.summary)]))
     failures = {label: str(error) for label, error in errors.items()}
     results = Results(
@@ -121,6 +124,7 @@ def _gather(experiment: Experiment, done: list[Any]) -> tuple[Results, dict[str,
         experiment.repeats,
         failures,
         experiment.inputs,
+        by_repeat,
     )
     return results, errors
 

@@ -1,12 +1,12 @@
 """A run's row of the summary: its labels, its figures over all repeats, and its verdict."""
 
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.tree import show
+from simkit.experiments.results.intervals import half_width
 
 _WITHOUT_INTERVAL = ("gpus", "kv_capacity_tokens", "weights_gib", "kv_cache_gib", "wall_s", "causes_s")
 
@@ -37,10 +37,10 @@ def over_repeats(repeats: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if len(repeats) == 1:
         return dict(repeats[0])
     row: dict[str, Any] = {}
-    for column in repeats[0]:
-        values = [repeat[column] for repeat in repeats if repeat[column] is not None]
+    for column in dict.fromkeys(column for repeat in repeats for column in repeat):
+        values = [repeat[column] for repeat in repeats if repeat.get(column) is not None]
         if column == "overloaded":
-            row[column] = any(values) if values else None
+            row[column] = any(values) or (False if len(values) == len(repeats) else None)
         elif column == "cost_model":
             row[column] = values[0]
         else:
@@ -48,13 +48,5 @@ def over_repeats(repeats: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
                 None if not values else values[0] if len(set(values)) == 1 else statistics.fmean(values)
             )
             if column not in _WITHOUT_INTERVAL:
-                row[f"{column}_ci95"] = _half_width(values)
+                row[f"{column}_ci95"] = half_width(values)
     return row
-
-
-def _half_width(values: list[float]) -> float | None:
-    from scipy.special import stdtrit
-
-    if len(values) < 2:
-        return None
-    return float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))

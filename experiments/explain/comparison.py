@@ -1,6 +1,6 @@
 """How the runs of an experiment compare, from the summary alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pandas as pd
 
@@ -43,19 +43,26 @@ def compare(results: Results) -> Iterator[Finding]:
         values = [f"{key} = {printable(results.runs[alike['run'].iloc[0]].summary[key])}" for key in held]
         yield Finding("Compared at", f"{listing(values)}, the middle of the sweep.")
         summary = alike
-    yield from _ranges(summary.set_index("run"))
+    yield from _ranges(summary.set_index("run"), results)
 
 
-def _ranges(summary: pd.DataFrame) -> Iterator[Finding]:
+def _ranges(summary: pd.DataFrame, results: Results) -> Iterator[Finding]:
     for name, topic in _LATENCIES.items():
         values = summary.loc[~is_true(summary, "overloaded"), name].dropna()
         if len(values) > 1:
-            yield Finding(topic, _extremes(values.map(lambda ms: duration(ms / 1e3)), values))
+            yield Finding(topic, _extremes(values, lambda ms: duration(ms / 1e3), results))
     values = summary.loc[summary["completed"] > 0, "output_throughput"].dropna()
     if len(values) > 1:
         yield Finding(
-            "Output throughput", _extremes(values.map(lambda rate: f"{number(rate)} tokens/s"), values)
+            "Output throughput", _extremes(values, lambda rate: f"{number(rate)} tokens/s", results)
         )
+    if results.repeats == 1 and _is_drawn(results):
+        yield Finding("Chance", "These are one seed's figures. Set repeats to 5 to tell a gain from noise.")
+
+
+def _is_drawn(results: Results) -> bool:
+    workload = results.experiment.get("workload") or {}
+    return "seed" not in results.swept and not (workload.get("trace") or workload.get("requests"))
 
 
 def _highest_loads(summary: pd.DataFrame, key: str, passes: "pd.Series[bool]", has_slo: bool) -> Finding:
@@ -76,8 +83,22 @@ def _names(summary: pd.DataFrame, chosen: "pd.Series[bool]") -> str:
     return f"{tally}: {listing(labels)}." if 0 < len(labels) <= 6 else f"{tally}."
 
 
-def _extremes(texts: "pd.Series[str]", values: "pd.Series[float]") -> str:
+def _extremes(values: "pd.Series[float]", show: Callable[[float], str], results: Results) -> str:
     low, high = str(values.idxmin()), str(values.idxmax())
     if values[high] <= values[low] * 1.02:
-        return f"{texts[high]} in each of {len(values):,} runs, to within 2%."
-    return f"From {texts[low]} under {printable(low)} to {texts[high]} under {printable(high)}."
+        return f"{show(values[high])} in each of {len(values):,} runs, to within 2%."
+    if _is_noise(results, low, high, str(values.name)):
+        return f"From {show(values[low])} to {show(values[high])}: a difference within noise."
+    # The best is the least of a latency, and the most of a throughput.
+    best, second = values.sort_values(ascending=str(values.name) in _LATENCIES).index[:2]
+    text = f"From {show(values[low])} under {printable(low)} to {show(values[high])} under {printable(high)}."
+    if _is_noise(results, best, second, str(values.name)):
+        text += f" The lead of {printable(best)} over {printable(second)} is within noise."
+    return text
+
+
+def _is_noise(results: Results, a: str, b: str, metric: str) -> bool:
+    if results.repeats == 1 or "seed" in results.swept:
+        return False
+    difference, ci95 = results.compare(a, b).reindex([metric]).iloc[0]
+    return bool(abs(difference) <= ci95)

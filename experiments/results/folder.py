@@ -7,7 +7,7 @@ folder completes a move that was cut short.
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -72,14 +72,14 @@ class ResultsFolder:
                 remove_run(path)
         write_text(folder / "summary.csv", format_rows(results.rows))
         write_text(folder / "experiment.yaml", format_yaml(results.experiment))
-        about = {field: getattr(results, field) for field in _FIELDS}
+        about = {field: getattr(results, field) for field in (*_FIELDS, "by_repeat")}
         write_manifest(folder, about | {"folders": sorted(self._names.values()), "runs": entries})
         if not results.failures or self._is_bettered_by(entries):
             folder.rename(self.path / _COMMITTED)
             _complete_commit(self.path)
             folder = self.path
         in_memory = {label: run for label, run in results.runs.items() if not isinstance(run, SavedRun)}
-        return replace(results, runs=_saved_runs(folder, entries) | in_memory), folder
+        return replace(results, runs={**_saved_runs(folder, entries), **in_memory}), folder
 
     def _entry(self, label: str, run: Run) -> dict[str, Any]:
         name, key = self._names[label], self._keys[label]
@@ -121,7 +121,9 @@ def load(folder: str | os.PathLike[str]) -> Results:
     try:
         about = {field: manifest[field] for field in _FIELDS}
         about["swept"] = tuple(about["swept"])
-        return Results(runs=_saved_runs(path, manifest["runs"]), experiment=experiment, **about)
+        runs = _saved_runs(path, manifest["runs"])
+        about["by_repeat"] = manifest.get("by_repeat") or _stored_repeats(runs, about["repeats"])
+        return Results(runs=runs, experiment=experiment, **about)
     except (KeyError, TypeError, AttributeError):
         raise InputError("it is damaged. Run the experiment again.", place=str(path / MANIFEST)) from None
 
@@ -179,7 +181,12 @@ def _run_path(folder: Path, name: str) -> Path:
     return folder / "runs" / os.fsdecode(Path(name).name.replace("..", "__").encode())
 
 
-def _saved_runs(folder: Path, entries: Entries) -> dict[str, Run]:
+def _stored_repeats(runs: Mapping[str, SavedRun], repeats: int) -> dict[str, list[dict[str, Any]]]:
+    """simkit 0.1.0 kept each repeat's figures only beside the run's tables, and judged only their means."""
+    return {label: run.read_repeats(repeats) for label, run in runs.items() if repeats > 1}
+
+
+def _saved_runs(folder: Path, entries: Entries) -> dict[str, SavedRun]:
     return {label: SavedRun(_run_path(folder, entry["folder"]), entry) for label, entry in entries.items()}
 
 

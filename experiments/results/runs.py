@@ -26,6 +26,7 @@ _FILES = {table: f"{table}.npz" if table == "phases" else f"{table}.csv" for tab
 _OWN_FILE = re.compile(rf"(\.tmp\.)?({'|'.join(map(re.escape, _FILES.values()))})|run\.json|repeat-\d+\.json")
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _MAX_NAME_BYTES = 200
+_NO_VERDICT = {"meets_slo": None, "slo_reason": None}
 
 
 class SavedRun(Run):
@@ -63,6 +64,12 @@ class SavedRun(Run):
         frame = with_all_columns(table, frame)
         setattr(self, table, frame)
         return frame
+
+    def read_repeats(self, count: int) -> list[dict[str, Any]]:
+        """The run's row with each repeat's own figures, and no verdict."""
+        row = {column: value for column, value in self.summary.items() if not column.endswith("_ci95")}
+        records = (_read_record(self.path, repeat) for repeat in range(count))
+        return [row | each.get("summary", dict.fromkeys(row)) | _NO_VERDICT for each in records]
 
     def __repr__(self) -> str:
         return f"SavedRun({str(self.path)!r})"

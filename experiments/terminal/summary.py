@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import typer
 
+from simkit.experiments.config.slo import SLO, is_floor
 from simkit.experiments.explain.wording import number, percent
 from simkit.experiments.results import Results
 from simkit.experiments.terminal.layout import Column, pairs, table, wrap
@@ -43,9 +44,7 @@ COUNTS = ("rejected", "cancelled", "truncated", "preemptions")
 def summary_lines(results: Results) -> Iterator[str]:
     rows = results.rows
     labels = [row["run"] + (" (!)" if row["overloaded"] else "") for row in rows]
-    yield from table(
-        "run", labels, _columns(rows, _chosen_figures(rows, results.experiment.get("slo") or {}))
-    )
+    yield from table("run", labels, _columns(rows, _chosen_figures(rows, results.experiment)))
     if results.repeats > 1:
         yield f"Means of {results.repeats} repeats, \N{PLUS-MINUS SIGN} half the 95% confidence interval."
     yield from _class_lines(results)
@@ -99,15 +98,17 @@ def _class_lines(results: Results) -> Iterator[str]:
     yield from table("run: class", list(rows), _columns(list(rows.values()), figures))
 
 
-def _chosen_figures(rows: Sequence[Row], slo: Row) -> dict[str, Figure]:
+def _chosen_figures(rows: Sequence[Row], experiment: Row) -> dict[str, Figure]:
     figures = dict(_FIGURES)
     if len({row["gpus"] for row in rows}) == 1:
         del figures["output_throughput_per_gpu"]
-    if not slo.get("per_request"):
+    if all(row["request_goodput"] is None for row in rows):
         del figures["request_goodput"]
-    bounded = [name for name in slo if name != "per_request" and name not in figures]
+    bounded = [name for name in SLO.of(experiment).bounds if name in rows[0] and name not in figures]
     counted = [name for name in COUNTS if any(row[name] for row in rows)]
-    figures |= {name: Figure("", name) for name in (*bounded, *counted)}
+    figures |= {
+        name: Figure("", name, "{:.2%}".format if is_floor(name) else number) for name in (*bounded, *counted)
+    }
     if any(row["meets_slo"] is not None for row in rows):
         # First, so that it stays beside the latencies when a wide table continues below.
         figures = {"meets_slo": Figure("", "SLO", lambda meets: "met" if meets else "MISSED")} | figures

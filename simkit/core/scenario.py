@@ -1,6 +1,8 @@
 """Everything that one run needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -22,6 +24,14 @@ class RequestBounds(Options):
     tpot_ms: float | None = Field(None, gt=0, description="Mean time per output token after the first.")
     max_itl_ms: float | None = Field(None, gt=0, description="The worst gap between two tokens.")
     e2el_ms: float | None = Field(None, gt=0, description="Time to the last token.")
+
+
+class ClassGoal(NamedTuple):
+    """What a class's own SLO asks of the analysis."""
+
+    per_request: RequestBounds
+    columns: tuple[str, ...]
+    """Its figures that go in the summary."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Scenario:
     """Runs the steps of a single replica for real. The cost model then only apportions their time."""
     front_end: FrontEnd | None = None
     """None for the cost model's."""
+    class_goals: Mapping[str, ClassGoal] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.pools) == 2:

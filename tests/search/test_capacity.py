@@ -41,7 +41,7 @@ def test_the_rate_passes_and_five_percent_more_does_not():
 def test_a_loose_slo_is_limited_by_overload():
     row = answer(one_seat({"p99_e2el_ms": 1e9}, 1000))
     assert row["limited_by"] == "overloaded"
-    assert 10 <= row["max_rate"] < 10.5
+    assert row["max_rate"] == pytest.approx(10, rel=0.02)
 
 
 def test_a_static_batch_passes_only_in_a_narrow_window():

@@ -1,7 +1,7 @@
 """What a request is like: set for the whole workload, or for each of its classes."""
 
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -87,6 +87,9 @@ class RequestClass(Terms, Content):
     )
     arrivals: Arrivals | None = Field(None, description="Its own stream of requests, in place of `share`.")
     max_tokens: Tokens | None = Field(None, description="The output limit that its clients send.")
+    slo: dict[str, Any] | None = Field(
+        None, description="Its own bounds, with the keys of the experiment's slo."
+    )
 
     @field_validator("arrivals", mode="wrap")
     @classmethod

@@ -149,9 +149,8 @@ def is_closed_loop(run: PlannedRun) -> bool:
 def _excess(slo: SLO, figures: Mapping[str, Any], misses: list[Miss]) -> float:
     if figures[OVERLOADED]:
         return math.inf
-    known = {column: bound for column, bound in slo.bounds.items() if figures[column] is not None}
-    ratios = [figures[column] / bound if bound else 2 * figures[column] for column, bound in known.items()]
-    return float(max(ratios, default=1) * _INCURABLE ** sum(miss.column not in known for miss in misses))
+    known = {column: ratio for column, ratio in slo.ratios(figures).items() if ratio < math.inf}
+    return float(max(known.values(), default=1) * _INCURABLE ** sum(m.column not in known for m in misses))
 
 
 def _crowding(scenario: Scenario, figures: Mapping[str, Any]) -> float:

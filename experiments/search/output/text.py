@@ -62,7 +62,7 @@ def _changes(settings: Mapping[str, Any], base: Mapping[str, Any]) -> str:
 
 
 def _heading(title: str, runs: Sequence[PlannedRun], repeats: int) -> Iterator[str]:
-    slos = {", ".join(f"{name} <= {bound:g}" for name, bound in run.slo.bounds.items()) for run in runs}
+    slos = {run.slo.describe() for run in runs}
     means = f", on the means of {repeats} repeats" if repeats > 1 else ""
     yield bold(f"{title} within {slos.pop() if len(slos) == 1 else 'the SLO'}{means}")
 

@@ -9,6 +9,7 @@ import numpy as np
 from simkit.core.analysis.arrays import Array
 from simkit.core.analysis.attribution import Attribution
 from simkit.core.analysis.blame import Blame
+from simkit.core.analysis.columns import of_class
 from simkit.core.analysis.culprits import Culprits
 from simkit.core.analysis.kv_ledger import kv_ledger
 from simkit.core.analysis.latency import Latencies
@@ -78,7 +79,12 @@ class Analysis:
             "weights_gib": pools[-1].weights_gib,
             "kv_cache_gib": pools[-1].kv_cache_gib,
             **self._utilization(),
-            "overloaded": self.latencies.is_overloaded(),
+            **{
+                of_class(column, name): self.latencies.class_figures[name][column]
+                for name, goal in self.scenario.class_goals.items()
+                for column in goal.columns
+            },
+            "overloaded": self.latencies.verdict.is_overloaded,
         }
 
     def place_of(self, rows: Array) -> dict[str, Array]:

@@ -3,7 +3,7 @@
 METRICS = ("ttft", "tpot", "itl", "e2el")
 PERCENTILES = {"median": 50.0, "p90": 90.0, "p99": 99.0, "p999": 99.9}
 
-FIGURES = (
+GROUP_FIGURES = (
     "completed",
     "rejected",
     "rejected_too_long",
@@ -23,6 +23,11 @@ FIGURES = (
     "deadline_miss_share",
     "preemptions",
     "cached_tokens",
+)
+"""Those that an SLO may bound for a class as well as for the run."""
+
+FIGURES = (
+    *GROUP_FIGURES,
     "output_throughput_per_gpu",
     "mean_batch_size",
     "mean_acceptance_length",
@@ -36,3 +41,8 @@ FIGURES = (
     "flop_utilization",
     "bandwidth_utilization",
 )
+
+
+def of_class(column: str, class_name: str) -> str:
+    """The summary's column for a figure that a class's own SLO bounds."""
+    return f"{column}[{class_name}]"

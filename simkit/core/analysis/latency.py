@@ -6,11 +6,14 @@ import numpy as np
 
 from simkit.core.analysis.arrays import Array
 from simkit.core.analysis.columns import PERCENTILES
+from simkit.core.analysis.demand import Demand
 from simkit.core.analysis.gaps import Distribution, Gaps
-from simkit.core.analysis.overload import is_overloaded
+from simkit.core.analysis.overload import Verdict, judge
+from simkit.core.analysis.reuse import reusable_tokens
+from simkit.core.analysis.steady import steady_window
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.clock import PS_PER_MS, PS_PER_S, to_ps
-from simkit.core.scenario import Scenario
+from simkit.core.scenario import RequestBounds, Scenario
 from simkit.core.state import record as log
 from simkit.core.state.table import CANCELLED, COMPLETED, REJECTED, RequestTable
 
@@ -44,27 +47,37 @@ class Latencies:
         self.tpot_ms = _ms(self.finish - self.first_token, self._has_gaps) / np.maximum(self.generated - 1, 1)
         self.max_itl_ms = _ms(gaps.worst(), self._has_gaps)
 
-        self.figures = self._figures(gaps, self.is_counted)
+        demand, workload = self._demand(), scenario.workload
+        self.verdict = judge(demand) if workload.concurrency is None else Verdict.NO_RATE
+        self._steady = steady_window(demand, self.is_completed, self.arrival.min() + to_ps(scenario.warmup_s))
+        self._is_good = self._good_requests()
+        served = np.flatnonzero(self.status != REJECTED)
+        order = served if workload.hash_ids is None else served[np.argsort(self.admission[served])]
+        self._reusable = reusable_tokens(workload, order, scenario.pools[0].cache.block_size)
+
+        self.figures = self._figures(gaps, np.ones_like(self.is_counted))
         self.class_figures = {
-            name: self._figures(gaps, self.is_counted & (scenario.workload.class_index == index))
-            for index, name in enumerate(scenario.workload.class_names)
+            name: self._figures(gaps, np.asarray(workload.class_index == index))
+            for index, name in enumerate(workload.class_names)
         }
 
-    def is_overloaded(self) -> bool | None:
-        if self._scenario.workload.concurrency is not None:
-            return None
-        served = self.status != REJECTED
-        life = self._fastest_decode * np.median(self.generated[served]) if served.any() else 0.0
-        return is_overloaded(
-            (np.minimum(self._queued, self.finish) - np.asarray(self._table.client_wait))[served],
-            self.admission[served],
-            self.finish[served],
-            float(life),
+    def _demand(self) -> Demand:
+        workload, is_served = self._scenario.workload, self.status != REJECTED
+        return Demand(
+            np.minimum(self._queued, self.finish) - np.asarray(self._table.client_wait),
+            self.admission,
+            np.where(self.first_token < 0, self.finish, self.first_token),
+            self.finish,
+            workload.prompt_tokens * is_served,
+            self.generated,
+            self._fastest_decode,
+            workload.follows,
+            0.0 if workload.think_s is None else workload.think_s * PS_PER_S,
         )
 
-    def _figures(self, gaps: Gaps, group: Array) -> dict[str, Any]:
+    def _figures(self, gaps: Gaps, members: Array) -> dict[str, Any]:
         """Rates are over the whole run, also for a class."""
-        table, workload = self._table, self._scenario.workload
+        table, workload, group = self._table, self._scenario.workload, members & self.is_counted
         done, ended = group & self.is_completed, self.is_counted & self.is_completed
         duration_s = (
             (self.finish[ended].max() - self.arrival[self.is_counted].min()) / PS_PER_S
@@ -75,10 +88,13 @@ class Latencies:
             int(workload.prompt_tokens[done].sum()),
             int(self.generated[done].sum(dtype=np.int64)),
         )
-        good, rejected = self._is_good(), group & (self.status == REJECTED)
+        good, rejected = self._is_good, group & (self.status == REJECTED)
 
         def rate(amount: float) -> float | None:
             return float(amount / duration_s) if duration_s else None
+
+        def share(tokens: Array) -> float | None:
+            return float(tokens[done].sum(dtype=np.int64) / prompts) if prompts else None
 
         return {
             "completed": int(done.sum()),
@@ -93,6 +109,9 @@ class Latencies:
             "output_throughput": rate(outputs),
             "total_token_throughput": rate(prompts + outputs),
             "request_goodput": None if good is None else rate((done & good).sum()),
+            "steady_request_throughput": self._steady_rate(members & self.is_completed),
+            "steady_request_goodput": None if good is None else self._steady_rate(members & good),
+            "slo_attainment": float(good[group].mean()) if good is not None and group.any() else None,
             **_spread("ttft", self.ttft_ms[done]),
             **_spread("tpot", self.tpot_ms[group & self._has_gaps]),
             **_spread("itl", gaps.pool(group & self._has_gaps)),
@@ -105,7 +124,15 @@ class Latencies:
             "deadline_miss_share": self._deadline_miss_share(group),
             "preemptions": int(np.asarray(table.preemptions)[group].sum(dtype=np.int64)),
             "cached_tokens": int(np.asarray(table.cached_tokens)[group].sum(dtype=np.int64)),
+            "prefix_hit_rate": share(np.asarray(table.cached_tokens)),
+            "max_prefix_hit_rate": share(self._reusable),
         }
+
+    def _steady_rate(self, counts: Array) -> float | None:
+        if self._steady is None:
+            return None
+        start, end = self._steady
+        return float((counts & (start < self.finish) & (self.finish <= end)).sum() / (end - start) * PS_PER_S)
 
     def _deadline_miss_share(self, group: Array) -> float | None:
         budgets_ms = self._scenario.workload.deadline_ms
@@ -113,12 +140,21 @@ class Latencies:
             return None
         return float(np.mean(~(self.e2el_ms[bound] <= budgets_ms[bound])))
 
-    def _is_good(self) -> Array | None:
-        bounds = self._scenario.goodput.model_dump(exclude_none=True)
-        if not bounds:
+    def _good_requests(self) -> Array | None:
+        """Each is judged by its class's bounds, if that has its own. None if there are no bounds at all."""
+        scenario, workload = self._scenario, self._scenario.workload
+        own = {name: goal.per_request for name, goal in scenario.class_goals.items()}
+        if not any(bounds.model_dump(exclude_none=True) for bounds in (scenario.goodput, *own.values())):
             return None
+        good = self._meets(scenario.goodput)
+        for index, name in enumerate(workload.class_names):
+            if name in own:
+                good = np.where(workload.class_index == index, self._meets(own[name]), good)
+        return good
+
+    def _meets(self, bounds: RequestBounds) -> Array:
         good: Array = self.is_completed.copy()
-        for column, bound in bounds.items():
+        for column, bound in bounds.model_dump(exclude_none=True).items():
             has_no_gap = self.generated == 1 if column in ("tpot_ms", "max_itl_ms") else False
             good &= (getattr(self, column) <= bound) | has_no_gap
         return good

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from simkit.core.analysis.analysis import Analysis
+from simkit.core.analysis.overload import Verdict
 from simkit.core.analysis.utilization import reach
 from simkit.core.clock import PS_PER_S
 from simkit.core.state.table import REJECTED
+
+_FEWEST_FOR_A_RATE = 30
+"""Fewer requests are an example to follow by hand, which claims no steady state."""
 
 
 def notes(analysis: Analysis) -> list[str]:
@@ -19,6 +23,11 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
     summary, table, workload = analysis.summary, analysis.table, analysis.scenario.workload
     if summary["overloaded"]:
         yield "Overloaded: the queue keeps growing, so these latencies depend on how long the run lasts."
+    if analysis.latencies.verdict is Verdict.TOO_SHORT and len(workload) >= _FEWEST_FOR_A_RATE:
+        yield (
+            "This run is too short to tell whether the server keeps up: much work is left at the last "
+            "arrival. A longer one may show worse latencies. Raise workload.num_requests, or workload.repeat."
+        )
     if too_long := summary["rejected_too_long"]:
         yield f"Rejected {_requests(too_long)} whose prompt reaches max_model_len ({table.max_model_len:,})."
     if refused := summary["rejected"] - too_long:

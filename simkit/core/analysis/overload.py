@@ -1,43 +1,77 @@
-"""Whether the queue diverges, so that a run's latencies depend on how long it lasted."""
+"""Whether the server falls ever further behind, so that a run's latencies depend on how long it lasted.
+
+Two tests are made at the last arrival, each with a false-alarm rate of 0.5%. Both measure the backlog against
+the chance variation of the arriving work, which is estimated by batch means.
+"""
 
 import math
+from enum import Enum, auto
+from statistics import NormalDist
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array
+from simkit.core.analysis.demand import Demand
 
-_SAMPLES = 400
+_FALSE_ALARMS = 0.005
+_NORMAL = NormalDist()
+_NUM_BATCHES = 50
+_WIDEST_MARGIN = 0.1
+_TELLING_SHARE = 1 / 11
+"""Of all requests, those that a load a tenth past saturation leaves unfinished."""
 
 
-def is_overloaded(arrival: Array, admission: Array, finish: Array, life: float) -> bool | None:
-    """True if, throughout the last tenth of the arrivals' span, either
+class Verdict(Enum):
+    STEADY = auto()
+    OVERLOADED = auto()
+    TOO_SHORT = auto()
+    NO_RATE = auto()
+    """A closed loop, or a single burst."""
 
-    - more requests are in the system than in the middle of it, beyond noise and any rise in the rate, or
-    - a queue stands that is long, and much longer than in the first quarter.
+    @property
+    def is_overloaded(self) -> bool | None:
+        return {Verdict.STEADY: False, Verdict.OVERLOADED: True}.get(self)
 
-    `life` is how long a typical request runs when steps are at their fastest.
-    Looking at the lowest level of that tenth is what lets a burst that drains pass.
+
+def judge(demand: Demand) -> Verdict:
+    start, end = float(demand.asked.min()), float(demand.asked.max())
+    if start == end:
+        return Verdict.NO_RATE
+    middle, count = (start + end) / 2, len(demand.asked)
+    batches = np.histogram(demand.asked, _NUM_BATCHES, (start, end), weights=demand.work)[0]
+    # From successive differences, so that a slow swell of the rate does not count as chance.
+    noise = math.sqrt(np.mean(np.diff(batches) ** 2) / 2 * _NUM_BATCHES + 1)
+    # Requests that are admitted together have to gather first, at any load.
+    late = demand.admitted[(demand.admitted > middle) & (demand.admitted < demand.finished)]
+    gathering = int(np.unique(late, return_counts=True)[1].max(initial=0))
+
+    queue = demand.queued(end)
+    if queue > demand.queued(middle) and _chance_of_queue(queue - gathering, count, noise) < _FALSE_ALARMS:
+        return Verdict.OVERLOADED
+    growth = demand.owed(end) - demand.owed(middle) - gathering
+    growth -= _NORMAL.inv_cdf(1 - _FALSE_ALARMS) * noise / math.sqrt(2)
+    if growth > 0 and growth > _filling(demand, start, middle, end):
+        return Verdict.OVERLOADED
+    delayed = np.count_nonzero((demand.finished > end) & (demand.finished_at_pace(1) <= end))
+    return Verdict.TOO_SHORT if delayed - gathering > _TELLING_SHARE * count else Verdict.STEADY
+
+
+def _chance_of_queue(queue: float, count: int, noise: float) -> float:
+    """That a server with a small margin to spare ends with this queue: the tail of reflected Brownian motion.
+
+    See Harrison, Brownian Motion and Stochastic Flow Systems, section 1.8. A longer run resolves less margin.
     """
-    if len(arrival) < 2 or arrival.min() == arrival.max():
-        return None
-    times = np.linspace(arrival.min(), arrival.max(), _SAMPLES + 1)[1:]
-    arrived, admitted, finished = (
-        np.searchsorted(np.sort(column), times, "right") for column in (arrival, admission, finish)
-    )
-    early, middle, late = (
-        slice(0, _SAMPLES // 4),
-        slice(_SAMPLES * 2 // 5, _SAMPLES * 3 // 5),
-        slice(-_SAMPLES // 10, None),
-    )
+    if queue <= 0:
+        return 1.0
+    level, drift = queue / noise, min(_WIDEST_MARGIN * count / noise, 2.5)
+    return _NORMAL.cdf(-level - drift) + math.exp(-2 * level * drift) * _NORMAL.cdf(drift - level)
 
-    present, queued = arrived - finished, arrived - admitted
-    per_sample = np.diff(arrived, prepend=0)
-    before, after = max(per_sample[middle].sum(), 1), per_sample[_SAMPLES * 4 // 5 :].sum()
-    level = present[middle].mean() * (after / before if after > before + 2 * math.sqrt(2 * before) else 1)
-    noise = max(2 * math.sqrt(level) + 4, len(arrival) / 200)
-    # While arrivals last only a few requests' lives, an engine with room to spare is still filling up.
-    is_steady_rise = (np.diff(present.reshape(5, -1).mean(axis=1)) > 0).all()
-    margin = 1.0 if is_steady_rise else 1.1
-    is_growing = np.ptp(arrival) > 3 * life and present[late].min() > margin * level + noise
-    is_standing = queued[late].min() > max(2 * queued[early].mean(), len(arrival) / 50, 12)
-    return bool(is_growing or is_standing)
+
+def _filling(demand: Demand, start: float, middle: float, end: float) -> float:
+    """What the backlog would have gained in the second half, had tokens kept their pace of the middle."""
+    owed = demand.owed(middle)
+    # A slowdown that stretches requests over half the run is no part of filling up.
+    low, high = 1.0, max((middle - start) / (float(demand.fastest_life.mean()) or math.inf), 1.0)
+    for _ in range(12):
+        slowdown = math.sqrt(low * high)
+        low, high = (slowdown, high) if demand.owed_at_pace(middle, slowdown) < owed else (low, slowdown)
+    return demand.owed_at_pace(end, low) - demand.owed_at_pace(middle, low)
