@@ -20,6 +20,9 @@ from simkit.policies.engines.sglang_scheduler.loop import Scheduler
 from simkit.policies.engines.sglang_scheduler.settings import MOST_SEATS, Settings
 from simkit.policies.parts import UNLIMITED
 
+RANKS_CONSERVATIVENESS = 0.3
+"""With attention ranks, SGLang multiplies its flag by this."""
+_SPECULATIVE_SEATS = 48
 _BY_MEMORY = (
     # Below this many GiB: chunked_prefill_size, and the largest CUDA graph on up to 3 GPUs and on more.
     (20, 2048, 8, 8),
@@ -66,7 +69,7 @@ class SGLang(Preset):
         1.0, ge=0, description="Scales the memory set aside for running requests' output."
     )
     max_running_requests: Annotated[int | None, Role.SEATS, SEATS, Flag()] = Field(
-        None, ge=1, description="Seats. Default: 2048 to 4096, by the pool's size."
+        None, ge=1, description="Seats. Default: 2048 to 4096, by the pool's size; 48 with speculation."
     )
     max_queued_requests: Annotated[int | None, Flag()] = Field(
         None, ge=1, description="The most requests that wait; more are rejected. Default: no limit."
@@ -115,9 +118,16 @@ class SGLang(Preset):
         return self
 
     def resolve(self, deployment: Deployment) -> Self:
-        default_size, _ = _gpu_defaults(deployment)
-        size = default_size if self.chunked_prefill_size is None else self.chunked_prefill_size
+        default_size, ranks = _gpu_defaults(deployment)[0], deployment.data_parallel_size
+        size = default_size // ranks if self.chunked_prefill_size is None else self.chunked_prefill_size
         resolved: Self = self.model_copy(update={"chunked_prefill_size": size})
+        # Through its dict, so that these defaults do not count as options that the user chose.
+        if ranks > 1 and "schedule_conservativeness" not in self.model_fields_set:
+            vars(resolved)["schedule_conservativeness"] = RANKS_CONSERVATIVENESS
+        if deployment.speculation is not None and self.max_running_requests is None:
+            vars(resolved)["max_running_requests"] = max(_SPECULATIVE_SEATS // ranks, 1)
+        if deployment.pipeline_parallel_size > 1:
+            vars(resolved)["disable_overlap_schedule"] = True
         resolved._context = deployment.max_model_len or UNLIMITED
         deployment = resolved.profile(deployment)
         fraction = self.mem_fraction_static or _static_fraction(deployment)
@@ -202,7 +212,7 @@ def _gpu_defaults(deployment: Deployment) -> tuple[int, int]:
     if deployment.gpu is None:
         return 4096, 160
     _, size, *graphs = next(row for row in _BY_MEMORY if deployment.gpu.memory_gib < row[0])
-    return size, graphs[deployment.tensor_parallel_size >= 4]
+    return size, graphs[deployment.tensor_parallel_size * deployment.data_parallel_size >= 4]
 
 
 def _static_fraction(deployment: Deployment) -> float:
@@ -210,6 +220,7 @@ def _static_fraction(deployment: Deployment) -> float:
     if deployment.gpu is None:
         return 1.0
     _, graph_size = _gpu_defaults(deployment)
-    num_tokens, memory_gib = max(deployment.max_num_batched_tokens, 2048), deployment.gpu.memory_gib
-    reserved_gib = (512 + 1.5 * num_tokens + 2 * graph_size + 128 * deployment.tensor_parallel_size) / 1024
+    budget = deployment.max_num_batched_tokens * deployment.data_parallel_size
+    num_tokens, memory_gib = max(budget, 2048), deployment.gpu.memory_gib
+    reserved_gib = (512 + 1.5 * num_tokens + 2 * graph_size + 128 * deployment.num_gpus) / 1024
     return round(1 - max(reserved_gib, 10 if memory_gib > 60 else 0) / memory_gib, 3)

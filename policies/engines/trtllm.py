@@ -69,6 +69,9 @@ class TRTLLM(Preset):
     batch_wait_max_tokens_ratio: float = Field(
         0.0, ge=0, le=1, description="They stop gathering once they would fill this share of the budget."
     )
+    disable_overlap_scheduler: bool = Field(
+        False, description="Plan each step only when the one before has ended."
+    )
     charge_reused_tokens: bool = Field(
         False, description="Count cached prefixes against the budget, as older releases do. Not the engine's."
     )
@@ -112,6 +115,9 @@ class TRTLLM(Preset):
 
     def limits(self) -> Limits:
         return Limits(self.max_batch_size, self.max_num_tokens)
+
+    def is_async(self) -> bool:
+        return not self.disable_overlap_scheduler
 
     def rank(self, request: Request) -> float | None:
         """A paused request keeps its place among the others."""

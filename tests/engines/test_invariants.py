@@ -29,7 +29,7 @@ VARIANTS = [
     ("tgi", {"prefill_chunking": False, "max_batch_prefill_tokens": 70, "max_batch_size": 9}),
     ("tgi", {"prefill_chunking": False, "waiting_served_ratio": 1.2, "max_waiting_tokens": 7}),
     ("trtllm", {"max_num_tokens": 70, "max_batch_size": 8}),
-    ("trtllm", {**GREEDY, "max_num_tokens": 70}),
+    ("trtllm", {**GREEDY, "max_num_tokens": 70, "disable_overlap_scheduler": True}),
     ("trtllm", {**GREEDY, **CHUNKED, "max_num_tokens": 22}),
     ("trtllm", {**GREEDY, **CHUNKED, "max_num_tokens": 40, "context_chunking_policy": "EQUAL_PROGRESS"}),
     ("trtllm", {**CHUNKED, "max_num_tokens": 40, "capacity_scheduler_policy": "STATIC_BATCH"}),

@@ -1,8 +1,9 @@
 import pytest
 
 import simkit
+from simkit.experiments.config.experiment import plan
 from tests.engines.schedules import reasons, steps
-from tests.helpers import run
+from tests.helpers import rows, run
 
 SGLANG = {"kind": "sglang", "disable_overlap_schedule": True}
 CHUNKED = SGLANG | {"chunked_prefill_size": 8}
@@ -206,3 +207,18 @@ def test_a_prompt_hits_only_steps_whose_results_are_in():
     assert run(SGLANG | policy, requests, workload).requests.cached_tokens.tolist() == [0, 16, 16, 16]
     overlapped = run({"kind": "sglang"} | policy, requests, workload)
     assert overlapped.requests.cached_tokens.tolist() == [0, 0, 16, 16]
+
+
+@pytest.mark.parametrize(
+    ("mode", "defaults"),
+    [
+        ({"hardware": {"data_parallel_size": 2}}, (2048, None, 0.3, False)),
+        ({"hardware": {"pipeline_parallel_size": 2}}, (4096, None, 1, True)),
+        ({"speculative": {"method": "ngram", "num_speculative_tokens": 2}}, (4096, 48, 1, False)),
+    ],
+)
+def test_serving_modes_change_the_defaults_as_at_the_engines_start(mode, defaults):
+    settings = {"cost_model": {"kind": "linear", "step_ms": 1}, "workload": {"requests": rows((0, 1, 1))}}
+    policy = plan(settings | mode | {"policies": {"p": "sglang"}}).runs[0].scenario().pools[0].policy
+    names = "chunked_prefill_size max_running_requests schedule_conservativeness disable_overlap_schedule"
+    assert tuple(getattr(policy, name) for name in names.split()) == defaults

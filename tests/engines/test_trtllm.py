@@ -1,7 +1,7 @@
 from tests.engines.schedules import reasons, steps
 from tests.helpers import run
 
-TRT = {"kind": "trtllm"}
+TRT = {"kind": "trtllm", "disable_overlap_scheduler": True}
 GREEDY = TRT | {"capacity_scheduler_policy": "MAX_UTILIZATION"}
 STATIC = TRT | {"capacity_scheduler_policy": "STATIC_BATCH"}
 CHUNKS = {"enable_chunked_prefill": True, "tokens_per_block": 4}
@@ -148,3 +148,10 @@ def test_batch_waiting_ends_when_prompts_and_decodes_fill_their_share():
     assert steps(WAITING, [(0, 2, 3), (1, 4, 1), (2, 5, 1)]) == ["0:2", "0:1", "0:1 1:4 2:5"]
     for off in ({"batch_wait_timeout_iters": 0}, {"batch_wait_max_tokens_ratio": 0}):
         assert steps(WAITING | off, [(0, 2, 2), (1, 4, 1)]) == ["0:2", "0:1 1:4"]
+
+
+def test_by_default_a_step_is_planned_while_the_one_before_it_runs():
+    # Request 1 arrives during the first step. The second is planned by then, so it joins the third.
+    requests = [(0, 4, 4), (0.5, 4, 1)]
+    assert steps({"kind": "trtllm"}, requests, max_tokens="exact") == ["0:4", "0:1", "0:1 1:4", "0:1"]
+    assert steps(TRT, requests, max_tokens="exact") == ["0:4", "0:1 1:4", "0:1", "0:1"]
