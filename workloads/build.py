@@ -1,6 +1,8 @@
 """From settings to a workload: take or generate rows, time them, and settle their terms."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,9 @@ from simkit.workloads.rows import EXTRA, Rows
 from simkit.workloads.settings import WorkloadSettings
 from simkit.workloads.terms import assign_classes, fill_terms, output_limits
 from simkit.workloads.timing import class_of_each, cut, lasts, paced_streams, scaled, time_rows
-from simkit.workloads.traces.loading import load_table, load_trace, resolve
+from simkit.workloads.traces.loading import load_scrapes, load_table, load_trace, resolve, trace_files
+from simkit.workloads.traces.options import TraceSource
+from simkit.workloads.traces.scrapes import Scraped
 from simkit.workloads.traces.selection import select
 from simkit.workloads.traffic.arrivals import AllAtOnce, ClosedLoop, Paced, Recorded
 from simkit.workloads.traffic.generate import generate
@@ -61,7 +65,10 @@ def build_workload(settings: WorkloadSettings, *, seed: int, folder: Path) -> Wo
 def source_rows(settings: WorkloadSettings, *, seed: int, folder: Path) -> Rows:
     """The rows before `arrivals` applies. Generated rows and files of lengths have no times yet."""
     if settings.trace is not None:
-        rows = load_trace(settings.trace, folder, settings, "trace")
+        if scraped := load_scrapes(settings.trace, folder, settings, "trace"):
+            rows = scraped.rows(_scraped_count(scraped, settings), seed)
+        else:
+            rows = load_trace(settings.trace, folder, settings, "trace")
     elif settings.requests is not None:
         rows = load_table(InlineTable(settings.requests), settings, "requests")
     else:
@@ -72,13 +79,22 @@ def source_rows(settings: WorkloadSettings, *, seed: int, folder: Path) -> Rows:
 
 
 def input_files(settings: WorkloadSettings, folder: Path) -> dict[Key, Path]:
-    """The files that the workload reads, by the key path that names them.
+    """The files that the workload reads, by the key path that names them. A folder counts as a list.
 
     Public traces are left out: a name is pinned to its content, and means the same on any machine.
     """
-    named = {} if settings.trace is None else {("trace",): settings.trace}
+    named: dict[Key, TraceSource] = {} if settings.trace is None else {("trace",): settings.trace}
     sources = named | dict(_sampled_traces(settings, ())) if settings.is_generated else named
-    return {key: resolve(source, folder) for key, source in sources.items() if not is_public(source, folder)}
+    files: dict[Key, Path] = {}
+    for key, source in sources.items():
+        if isinstance(source, str) and is_public(source, folder):
+            continue
+        if isinstance(source, str) and not os.path.isdir(path := resolve(source, folder)):
+            files[key] = path
+        else:
+            with suppress(InputError):  # Reading the trace says what is wrong, and where.
+                files |= {(*key, index): path for index, path in enumerate(trace_files(source, folder))}
+    return files
 
 
 def own_load(settings: WorkloadSettings) -> float | None:
@@ -126,7 +142,7 @@ def with_load(settings: WorkloadSettings, load: float) -> WorkloadSettings:
     return settings.model_copy(update=changes)
 
 
-def _sampled_traces(value: object, key: Key) -> Iterator[tuple[Key, str]]:
+def _sampled_traces(value: object, key: Key) -> Iterator[tuple[Key, TraceSource]]:
     if isinstance(value, Sampled):
         yield (*key, "path"), value.path
     elif isinstance(value, BaseModel | dict | list):
@@ -151,6 +167,24 @@ def _timed_rows(settings: WorkloadSettings, seed: int, folder: Path) -> Rows:
     if isinstance(settings.arrivals, Paced) and not settings.has_shared_stream and settings.is_generated:
         rows = rows.with_notes("Every class has arrivals of its own, so the workload's rate has no effect.")
     return rows
+
+
+def _scraped_count(scraped: Scraped, settings: WorkloadSettings) -> int | None:
+    """Histograms can give any number of requests."""
+    if settings.extra_columns:
+        raise InputError("a scrape has no columns of your own. Remove this key.", ("extra_columns",))
+    if scraped.rate is None and isinstance(settings.arrivals, Recorded) and settings.has_shared_stream:
+        raise InputError(
+            "one scrape gives the lengths, but not the rate. Give it, as in {kind: poisson, rate: 4}. Or "
+            "scrape twice, and set `trace: [FIRST, SECOND]` and `scrape_interval_s`.",
+            ("arrivals",),
+        )
+    count = settings.num_requests
+    if settings.duration_s:
+        expected = settings.duration_s * (own_load(settings) or scraped.rate or 0)
+        count = round(expected + 6 * expected**0.5) + 10
+    check_size(count or 0, ("duration_s" if settings.duration_s else "num_requests",))
+    return count
 
 
 def _generate_past(settings: WorkloadSettings, duration_s: float, seed: int, folder: Path) -> Rows:

@@ -22,13 +22,11 @@ def describe(workload: Workload) -> Lines:
 
 def describe_trace(source: str, folder: Path = Path()) -> tuple[Lines, tuple[str, ...]]:
     """The same and the notes, for a trace as it stands, which may have no times."""
-    settings = WorkloadSettings.parse({"trace": source})
+    settings = WorkloadSettings.parse({"trace": source, "arrivals": "all_at_once"})
     rows = source_rows(settings, seed=0, folder=folder)
-    workload = build_workload(
-        WorkloadSettings.parse({"trace": source, "arrivals": "all_at_once"}), seed=0, folder=folder
-    )
+    workload = build_workload(settings, seed=0, folder=folder)
     if "arrival_s" in rows.columns:
-        timing = _timing(rows.columns["arrival_s"])
+        timing = _first_turns(rows.columns["arrival_s"], rows.columns.get("follows"))
     else:
         timing = [("Arrivals", "no times: give the workload `arrivals`")]
     return [("Requests", f"{len(workload):,}"), *timing, *_contents(workload)], workload.notes
@@ -61,10 +59,15 @@ def reusable_tokens(workload: Workload) -> int:
 def _arrivals(workload: Workload) -> Lines:
     if workload.concurrency is not None:
         return [("Arrivals", f"a closed loop of {workload.concurrency:,} clients")]
-    if workload.follows is None:
-        return _timing(workload.arrival_s)
-    starts = workload.arrival_s[workload.follows < 0]
-    return [("Arrivals", "of first turns; each later turn follows a reply"), *_timing(starts)]
+    cap = [("In flight", f"at most {workload.max_concurrency:,}")] if workload.max_concurrency else []
+    return _first_turns(workload.arrival_s, workload.follows) + cap
+
+
+def _first_turns(arrival_s: Floats, follows: Ints | None) -> Lines:
+    if follows is None:
+        return _timing(arrival_s)
+    later = f"{(follows >= 0).sum():,} wait for a reply. The arrivals below are the first turns'"
+    return [("Later turns", later), *_timing(arrival_s[follows < 0])]
 
 
 def _timing(arrival_s: Floats) -> Lines:

@@ -31,6 +31,9 @@ class Row(Terms):
         None, description="Under speculation, the drafts accepted at each verification. The list repeats."
     )
     session_id: int | str | None = Field(None, description="Equal for the requests of one session.")
+    think_s: float | None = Field(
+        None, ge=0, description="Send it this long after its session's last reply, in place of `arrival_s`."
+    )
     class_name: str | None = Field(None, alias="class", description="The class that it is reported under.")
 
     @model_validator(mode="before")

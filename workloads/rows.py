@@ -26,6 +26,11 @@ UNSET: Mapping[str, float | None] = {
     "class_name": -1,
     "request_id": -1,
     "parent_id": -1,
+    "turn_id": -1,
+    "waits_for": -1,
+    "span_id": -1,
+    "turn_index": 0,
+    "latency_s": np.nan,
 }
 """What an optional column holds for a request that has no value of its own."""
 EXTRA = "extra."

@@ -7,20 +7,22 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from simkit.core.errors import InputError, Key, suggest
 from simkit.workloads.inline import Row
 from simkit.workloads.limits import MAX_CLASSES, MAX_REQUESTS, MAX_SECONDS
-from simkit.workloads.traces.options import ReadOptions
+from simkit.workloads.traces.options import ReadOptions, TraceSource
 from simkit.workloads.traces.selection import Window
 from simkit.workloads.traffic.arrivals import Arrivals, ClosedLoop, Paced, Recorded
 from simkit.workloads.traffic.classes import Content, RequestClass, Terms
 from simkit.workloads.traffic.lengths import Tokens, parse_tokens
 
 _FOR_ROWS = ("where", "window", "repeat", "hash_block_size", "time_unit", "extra_columns")
-_FOR_FILES = ("columns", "decimal", "date_order")
+_FOR_FILES = ("columns", "decimal", "date_order", "scrape_interval_s")
 
 
 class WorkloadSettings(ReadOptions, Terms, Content):
     """One source: `trace`, `requests`, or `num_requests` with `prompt_tokens` and `output_tokens`."""
 
-    trace: str | None = Field(None, min_length=1, description="A trace file, or a public trace's name.")
+    trace: TraceSource | None = Field(
+        None, description="A file, a folder, a list of files, Prometheus scrapes, or a public trace's name."
+    )
     requests: list[Row] | None = Field(None, description="The requests, row by row.")
     num_requests: int | None = Field(
         None, ge=1, le=MAX_REQUESTS, description="How many requests to generate, or how many rows to keep."

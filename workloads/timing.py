@@ -73,11 +73,11 @@ def time_rows(rows: Rows, settings: WorkloadSettings, seed: int) -> Rows:
         arrivals, is_sent = streams[name], is_member & is_first
         if not is_sent.any():
             continue
+        size = is_member.sum() / is_sent.sum()
         if isinstance(arrivals, Process):
-            size = is_member.sum() / is_sent.sum()
             start_s[is_sent] = arrivals.times(int(is_sent.sum()), _draws(seed, name), size)
         else:
-            start_s[is_sent] = _replay(rows, is_member, arrivals)[is_first[is_member]]
+            start_s[is_sent] = _replay(rows, is_sent, arrivals, size)
     if isinstance(arrivals := settings.arrivals, ClosedLoop):
         thought_s = 0.0
         if arrivals.think_s:
@@ -118,7 +118,7 @@ def _draws(seed: int, name: str | None) -> np.random.Generator:
     return stream(seed, "arrivals") if name is None else stream(seed, name, "arrivals")
 
 
-def _replay(rows: Rows, is_member: Column, arrivals: Recorded) -> Floats:
+def _replay(rows: Rows, is_sent: Column, arrivals: Recorded, size: float) -> Floats:
     if "arrival_s" not in rows.columns:
         raise InputError(
             "the rows have lengths but no times. Give them arrivals, such as {kind: poisson, rate: 4} or "
@@ -126,6 +126,6 @@ def _replay(rows: Rows, is_member: Column, arrivals: Recorded) -> Floats:
             ("arrivals",),
         )
     try:
-        return arrivals.rescale(rows.columns["arrival_s"][is_member])
+        return arrivals.rescale(rows.columns["arrival_s"][is_sent], size)
     except InputError as error:
         raise error.under("arrivals") from None

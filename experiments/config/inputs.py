@@ -62,7 +62,7 @@ def find_files(settings: Tree, workload: WorkloadSettings, folder: Path) -> Iter
     """Each file that a run's checked settings name, by the key that names it."""
     for key, path in input_files(workload, folder).items():
         yield ("workload", *key), path
-    if workload.trace is not None and public.is_public(workload.trace, folder):
+    if isinstance(workload.trace, str) and public.is_public(workload.trace, folder):
         yield ("workload", "trace"), public.fetch(workload.trace)
     for key in _MODELS:
         model = get(settings, (*key, "name"))

@@ -65,6 +65,9 @@ class PlannedRun:
         """The same run, reading copies of its `inputs`."""
         settings = self.settings
         for key, copy in copies.items():
+            if isinstance(key[-1], int):  # A trace's folders become the list of their files.
+                listed = get(settings, key[:-1]) if key[-1] else []
+                settings = put(settings, key[:-1], [*listed, ""])
             if key[-1] != SIDECAR_NAME:
                 settings = put(settings, key, naming(copy, key, get(settings, key)))
         return replace(self, settings=settings, inputs={})

@@ -4,9 +4,12 @@ from pathlib import Path
 
 import pytest
 
+import simkit
 from simkit.core.errors import InputError
 from simkit.workloads.build import build_workload
 from simkit.workloads.settings import WorkloadSettings
+
+CASES = Path(__file__).parent / "cases"
 
 
 def build(seed=0, **settings):
@@ -32,3 +35,10 @@ def rows(workload):
 
 def row(arrival_s, prompt_tokens=10, output_tokens=5, **others):
     return {"arrival_s": arrival_s, "prompt_tokens": prompt_tokens, "output_tokens": output_tokens, **others}
+
+
+def simulate(workload, policy=None, **others):
+    """Every step takes 0.1 s."""
+    cost_model, policies = {"kind": "linear", "step_ms": 100}, {"p": policy or {"kind": "chunked_prefill"}}
+    results = simkit.run({"cost_model": cost_model, "workload": workload, "policies": policies, **others})
+    return results.runs["p"]

@@ -258,7 +258,8 @@ def test_a_missing_file(save, tmp_path):
     path = save(CLEAN)
     assert f"Did you mean '{path.name}'?" in refusal(trace=f"{path}x").message
     assert "Did you mean 'azure-2023-conv'?" in refusal(trace="azure-conv").message
-    assert "is a folder" in refusal(trace=tmp_path).message
+    (tmp_path / "empty").mkdir()
+    assert "holds no trace files" in refusal(trace=tmp_path / "empty").message
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import simkit
 from simkit.workloads import build as building
 from simkit.workloads import limits
 from simkit.workloads.build import build_workload, own_load, with_load
 from simkit.workloads.describe import reusable_tokens
 from simkit.workloads.settings import WorkloadSettings
-from tests.workloads.helpers import build, generated, refusal, row
+from tests.workloads.helpers import build, generated, refusal, row, simulate
 
 LENGTHS = {"prompt_tokens": 10, "output_tokens": 5}
 
@@ -27,14 +26,6 @@ def poisson(rate, **others):
 
 def times_of(workload, name):
     return workload.arrival_s[workload.class_index == workload.class_names.index(name)]
-
-
-def simulate(workload, policy=None, **others):
-    cost_model = {"kind": "linear", "step_ms": 100}
-    policies = {"p": policy or {"kind": "chunked_prefill"}}
-    return simkit.run({"cost_model": cost_model, "workload": workload, "policies": policies, **others}).runs[
-        "p"
-    ]
 
 
 def test_a_duration_keeps_exactly_the_requests_that_come_within_it():

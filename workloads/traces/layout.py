@@ -17,7 +17,7 @@ _UNIT_WORDS: Mapping[TimeUnit, str] = {
     "s": "s|secs?|seconds?",
     "ms": "ms|msecs?|millis|milliseconds?",
     "us": "us|[µμ]s|usecs?|micros|microseconds?",
-    "ns": "ns|nanos|nanoseconds?",
+    "ns": "ns|nanos?|nanoseconds?",
 }
 
 
@@ -27,7 +27,13 @@ class Layout:
     columns: Mapping[str, str]
     """Each field's column, by its plain name. An optional one may be absent from the table."""
     time_unit: TimeUnit | None
-    notes: tuple[str, ...]
+    is_unit_assumed: bool
+    """Whether the unit is only the format's custom."""
+
+    @property
+    def has_turns(self) -> bool:
+        """False if the user wants the recorded times, and not the pauses."""
+        return self.columns["think_s"] != _IGNORED
 
 
 def is_header(names: Sequence[str], options: ReadOptions) -> bool:
@@ -52,12 +58,26 @@ def find_layout(table: Table, options: ReadOptions) -> Layout:
         if list(map(plain, table.names)).count(column) > 1:
             raise InputError(f"{table.title} has two columns named {table.spelling(column)!r}. Remove one.")
     unit = options.time_unit or _unit_in(names["arrival"])
-    notes: tuple[str, ...] = ()
     if unit is None and format.time_unit and columns["arrival"] == plain(format.columns["arrival"]):
-        unit = format.time_unit
-        if unit != "s":
-            notes = (f"Read {table.title} as a {format.name} trace, whose times are in {unit}.",)
-    return Layout(format, columns, unit, notes)
+        return Layout(format, columns, format.time_unit, True)
+    return Layout(format, columns, unit, False)
+
+
+def check_alike(table: Table, first: Table, options: ReadOptions) -> None:
+    """One reader takes all of a trace's files, so they must name their times and lengths alike."""
+    names = []
+    for each in (table, first):
+        columns = find_layout(each, options).columns
+        present = {plain(name) for name in each.names}
+        names.append([columns[field] for field in ("arrival", *LENGTHS) if columns[field] in present])
+    if names[0] != names[1]:
+        own, expected = (
+            ", ".join(map(each.spelling, n)) for each, n in zip((table, first), names, strict=True)
+        )
+        raise InputError(
+            f"{table.title} has the columns {own}, and {first.title} has {expected}. The files of one trace "
+            "must have one format: rename the columns, or list only the files that belong together."
+        )
 
 
 def _check_present(table: Table, name: str, key: Key) -> None:
@@ -81,11 +101,15 @@ def _recognise(names: Sequence[str], options: ReadOptions) -> Format | None:
     present, mapped = set(map(plain, names)), _mapped(options)
 
     def is_readable(format: Format) -> bool:
-        needed = [mapped.get(field, format.columns[field]) for field in LENGTHS]
-        return all(plain(name) in present for name in (*needed, *format.marks))
+        needed = [mapped.get(field, "").replace("|", " ") or format.columns[field] for field in LENGTHS]
+        return all(_has(present, spec) for spec in (*needed, *format.marks))
 
-    # With both lengths mapped, any format would do. The first, the project's own, assumes no unit.
+    # With both lengths mapped, any unmarked format would do. The first, the project's own, assumes no unit.
     return next(filter(is_readable, FORMATS), None)
+
+
+def _has(present: set[str], spec: str) -> bool:
+    return any(plain(name) in present for name in spec.split("|"))
 
 
 def _unit_in(name: str) -> TimeUnit | None:
@@ -99,14 +123,16 @@ def _unrecognised(table: Table) -> InputError:
     listed = ", ".join(f"{name!r:.40}" for name in islice(filter(None, table.names), 20))
     if {"completed", "totalinputtokens"} <= present:
         return InputError(f"{table.title} holds only totals. Run `vllm bench serve` with --save-detailed.")
+    if "requestthroughputavg" in present:
+        return InputError(f"{table.title} holds only totals. Give AIPerf's profile_export.jsonl.")
     if table.delimiter and len(table.names) == 1:
         mend = "Separate cells by commas, semicolons or tabs, and put no quotes around whole lines."
         return InputError(f"{table.title} has just one column, {listed}. {mend}")
     problem = "is in no known trace format"
-    for format in FORMATS:
-        missing = [format.columns[field] for field in LENGTHS if plain(format.columns[field]) not in present]
+    for format in (each for each in FORMATS if not each.marks):
+        missing = [format.columns[field] for field in LENGTHS if not _has(present, format.columns[field])]
         if len(missing) == 1:
-            problem = f"lacks the column {missing[0]!r} of the {format.name} format"
+            problem = f"lacks the column {missing[0].partition('|')[0]!r} of the {format.name} format"
     return InputError(
         f"{table.title} {problem}. Its columns are {listed}. Check its header, or say which is "
         "which: `columns: {arrival: NAME, prompt_tokens: NAME, output_tokens: NAME}`, with a `time_unit`."

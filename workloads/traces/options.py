@@ -1,16 +1,26 @@
 """The options that say how to read a trace. A known format needs none."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from simkit.core.errors import InputError
 from simkit.core.options import Options
-from simkit.workloads.limits import MAX_TOKENS
+from simkit.workloads.limits import MAX_SECONDS, MAX_TOKENS
 
 TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 _Value = bool | int | float | str
+
+
+def _check_source(source: Any) -> Any:
+    paths = source if isinstance(source, list) else [source]
+    if not paths or not all(isinstance(path, str) and path for path in paths):
+        raise InputError(f"should be a file, a folder or a list of files, not {source!r:.80}.")
+    return source
+
+
+TraceSource = Annotated[str | list[str], BeforeValidator(_check_source)]
 
 
 class Columns(Options):
@@ -28,6 +38,7 @@ class Columns(Options):
     hash_ids: str | None = Field(None, description="The ids of its prompt's blocks.")
     accepted: str | None = Field(None, description="The drafts accepted at each of its verifications.")
     session_id: str | None = Field(None, description="The session that it belongs to.")
+    think_s: str | None = Field(None, description="Its pause after its session's last reply, in seconds.")
     class_name: str | None = Field(None, alias="class", description="The class that it is reported under.")
 
 
@@ -47,6 +58,9 @@ class ReadOptions(Options):
     )
     where: dict[str, _Value | list[_Value]] | None = Field(
         None, description="Keep only the rows whose column has this value, or one of these."
+    )
+    scrape_interval_s: float | None = Field(
+        None, gt=0, le=MAX_SECONDS, description="The time between two Prometheus scrapes."
     )
     extra_columns: list[str] | None = Field(
         None, description="Columns of your own, which policies read in `request.extra`."

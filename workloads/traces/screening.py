@@ -13,11 +13,12 @@ from simkit.workloads.traces.options import ReadOptions
 from simkit.workloads.traces.tables.table import Chunk, Table, plain
 
 _NO = ("", "0", "false", "no", "none", "null", "nan", "n/a", "na", "-", "{}", "[]")
+_FINE = re.compile(r"ok|success(ful)?|no.?error|2\d\d( ok)?")
 _BAD_STATUS = re.compile(r"(fail|error|cancel|abort|time(d.?)?out).*|[45]\d\d")
 
 
 def _is_set(text: str) -> bool:
-    return text not in _NO
+    return text not in _NO and not _FINE.fullmatch(text)
 
 
 def _is_bad_status(text: str) -> bool:
@@ -25,11 +26,13 @@ def _is_bad_status(text: str) -> bool:
 
 
 _FAILURE_MARKS: Mapping[str, Callable[[str], bool]] = {
-    **dict.fromkeys(map(plain, ("error", "errors", "error.message", "metadata.was_cancelled")), _is_set),
+    **dict.fromkeys(map(plain, ("error", "errors", "error.message", "error_code")), _is_set),
+    plain("metadata.was_cancelled"): _is_set,
     **dict.fromkeys(map(plain, ("status", "status_code")), _is_bad_status),
     "success": lambda text: text in ("false", "0", "no"),
 }
 """Columns that tell of a failed or cancelled request, in any format."""
+_PHASES = tuple(plain(f"metadata.{name}") for name in ("benchmark_phase", "credit_phase", "phase_kind"))
 _MAX_SHOWN = 12
 
 
@@ -43,7 +46,7 @@ class Screen:
         self._seen: dict[str, dict[str, None]] = {}
         self._skipped: Counter[str] = Counter()
         self._num_selected = 0
-        self.columns = {*_FAILURE_MARKS, *map(plain, self._where), self._mixed_by} - {""}
+        self.columns = {*_FAILURE_MARKS, *_PHASES, *map(plain, self._where), self._mixed_by} - {""}
 
     def apply(self, chunk: Chunk) -> Chunk:
         """The rows that `where` selects and that did not fail."""
@@ -51,6 +54,8 @@ class Screen:
             wanted = {label(value).casefold() for value in (values if isinstance(values, list) else [values])}
             chunk = chunk.take(self._test(chunk, plain(name), wanted.__contains__))
         self._num_selected += len(chunk.positions)
+        for name in (name for name in _PHASES if name in chunk.cells and name not in map(plain, self._where)):
+            chunk = self.skip(chunk, self._test(chunk, name, "warmup".__eq__), "were AIPerf's warm-up")
         for name, has_failed in _FAILURE_MARKS.items():
             if name in chunk.cells:
                 reason = f"failed or were cancelled (by the column {self._table.spelling(name)})"
@@ -60,8 +65,11 @@ class Screen:
         return chunk
 
     def skip(self, chunk: Chunk, mask: Column, reason: str) -> Chunk:
-        self._skipped[reason] += int(mask.sum())
+        self.count(int(mask.sum()), reason)
         return chunk.take(~mask)
+
+    def count(self, num_skipped: int, reason: str) -> None:
+        self._skipped[reason] += num_skipped
 
     def notes(self) -> list[str]:
         notes = []

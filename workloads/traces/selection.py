@@ -42,11 +42,12 @@ def _cut(rows: Rows, window: Window) -> Rows:
     if "arrival_s" not in rows.columns:
         raise InputError("the rows have no times to select by. Use `num_requests`.", ("window",))
     arrival_s = rows.columns["arrival_s"]
-    start, end = np.searchsorted(arrival_s, [window.start_s, window.end_s or np.inf])
-    if start == end:
-        span = f"{arrival_s[0]:,.10g} to {arrival_s[-1]:,.10g} s"
+    start_s = arrival_s[rows.chains()[0]] if "follows" in rows.columns else arrival_s
+    kept = np.flatnonzero((window.start_s <= start_s) & (start_s < (window.end_s or np.inf)))
+    if not len(kept):
+        span = f"{start_s[0]:,.10g} to {start_s.max():,.10g} s"
         raise InputError(f"no request arrives in this window. Choose one within {span}.", ("window",))
-    return rows.take(slice(start, end)).with_columns(arrival_s=arrival_s[start:end] - window.start_s)
+    return rows.pick(kept).with_columns(arrival_s=arrival_s[kept] - window.start_s)
 
 
 def _repeat(rows: Rows, count: int) -> Rows:
@@ -55,8 +56,11 @@ def _repeat(rows: Rows, count: int) -> Rows:
     copies = rows.take(index)
     columns = {}
     if (arrival_s := rows.columns.get("arrival_s")) is not None:
-        period_s = (arrival_s[-1] - arrival_s[0]) * len(rows) / max(len(rows) - 1, 1)
+        starts = arrival_s[rows.get("follows") < 0]
+        period_s = (starts[-1] - starts[0]) * len(starts) / max(len(starts) - 1, 1)
         columns["arrival_s"] = arrival_s[index] + copy * period_s
+    if (follows := copies.columns.get("follows")) is not None:
+        columns["follows"] = np.where(follows < 0, -1, follows + copy * len(rows))
     if (session_id := copies.columns.get("session_id")) is not None:
         columns["session_id"] = np.where(session_id < 0, -1, session_id + copy * (session_id.max() + 1))
     if (hash_ids := rows.columns.get("hash_ids")) is not None:

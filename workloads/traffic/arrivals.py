@@ -43,7 +43,8 @@ class Recorded(Capped):
     kind: Literal["trace"] = "trace"
     rate: Rate | None = Field(None, description="Stretch or squeeze time to this many requests per second.")
 
-    def rescale(self, arrival_s: Floats) -> Floats:
+    def rescale(self, arrival_s: Floats, size: float = 1.0) -> Floats:
+        """The times of arrivals that bring `size` requests each, on average."""
         if self.rate is None:
             return arrival_s
         recorded = mean_rate(arrival_s)
@@ -53,7 +54,7 @@ class Recorded(Capped):
                 "Give them new arrivals, such as {kind: poisson, rate: 4}.",
                 ("rate",),
             )
-        return arrival_s * (recorded / self.rate)
+        return arrival_s * (recorded * size / self.rate)
 
 
 class Process(Options):

@@ -19,7 +19,7 @@ from simkit.workloads.kinds import parse_kind
 from simkit.workloads.limits import MAX_TOKENS
 from simkit.workloads.rows import Column
 from simkit.workloads.traces.loading import load_trace
-from simkit.workloads.traces.options import ReadOptions
+from simkit.workloads.traces.options import ReadOptions, TraceSource
 from simkit.workloads.traffic.profiles import ProfileName, profile_lengths
 
 Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
@@ -157,7 +157,7 @@ class Sampled(Distribution, ReadOptions):
     """The lengths of rows picked at random from a trace."""
 
     kind: Literal["trace"] = "trace"
-    path: str = Field(min_length=1, description="A trace file, or a public trace's name.")
+    path: TraceSource = Field(description="A trace, given as for `trace`.")
 
     def sample(self, draw: Draw) -> Iterator[Column]:
         lengths = load_trace(self.path, draw.folder, self, "path").columns[draw.column]

@@ -40,6 +40,7 @@ class Clients:
         self._followers: dict[int, list[int]] = {}
         for id in np.flatnonzero(follows >= 0).tolist():
             self._followers.setdefault(int(follows[id]), []).append(id)
+        self._conversations: dict[int, set[int]] = {}
         self._roots: Iterator[int] = iter(np.flatnonzero(follows < 0).data)
         self._has_timeouts = workload.timeout_s is not None and not np.isnan(workload.timeout_s).all()
         self._slots = [Slots(workload.max_concurrency)] if workload.max_concurrency else []
@@ -67,8 +68,14 @@ class Clients:
             self.num_scheduled += 1
             call_at(self._env, max(time, int(self._env.now)), id, partial(self._release, id))
         successors = self._followers.pop(id, [])
-        if self._workload.concurrency and not successors and (root := next(self._roots, None)) is not None:
-            successors = [root]
+        if self._workload.concurrency:
+            # An agent's sub-agents run beside it, and its client is free when the last of them ends.
+            open_ids = self._conversations.pop(id, {id})
+            open_ids.remove(id)
+            open_ids.update(successors)
+            self._conversations.update(dict.fromkeys(successors, open_ids))
+            if not open_ids and (root := next(self._roots, None)) is not None:
+                successors = [root]
         for successor in successors:
             think_s = self._workload.think_s
             self._schedule(successor, time if think_s is None else time + to_ps(float(think_s[successor])))

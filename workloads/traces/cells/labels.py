@@ -1,8 +1,10 @@
 """Cells that name something: sessions, classes, and the blocks of a prompt."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from decimal import Decimal
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -49,16 +51,22 @@ class HashReader:
 
     def __init__(self, block_size: int) -> None:
         self._block_size = block_size
-        self._numbers: dict[int | str, int] = {}
+        self._next = count().__next__
+        self._shared: dict[int | str, int] = defaultdict(self._next)
+        self._scope: object = None
+        self._own: dict[int | str, int] = {}
 
-    def read(self, cells: Column, prompt_tokens: Ints) -> Column:
-        numbers = self._numbers
-        lists = [
-            [numbers.setdefault(each, len(numbers)) for each in _ids(cell, index)] or None
-            for index, cell in enumerate(cells.tolist())
-        ]
+    def read(self, cells: Column, prompt_tokens: Ints, scopes: Column | None = None) -> Column:
+        """With `scopes`, ids name whole blocks only, and hold only within a run of rows with one scope."""
+        lists = []
+        for index, cell in enumerate(cells.tolist()):
+            if scopes is not None and scopes[index] != self._scope:
+                self._scope, self._own = scopes[index], defaultdict(self._next)
+            numbers = self._own if self._scope else self._shared
+            lists.append([numbers[each] for each in _ids(cell, index)] or None)
         counts = np.array([len(ids or ()) for ids in lists])
-        is_wrong = (counts > 0) & (counts != -(-prompt_tokens // self._block_size))
+        num_blocks = -(-prompt_tokens // self._block_size)
+        is_wrong = (counts > 0) & (counts != num_blocks) if scopes is None else counts > num_blocks
         if is_wrong.any():
             raise self._contradiction(counts, prompt_tokens, int(is_wrong.argmax()))
         return objects(lists)

@@ -27,6 +27,7 @@ class TimeReader:
         self._numbers = numbers
         self._dates: DateReader | None = None
         self._parts: list[Column] = []
+        self._has_exponents = False
         self.notes: list[str] = []
 
     def add(self, cells: Column) -> None:
@@ -39,8 +40,32 @@ class TimeReader:
             self._dates.add(cells)
         else:
             values = self._numbers.read(cells)
+            self._has_exponents |= "e+" in str(cells[0]).lower()
             refuse(values < 0, cells, "is negative. Times count from 0: mend it, or remove the row.")
             self._parts.append(values)
+
+    def seconds_until(self, starts: Column, ends: Column) -> Floats:
+        """From each of these times to a later one. NaN unless both are numbers in a known unit."""
+        if self._unit is None or self._dates or not all(map(is_number, ends)):
+            return np.full(len(ends), np.nan)
+        return np.asarray((self._numbers.read(ends) - self._numbers.read(starts)) / _PER_S[self._unit])
+
+    def choose_unit(self, shows_s: bool, shows_ms: bool) -> TimeUnit | None:
+        """Mooncake's milliseconds and GuideLLM's seconds have the same names. None if the times are dates."""
+        if self._dates:
+            return None
+        values = np.concatenate(self._parts)
+        gap = np.ptp(values) / max(len(values) - 1, 1)
+        is_whole = (values == np.rint(values)).all()
+        least_gap_ms = (0 if is_whole else 1) if shows_ms else (20 if is_whole else 100)
+        if not shows_ms and (shows_s or _EPOCH_RANGE_S[0] <= values.min() < _EPOCH_RANGE_S[1]):
+            self._unit = "s"
+        elif 0 < gap < least_gap_ms and values.min() < _EPOCH_RANGE_S[0]:
+            raise InputError(
+                f"the times may be GuideLLM's seconds ({1 / gap:,.4g} requests/s) or Mooncake's milliseconds "
+                f"({1000 / gap:,.4g} requests/s). Set `time_unit` to s or ms."
+            )
+        return self._unit
 
     def finish(self, has_origin: bool) -> Floats:
         """Seconds. Dates and epoch stamps count from the first request; other times keep their values."""
@@ -48,6 +73,8 @@ class TimeReader:
             return self._from_dates(self._dates.finish())
         values = np.concatenate(self._parts)
         first = values.min()
+        if first >= _EPOCH_RANGE_S[0] and (self._has_exponents or len(values) >= 10):
+            _refuse_rounded(values)
         per_s = _PER_S[self._checked_unit(float(first))]
         if has_origin and MAX_SECONDS <= first / per_s < _EPOCH_RANGE_S[0]:
             self.notes.append(f"Times count from the first request, at {first / per_s:,.0f} s in the trace.")
@@ -73,3 +100,13 @@ class TimeReader:
         if epoch_unit not in (None, self._unit) and self._unit in ("s", "ms") and not self._options.time_unit:
             raise InputError(f"the times should be in {self._unit}, but they start at {first:,.0f}.{mend}")
         return self._unit
+
+
+def _refuse_rounded(stamps: Column) -> None:
+    """A spreadsheet saves long numbers as it shows them, with a few digits."""
+    distinct = np.unique(stamps[:10_000])
+    if len(distinct) < len(stamps[:10_000]) and all(float(f"{each:.8g}") == each for each in distinct):
+        raise InputError(
+            f"the times are rounded, as in {distinct[0]:.8G}, so many requests share one. A spreadsheet does "
+            'that when it saves. Use the original file, or set `columns: {arrival: ""}` and give `arrivals`.'
+        )

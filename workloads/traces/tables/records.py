@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 from pydantic_core import from_json
@@ -13,9 +13,9 @@ from pydantic_core import from_json
 from simkit.core.errors import InputError
 from simkit.workloads.limits import MAX_JSON_CHARS
 from simkit.workloads.rows import objects
+from simkit.workloads.traces.tables.nested import Record, unnest
 from simkit.workloads.traces.tables.table import Chunk, IsHeader, Table, Wanted, plain
 
-Record = dict[str, Any]
 _CHUNK_ROWS = 10_000
 _BETWEEN = re.compile(r"(?:[\s,\x1a]+|(?://|#|```)[^\n]*)*+")
 """What may stand between records: space, commas, comments and the fences of a pasted block."""
@@ -60,7 +60,7 @@ class RecordTable(Table):
             if not isinstance(value, dict):
                 message = f"a request should be an object with named values, not {value!r:.60}."
                 raise InputError(message, place=f"{self.title}, line {line}")
-            inner = self._unwrap(value, line) if is_wrapped is not False else None
+            inner = self._unwrap(value, line, number) if is_wrapped is not False else None
             is_wrapped = inner is not None
             if inner is None:
                 yield line << _ITEM_BITS | number, value
@@ -118,8 +118,13 @@ class RecordTable(Table):
             f"cannot read this as JSON: {cause}. Mend it there.", place=f"{self.title}, {place}"
         )
 
-    def _unwrap(self, value: Record, line: int) -> list[Record] | None:
+    def _unwrap(self, value: Record, line: int, number: int) -> list[Record] | None:
         """The requests within `value`, or None if it is one itself."""
+        place = f"{self.title}, line {line}" + f", item {number}" * bool(number)
+        records, notes = unnest(value, place)
+        if records is not None:
+            self.notes += tuple(notes)
+            return records
         columns = {key: item for key, item in value.items() if isinstance(item, list | dict)}
         if self._is_header(list(columns)):
             return self._transpose(value, columns, line)
@@ -127,7 +132,8 @@ class RecordTable(Table):
             if isinstance(items, list) and all(isinstance(item, dict) for item in items):
                 keys = {key for item in items[:_CHUNK_ROWS] for key in _flatten(item)}
                 if self._is_header(list(keys)):
-                    return items
+                    session = {key: value[key] for key in value.keys() & {"session_id"}}
+                    return [session | item for item in items] if session else items
         return None
 
     def _transpose(self, value: Record, columns: Record, line: int) -> list[Record]:
