@@ -3,7 +3,8 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, Self
+from inspect import signature
+from typing import Any, ClassVar, NamedTuple, Self
 
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
@@ -14,6 +15,8 @@ from simkit.core.schedule.step import Step
 from simkit.core.specs.cache import CacheShape
 from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
+
+_CALLBACKS = ("on_arrival", "on_admit", "on_preempt", "on_leave")
 
 
 class Limits(NamedTuple):
@@ -82,7 +85,8 @@ class Policy(Options):
     def rank(self, request: Request) -> float | None:
         """The request's place in the queue, smallest first, with ties by arrival.
 
-        None keeps the order of arrival, with evicted requests in front.
+        None keeps the order of arrival, with evicted requests in front. It is asked as the request joins the
+        queue, and again only at `step.waiting.rerank(request)`.
         """
         return None
 
@@ -103,10 +107,54 @@ class Policy(Options):
         return type(self).refusal is not Policy.refusal
 
     def on_arrival(self, request: Request, step: Step) -> None:
-        """The request is about to join the queue for the first time. `step` is only for reading."""
+        """The request is about to join the queue for the first time. In all four callbacks, `step` is read-only."""
+
+    def on_admit(self, request: Request, step: Step) -> None:
+        """The request has been given a seat. Called inside `grant`."""
+
+    def on_preempt(self, request: Request, step: Step) -> None:
+        """The request has lost its seat, and is not yet ranked again. Called inside `preempt`.
+
+        A tool call that drops its KV, and the end of a load from host memory, also cost it its seat.
+        """
 
     def on_leave(self, request: Request, step: Step) -> None:
-        """The request leaves the replica, finished or cancelled. `step` is only for reading."""
+        """The request has left the replica. Its `status` says how."""
+
+    def metrics(self) -> Mapping[str, float]:
+        """Numbers for the summary, asked at the end and summed over the replicas."""
+        return {}
+
+
+def _own(policy: Policy, name: str) -> Any:
+    """The policy's own method of this name, if it has one that the engine can call."""
+    return getattr(policy, name) if _overrides(policy, name) and _has_shape(policy, name) else None
+
+
+def _overrides(policy: Policy, name: str) -> bool:
+    return callable(getattr(policy, name)) and getattr(type(policy), name) is not getattr(Policy, name)
+
+
+def _has_shape(policy: Policy, name: str) -> bool:
+    """A policy from before the callbacks may use one's name for something else."""
+    try:
+        signature(getattr(policy, name)).bind(*_arguments(name)[1:])
+    except TypeError:
+        return False
+    return True
+
+
+def _arguments(name: str) -> list[str]:
+    return list(signature(getattr(Policy, name)).parameters)
+
+
+def ignored_methods(policy: Policy) -> list[str]:
+    """Notes on methods that have a callback's name, but not its arguments."""
+    return [
+        f"The engine never calls {type(policy).__name__}.{name}, as it must take ({', '.join(_arguments(name))})."
+        for name in (*_CALLBACKS, "metrics")
+        if _overrides(policy, name) and not _has_shape(policy, name)
+    ]
 
 
 def planner_of(policy: Policy) -> Planner:
@@ -118,9 +166,9 @@ def planner_of(policy: Policy) -> Planner:
         rank=None if kind.rank is Policy.rank else policy.rank,
         reservation=None if kind.reservation is Policy.reservation else policy.reservation,
         refusal=policy.refusal if policy.may_refuse() else None,
+        callbacks={name: method for name in _CALLBACKS if (method := _own(policy, name))},
+        metrics=_own(policy, "metrics"),
         budget=policy.limits().num_tokens,
         is_async=policy.is_async(),
         is_lockstep=policy.is_lockstep,
-        on_arrival=None if kind.on_arrival is Policy.on_arrival else policy.on_arrival,
-        on_leave=None if kind.on_leave is Policy.on_leave else policy.on_leave,
     )

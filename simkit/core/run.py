@@ -1,12 +1,17 @@
 """What one simulated run gives."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
+    from numpy.typing import NDArray
 
-TABLES = ("requests", "steps", "phases", "ledgers", "replicas", "classes", "halts")
+    from simkit.core.tokens import Tokens
+
+TABLES = ("requests", "steps", "phases", "ledgers", "replicas", "classes", "halts", "verifications")
 
 
 def _empty() -> "pd.DataFrame":
@@ -17,7 +22,13 @@ def _empty() -> "pd.DataFrame":
     )
 
 
-@dataclass
+def no_verifications() -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame({"tokens": pd.Series(dtype="int8")})
+
+
+@dataclass(repr=False)
 class Run:
     """A run's figures and tables. `docs/concepts.md` defines their columns."""
 
@@ -39,3 +50,28 @@ class Run:
     """One row per class of requests; none if the workload names no classes."""
     halts: "pd.DataFrame" = field(default_factory=_empty)
     """One row per time that a replica had work and ran no step."""
+    verifications: "pd.DataFrame" = field(default_factory=no_verifications)
+    """Under speculation, the tokens that each decode gave, in the order of `phases`."""
+
+    def token_times(self, id: int) -> "NDArray[np.float64]":
+        """When each of this request's tokens reached its client, in seconds."""
+        return self._tokens.times(id)
+
+    def service(self, interval_s: float) -> "pd.DataFrame":
+        """Prompt and output tokens served, by `class` and by the interval from `start_s`.
+
+        A prompt counts once, with its first token.
+        """
+        return self._tokens.service(interval_s)
+
+    @cached_property
+    def _tokens(self) -> "Tokens":
+        from simkit.core.tokens import Tokens
+
+        return Tokens(self.requests, self.steps, self.phases, self.verifications)
+
+    def __repr__(self) -> str:
+        names = ("completed", "request_throughput", "p99_ttft_ms", "p99_tpot_ms")
+        figures = [f"{name}={value:.5g}" for name in names if (value := self.summary.get(name)) is not None]
+        label = [repr(self.summary["run"])] if "run" in self.summary else []
+        return f"Run({', '.join([*label, *figures])})"

@@ -17,6 +17,8 @@ class Rank:
     kv: PagedCache
     faults: Faults
     num_cut_batches: int
+    metrics: dict[str, float]
+    """Its policy's own."""
 
 
 @dataclass(frozen=True)

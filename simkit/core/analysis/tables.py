@@ -7,6 +7,7 @@ from simkit.core.analysis.analysis import Analysis, Explanation
 from simkit.core.analysis.arrays import Array, running_sum, sum_by
 from simkit.core.causes import CAUSES, column
 from simkit.core.clock import PS_PER_S
+from simkit.core.run import no_verifications
 from simkit.core.state import plan
 from simkit.core.state import record as log
 from simkit.core.state.table import STATUSES
@@ -33,6 +34,7 @@ def tabulate(analysis: Analysis, why: Explanation) -> dict[str, pd.DataFrame]:
         "ledgers": _ledgers(analysis, why),
         "classes": _classes(analysis),
         "halts": _halts(analysis),
+        "verifications": _verifications(analysis),
     }
 
 
@@ -67,6 +69,7 @@ def _requests(analysis: Analysis, why: Explanation) -> pd.DataFrame:
             "replica": np.asarray(table.replica, np.int64),
             "decode_replica": _optional(np.asarray(table.decode_replica)),
             "rank": np.asarray(table.rank, np.int64),
+            "recomputed_tokens": why.recomputed_tokens,
             "class": _text(workload.class_names, classes),
             "warmup": ~latencies.is_counted,
             "blocker_id": _optional(np.where(is_completed, why.blockers, -1)),
@@ -82,6 +85,8 @@ def _requests(analysis: Analysis, why: Explanation) -> pd.DataFrame:
 def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
     line = analysis.line
     rows = np.flatnonzero(line.kind == log.STEP)
+    indexes = np.full(line.size, -1)
+    indexes[line.spans.rows] = running_sum(line.num_steps[line.spans.rows])[:-1]
     place = analysis.place_of(rows)
     return pd.DataFrame(
         {
@@ -102,6 +107,8 @@ def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
             "draft_tokens": line.term(log.DRAFTS)[rows].astype(np.int32),
             "accepted_tokens": line.term(log.ACCEPTED)[rows].astype(np.int32),
             "pipeline_s": line.delay[rows] / PS_PER_S,
+            "growth_s": line.rows["growth"][rows] / PS_PER_S,
+            "decode_index": indexes[rows],
         },
         copy=False,
     )
@@ -142,7 +149,13 @@ def _phases(analysis: Analysis) -> pd.DataFrame:
     tokens[line.chunks] = line.chunk_tokens
     tokens[line.decodes] = line.span_tokens
     # A request's marks end with GONE, so equal neighbours are one request's.
-    firsts = np.flatnonzero(np.diff(phase, prepend=-1))
+    is_first = np.diff(phase, prepend=-1) != 0
+    indexes = np.full(len(phase), -1)
+    indexes[line.decodes] = running_sum(line.num_steps[line.spans.rows])[line.spans.starts]
+    # In a pipeline, a decode that changes its batch goes on with other steps.
+    is_first[line.decodes + 1] |= indexes[line.decodes + 1] != indexes[line.decodes] + line.span_steps
+    firsts = np.flatnonzero(is_first)
+    has_last_chunk = line.phase[np.roll(firsts, -1) - 1] == log.LAST_CHUNK
     tokens = np.add.reduceat(tokens, firsts) if len(firsts) else tokens
     start = line.time_at(slice(None)).copy()
     arrivals = np.isin(line.prompted, line.arrivals(), assume_unique=True)
@@ -163,9 +176,20 @@ def _phases(analysis: Analysis) -> pd.DataFrame:
             "tokens": tokens[keep] - padding,
             "padding_tokens": padding,
             "rank": place["rank"],
+            "gives_token": has_last_chunk[keep] | ((indexes[firsts] >= 0) & (tokens[keep] > 0)),
+            "decode_index": indexes[firsts],
         },
         copy=False,
     )
+
+
+def _verifications(analysis: Analysis) -> pd.DataFrame:
+    line, table = analysis.line, analysis.table
+    if analysis.acceptance is None:
+        return no_verifications()
+    ids, count = line.id[line.decodes], len(table.workload)
+    steps, tokens = sum_by(ids, line.span_steps, count), sum_by(ids, line.span_tokens, count)
+    return pd.DataFrame({"tokens": analysis.acceptance.yielded(steps, tokens)}, copy=False)
 
 
 def _ledgers(analysis: Analysis, why: Explanation) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from simkit.core.policy import planner_of
 from simkit.core.scenario import Scenario
 from simkit.core.schedule.arrivals import Arrivals
 from simkit.core.schedule.builder import ANY_NUMBER, PlanBuilder
+from simkit.core.schedule.callbacks import connect
 from simkit.core.schedule.lockstep import LockstepScheduler
 from simkit.core.schedule.outside import Outside
 from simkit.core.schedule.pipeline import PipelineBuilder, PipelineScheduler
@@ -67,16 +68,21 @@ class _Parts:
         for replica in range(self._first, self._first + pool.replicas):
             host = build_host_cache(pool)
             caches = [build_cache(pool, prefixes, host) for _ in range(self._num_ranks)]
-            schedulers = [self._scheduler(replica, kv) for kv in caches]
+            schedulers = [self._scheduler(env, replica, kv) for kv in caches]
             workers.append(kind(env, replica, schedulers, self._timer(replica, schedulers[0].queues)))
         return workers
 
-    def _scheduler(self, replica: int, kv: PagedCache) -> Scheduler:
+    def _scheduler(self, env: simpy.Environment, replica: int, kv: PagedCache) -> Scheduler:
         planner = planner_of(self._pool.policy)
-        queues, builder = self._state(planner, kv)
+        queues = self._queues(planner, kv)
+        builder = self._builder(planner, queues)
         arrivals = Arrivals(planner, queues, self._outside, replica, self._decoder)
         may_batch = planner.is_lockstep and not planner.is_async
-        arrivals.step = Step(builder, queues, self._pricer, arrivals.is_draining, planner.name, may_batch)
+        arrivals.step, empty = (
+            Step(own, queues, self._pricer, arrivals.is_draining, planner.name, may_batch)
+            for own in (builder, self._builder(planner, queues))
+        )
+        connect(planner, queues.callbacks, arrivals.step, empty, lambda: env.now)
         # Ranks leap together, which needs step times in closed form.
         leap = self._scenario.leap and (self._speculation is None or self._num_ranks == 1)
         parts = planner, queues, builder, arrivals.step, arrivals, self._outside, leap
@@ -88,17 +94,20 @@ class _Parts:
             return (WithholdingScheduler if self._pool.policy.withholds_tokens else AsyncScheduler)(*parts)
         return LockstepScheduler(*parts) if planner.is_lockstep else Scheduler(*parts)
 
-    def _state(self, planner: Planner, kv: PagedCache) -> tuple[Queues, PlanBuilder]:
-        executor, speculation, outside = self._scenario.executor, self._speculation, self._outside
+    def _queues(self, planner: Planner, kv: PagedCache) -> Queues:
+        executor = self._scenario.executor
         release = None if executor is None else executor.release
         parts = kv, self._table, planner.rank, planner.reservation, self._only_decodes, release
-        if speculation is not None:
-            drafting = SpeculativeQueues(*parts)
-            drafting.speculate(speculation, self._acceptance, planner.is_async)
-            return drafting, SpeculativeBuilder(drafting, outside, speculation, planner.budget or ANY_NUMBER)
-        if self._num_stages > 1:
-            return (staged := PipelineQueues(*parts)), PipelineBuilder(staged, outside)
-        return (queues := Queues(*parts)), PlanBuilder(queues, outside)
+        if self._speculation is not None:
+            queues = SpeculativeQueues(*parts)
+            queues.speculate(self._speculation, self._acceptance, planner.is_async)
+            return queues
+        return PipelineQueues(*parts) if self._num_stages > 1 else Queues(*parts)
+
+    def _builder(self, planner: Planner, queues: Queues) -> PlanBuilder:
+        if self._speculation is not None and isinstance(queues, SpeculativeQueues):
+            return SpeculativeBuilder(queues, self._outside, self._speculation, planner.budget or ANY_NUMBER)
+        return (PipelineBuilder if self._num_stages > 1 else PlanBuilder)(queues, self._outside)
 
     def _timer(self, replica: int, queues: Queues) -> Timer:
         scenario, pool, is_async = self._scenario, self._pool, self._pool.policy.is_async()

@@ -65,9 +65,8 @@ class Fleet:
                 queues = scheduler.queues
                 if queues.kv.free != queues.kv.num_blocks or queues.num_tokens:
                     raise AssertionError("the engine still holds memory after the run; please report this")
-                ranks.append(
-                    Rank(worker.index, index, queues.kv, worker.timer.faults, scheduler.num_cut_batches)
-                )
+                faults, metrics = worker.timer.faults, scheduler.metrics()
+                ranks.append(Rank(worker.index, index, queues.kv, faults, scheduler.num_cut_batches, metrics))
                 logs.append(queues.record.close())
         return RunRecord(self._scenario, self._table, ranks), logs
 
@@ -99,10 +98,12 @@ class Fleet:
 
     # From the schedulers.
 
-    def reject(self, request: RequestState, reason: str) -> None:
+    def reject(self, request: RequestState, reason: str, time: int) -> None:
         self._open.pop(request.id, None)
         self._table.reasons[request.id] = reason
-        self._clients.end(request.id, request.arrival, REJECTED)
+        self._clients.end(request.id, time, REJECTED)
+        self._end_handoff(request.id)
+        self._wake_if_draining()
 
     def finish(self, request: RequestState, time: int) -> bool:
         id, table = request.id, self._table

@@ -54,7 +54,7 @@ class Arrivals:
         if request.final_length > self._surely_fits:
             self._queues.reserve(request)
             if not request.is_remote and (reason := self._refusal(request)) is not None:
-                self._outside.reject(request, reason)
+                self._outside.reject(request, reason, request.arrival)
                 return False
         self._queues.accept(request)
         return True

@@ -105,6 +105,16 @@ class PlanBuilder:
         plan.preempted = [*plan.preempted, request.view]
         self._has_moves = True
 
+    def reject(self, request: RequestState, reason: str) -> None:
+        self._outside.reject(request, reason, self.plan.now)
+        self._queues.table.generated[request.id] = request.settled_length - request.prompt_tokens
+        self._queues.dismiss(request)
+        self._has_moves = True
+
+    def drafts_for(self, request: RequestState) -> int:
+        """The drafts that a decode would carry, if it were granted now."""
+        return 0
+
     def start_batch(self, requests: list[RequestState], stream: bool) -> None:
         longest = max(request.backlog for request in requests)
         reserved = longest + max(request.max_tokens for request in requests)

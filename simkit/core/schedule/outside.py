@@ -8,7 +8,7 @@ from simkit.core.state.request import RequestState
 class Outside(Protocol):
     """Under async scheduling, times lie ahead of the clock."""
 
-    def reject(self, request: RequestState, reason: str) -> None: ...
+    def reject(self, request: RequestState, reason: str, time: int) -> None: ...
 
     def finish(self, request: RequestState, time: int) -> bool:
         """The request's last token on this replica is out. True if a decode replica will fetch its KV."""

@@ -1,6 +1,6 @@
 """A policy, as the scheduler calls it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,8 @@ class Planner:
     rank: Callable[[Request], Any] | None
     reservation: Callable[[Request], int] | None
     refusal: Callable[[Request, Step], str | None] | None
+    callbacks: Mapping[str, Callable[[Request, Any], object]]
+    metrics: Callable[[], Mapping[str, float]] | None
     budget: int | None
     is_async: bool
     is_lockstep: bool
-    on_arrival: Callable[[Request, Step], None] | None
-    on_leave: Callable[[Request, Step], None] | None

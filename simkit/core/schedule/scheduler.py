@@ -1,10 +1,12 @@
 """The scheduler: has its policy plan a step, and applies the plan once it has run."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
 from operator import attrgetter
 
 from simkit.core.clock import NEVER
+from simkit.core.errors import PolicyError
 from simkit.core.schedule.arrivals import Arrivals
 from simkit.core.schedule.builder import PlanBuilder
 from simkit.core.schedule.outside import Outside
@@ -15,12 +17,8 @@ from simkit.core.state import record as log
 from simkit.core.state.pauses import Pause
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
-from simkit.core.state.request import Request, RequestState
+from simkit.core.state.request import RequestState
 from simkit.core.state.stretch import Stretch
-
-
-def _with_step(call: Callable[[Request, Step], None] | None, step: Step) -> Callable[[Request], None] | None:
-    return None if call is None else lambda request: call(request, step)
 
 
 class Scheduler:
@@ -44,8 +42,6 @@ class Scheduler:
         self._leap, self._fill = leap, planner.plan
         self._watchdog = Watchdog(planner.name, queues)
         self._token_delay = 0  # from the end of a step's row to its tokens
-        queues.on_arrival = _with_step(planner.on_arrival, step)
-        queues.on_leave = _with_step(planner.on_leave, step)
 
     def take_news(self, now: int) -> None:
         if self.arrivals.next_time <= now:
@@ -116,6 +112,17 @@ class Scheduler:
         queues = self.queues
         if queues.num_requests:
             raise self._watchdog.stuck(self._builder.is_short_of_kv)
+
+    def metrics(self) -> dict[str, float]:
+        planner = self._planner
+        metrics: object = {} if planner.metrics is None else planner.metrics()
+        if not isinstance(metrics, Mapping) or not all(
+            isinstance(name, str) and isinstance(value, Real) for name, value in metrics.items()
+        ):
+            raise PolicyError(
+                f"policy {planner.name}.metrics gave {metrics!r:.80}. Return a dict of numbers."
+            )
+        return {name: int(n) if isinstance(n, Integral) else float(n) for name, n in metrics.items()}
 
     def _may_repeat(self, plan: Plan) -> bool:
         return self._leap

@@ -75,6 +75,9 @@ class SpeculativeBuilder(PlanBuilder):
             )
         super().preempt(request, swap, to_back)
 
+    def drafts_for(self, request: RequestState) -> int:
+        return 0 if request.cohort is None else self._cohort.ask_one(request, self._room(), False)[0]
+
     def _pick_returned(self, request: RequestState) -> int:
         self._cohort.is_even = False  # it lost its drafts with its seat
         return self._pick(request)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from simkit.core.state import record as log
+from simkit.core.state.callbacks import Callbacks
 from simkit.core.state.cohort import Cohort
 from simkit.core.state.kv.contiguous import ContiguousCache
 from simkit.core.state.kv.paged import PagedCache
@@ -11,7 +12,7 @@ from simkit.core.state.plan import Plan
 from simkit.core.state.record import NO_TIME, Record, pack_row
 from simkit.core.state.request import Load, Request, RequestState, state_of
 from simkit.core.state.stretch import Stretch
-from simkit.core.state.table import RequestTable
+from simkit.core.state.table import COMPLETED, OPEN, RequestTable
 from simkit.core.state.waiting import Queue
 
 
@@ -29,7 +30,8 @@ class Queues:
     ) -> None:
         self.kv, self.table = kv, table
         self.record = Record()
-        self.waiting = Queue()
+        self.callbacks = Callbacks()
+        self.waiting = Queue(rank)
         self.running: list[Request] = []
         self.prefilling: list[Request] = []
         self.returning: list[Request] = []  # evicted, with a batch still in the pipeline
@@ -39,9 +41,7 @@ class Queues:
         self.num_yielded = 0  # tokens that came from a prompt's last chunk
         self.reserves = reservation is not None or isinstance(kv, ContiguousCache)
         self.idled_at = 0  # `num_steps` when it last had nothing to run
-        self.on_arrival: Callable[[Request], None] | None = None
-        self.on_leave: Callable[[Request], None] | None = None
-        self._rank, self._reservation, self._on_release = rank, reservation, on_release
+        self._reservation, self._on_release = reservation, on_release
         self._always_swaps = always_swaps  # a decode replica computes no prompts, not even an evicted one's
         self._balance = 0  # tokens that requests brought in, less those that they took away
         self._num_seats_given = self._num_arrivals = self._front = 0
@@ -90,11 +90,10 @@ class Queues:
         self._balance += request.settled_length
 
     def enqueue(self, request: RequestState) -> None:
-        if self.on_arrival is not None:
-            self.on_arrival(request.view)
         request.serial = self._num_arrivals = self._num_arrivals + 1
-        rank = None if self._rank is None else self._rank(request.view)
-        self.waiting.add(request, rank or 0, request.serial)
+        if self.callbacks.on_arrival is not None:
+            self.callbacks.on_arrival(request.view)
+        self.waiting.add(request, self.waiting.rank_of(request) or 0, request.serial)
         if request.is_remote:
             self.record.mark(request.id, log.QUEUED_DECODE, since=self.table.first_token[request.id])
         else:
@@ -190,9 +189,12 @@ class Queues:
         computed = self._vacate(request, granted, known)
         if request.is_done:
             request.backlog = 0
+            self._tell_of_lost_seat(request)
             self.record.mark(request.id, log.HELD)
             return 0
         request.swapped = computed if (swap or self._always_swaps) and request.load is None else 0
+        request.backlog = 0 if request.is_paused else request.settled_length - request.swapped
+        self._tell_of_lost_seat(request)
         if request.is_paused:
             self.record.mark(request.id, log.EVICTED)
         else:
@@ -222,6 +224,7 @@ class Queues:
         else:
             request.backlog = request.swapped = 0
             self._vacate(request, 0, 0)
+            self._tell_of_lost_seat(request)
             self.record.mark(request.id, phase)
 
     def resume(self, request: RequestState, since: int) -> None:
@@ -249,10 +252,12 @@ class Queues:
 
     def _end_load(self, request: RequestState, load: Load, since: int) -> None:
         """The blocks are now cached, and the request finds them from its old place in the queue."""
-        if request.is_running:
+        if had_seat := request.is_running:
             request.load = load._replace(found_tokens=load.num_tokens)
             self._vacate(request, 0, 0)
         request.load, request.backlog = None, request.settled_length
+        if had_seat:
+            self._tell_of_lost_seat(request)
         self.waiting.add(request, *load.place)
         has_run = request.preemptions or request.settled_length > request.prompt_tokens
         self.record.mark(request.id, log.EVICTED if has_run else log.QUEUED, since=since)
@@ -260,14 +265,13 @@ class Queues:
     # Leaving.
 
     def dismiss(self, request: RequestState) -> None:
-        """A finished or cancelled request leaves."""
+        """A finished, cancelled or rejected request leaves."""
         self.num_requests -= 1
-        if self.on_leave is not None:
-            self.on_leave(request.view)
         if request.is_handed_off and request.is_running:
             self.running.remove(request.view)
             request.is_running = False
             self.pause(request, log.HANDOFF)
+            self._tell_of_leaving(request)
             return
         if request.is_running:
             # The input of a wasted decode was not known when that was planned, so it has no label.
@@ -275,6 +279,7 @@ class Queues:
         elif request.ticket is not None:
             self.waiting.remove(request)
         request.backlog, request.is_done = 0, True
+        self._tell_of_leaving(request)
         self._forget(request)
 
     def end_handoff(self, request: RequestState) -> None:
@@ -283,6 +288,16 @@ class Queues:
         if request.is_paused:
             self.kv.release(request, request.settled_length - 1, request.settled_length - 1)
             self._forget(request)
+
+    def _tell_of_lost_seat(self, request: RequestState) -> None:
+        if self.callbacks.on_preempt is not None:
+            self.callbacks.on_preempt(request.view)
+
+    def _tell_of_leaving(self, request: RequestState) -> None:
+        status = self.table.status[request.id]
+        request.status = COMPLETED if status == OPEN else status  # it goes on to a decode replica
+        if self.callbacks.on_leave is not None:
+            self.callbacks.on_leave(request.view)
 
     def _forget(self, request: RequestState) -> None:
         request.is_paused = False
@@ -310,7 +325,7 @@ class Queues:
     def _requeue(self, request: RequestState, to_back: bool, since: int) -> None:
         request.backlog = request.settled_length - request.swapped
         self.reserve(request)
-        rank = None if self._rank is None else self._rank(request.view)
+        rank = self.waiting.rank_of(request)
         if to_back:
             serial = self._num_arrivals = self._num_arrivals + 1
         elif rank is None:

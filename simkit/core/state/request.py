@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 
 from simkit.core.clock import PS_PER_S
 from simkit.core.state.blocks import Holding
-from simkit.core.state.table import RequestTable
+from simkit.core.state.table import OPEN, STATUSES, RequestTable
 
 
 class DecodeClock:
@@ -38,7 +38,7 @@ class RequestState:
         "__dict__", "arrival", "backlog", "blocks", "cohort", "due", "final_length", "granted", "growth",
         "held_ahead", "holding", "id", "is_done", "is_handed_off", "is_paused", "is_remote", "is_running",
         "is_short", "joined", "load", "max_tokens", "padding", "pauses", "preemptions", "prompt_tokens",
-        "reserved", "seat", "serial", "settled_length", "swapped", "ticket", "view",
+        "reserved", "seat", "serial", "settled_length", "status", "swapped", "ticket", "view",
     )  # fmt: skip
     __deletable__ = ("view",)
 
@@ -76,6 +76,7 @@ class RequestState:
         self.serial = self.seat = 0  # order of arrival, and of admission
         self.ticket: tuple[Any, int, RequestState] | None = None
         self.preemptions = 0
+        self.status = OPEN  # until it has left
         self.swapped = 0  # tokens left on the host when it last lost its seat
         self.reserved = self.padding = 0
         self.load: Load | None = None
@@ -108,19 +109,46 @@ class RequestState:
 class Request:
     """Read-only to policies and routers. Its true output length is not among its public facts."""
 
-    __slots__ = ("_state", "_table", "id", "max_tokens", "prompt_tokens")
+    __slots__ = ("_state", "_table", "id", "max_tokens", "prompt_tokens", "state")
 
     id: int
     prompt_tokens: int
     max_tokens: int
     """The output limit, cut to what the context allows."""
+    state: Any
+    """The policy's own, to keep anything in. None at first."""
 
     def __init__(self, state: RequestState, table: RequestTable) -> None:
         self._state, self._table = state, table
         self.id, self.prompt_tokens, self.max_tokens = state.id, state.prompt_tokens, state.max_tokens
+        self.state = None
+
+    def __str__(self) -> str:
+        return f"request {self.id}"
 
     def __repr__(self) -> str:
-        return f"request {self.id}"
+        phase = "decoding" if self.is_decoding else "running" if self.is_running else "waiting"
+        phase = self.status or ("paused" if self._state.is_paused else phase)
+        name = "" if self.class_name is None else f"{self.class_name!r}, "
+        return (
+            f"Request({self.id}, {name}{phase}, prompt_tokens={self.prompt_tokens}, "
+            f"generated_tokens={self.generated_tokens}, backlog={self.backlog})"
+        )
+
+    @property
+    def status(self) -> str | None:
+        """`completed`, `rejected` or `cancelled`, once it has left this replica."""
+        return None if self._state.status == OPEN else STATUSES[self._state.status]
+
+    @property
+    def class_name(self) -> str | None:
+        """None if the workload names no classes."""
+        return self._table.workload.class_of(self.id)
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        """Its row's values in the columns that `workload.extra_columns` lists."""
+        return self._table.workload.extra_of(self.id)
 
     @property
     def backlog(self) -> int:

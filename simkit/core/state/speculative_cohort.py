@@ -182,11 +182,11 @@ class SpeculativeCohort(Cohort):
             length[:], held[:] = self.ahead.lengths[num_steps - 1], self.ahead.held[num_steps - 2]
             self._blocks += self.later_demand(num_steps)
             draw += num_steps - 1
-        gains = self._acceptance.gains.take(draw)
         if self.is_even:
+            gains = self._acceptance.gains.take(draw)
             draw += 1
         else:
-            gains = np.minimum(gains, drafts + 1)
+            gains = self._acceptance.cut(draw, drafts)
             draw += drafts > 0
         if self._is_async:
             before[:], hoped[:] = length, length + drafts + 1

@@ -1,11 +1,12 @@
 """The requests that wait for admission."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from heapq import heappop, heappush
 from typing import Any
 
-from simkit.core.state.request import Request, RequestState
+from simkit.core.errors import PolicyError
+from simkit.core.state.request import Request, RequestState, state_of
 
 _Ticket = tuple[Any, int, RequestState]
 """A policy's rank is anything that sorts."""
@@ -33,6 +34,17 @@ class Waiting:
     def __iter__(self) -> Iterator[Request]:
         return self._queue.in_order()
 
+    def __repr__(self) -> str:
+        return f"Waiting(size={len(self)}, head={self.head!r})"
+
+    def heads(self, column: str | None = None) -> dict[Any, Request]:
+        """The first waiting request of each class, or of each value of an extra `column`. Scans nothing."""
+        return self._queue.heads(column)
+
+    def rerank(self, request: Request) -> None:
+        """Ask the policy's `rank` again, and move the request to its new place. Does nothing unless it waits."""
+        self._queue.rerank(state_of(request))
+
 
 class Queue:
     """Iterates in the policy's order, lazily: a huge queue costs only the entries that a plan looks at.
@@ -40,9 +52,11 @@ class Queue:
     Requests may be admitted or evicted during the iteration.
     """
 
-    __slots__ = ("_aside", "_heap", "_runs", "_top", "size", "view")
+    __slots__ = ("_aside", "_groups", "_heap", "_rank", "_runs", "_top", "size", "view")
 
-    def __init__(self) -> None:
+    def __init__(self, rank: Callable[[Request], Any] | None = None) -> None:
+        self._rank = rank
+        self._groups: dict[str | None, dict[Hashable, list[_Ticket]]] = {}  # heaps, once `heads` is asked
         self._heap: list[_Ticket] = []
         self._runs: list[deque[_Ticket]] = []  # a heap too, by their first tickets
         self._aside: list[_Ticket] = []
@@ -72,12 +86,44 @@ class Queue:
         self.size += 1
         if self._top is None or ticket < self._top:
             self._top, self.view.head = ticket, request.view
+        if self._groups:
+            for column in self._groups:
+                self._group(ticket, column)
+
+    def rank_of(self, request: RequestState) -> Any:
+        return None if self._rank is None else self._rank(request.view)
+
+    def rerank(self, request: RequestState) -> None:
+        if (ticket := request.ticket) is not None and (rank := self.rank_of(request) or 0) != ticket[0]:
+            self.remove(request)
+            self.add(request, rank, ticket[1])
+
+    def heads(self, column: str | None) -> dict[Any, Request]:
+        if column not in self._groups:
+            self._groups[column] = {}
+            for request in self.in_order():
+                self._group(state_of(request).ticket, column)
+        groups = self._groups[column]
+        for name, heap in list(groups.items()):
+            while heap and heap[0][2].ticket is not heap[0]:
+                heappop(heap)
+            if not heap:
+                del groups[name]
+        # In the queue's order, so that ties between groups do not depend on when this was asked.
+        return {name: heap[0][2].view for name, heap in sorted(groups.items(), key=lambda item: item[1][0])}
 
     def remove(self, request: RequestState) -> None:
         request.ticket = None
         self.size -= 1
         if request.view is self.view.head:
             self._restore()
+
+    def _group(self, ticket: Any, column: str | None) -> None:
+        request = ticket[2].view
+        if column is not None and column not in request.extra:
+            raise PolicyError(f"a policy groups by {column!r}. List that in workload.extra_columns.")
+        name = request.class_name if column is None else request.extra[column]
+        heappush(self._groups[column].setdefault(name, []), ticket)
 
     def _restore(self) -> None:
         """Put back what an iteration passed over, and find the head again."""
