@@ -14,15 +14,17 @@ from typing import TYPE_CHECKING, Any
 
 from simkit.core.errors import InputError
 from simkit.core.files import write_text
-from simkit.core.run import TABLES, Run
+from simkit.core.run import TABLES, Run, no_verifications
 from simkit.experiments.overwriting import refuse_others
 from simkit.experiments.results.tables import read_table, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# People read the others. This one is the largest, and is read by the plots.
-_FILES = {table: f"{table}.npz" if table == "phases" else f"{table}.csv" for table in TABLES}
+# People read the others. These are the largest, and only programs read them.
+_FILES = {
+    table: f"{table}.npz" if table in ("phases", "verifications") else f"{table}.csv" for table in TABLES
+}
 _OWN_FILE = re.compile(rf"(\.tmp\.)?({'|'.join(map(re.escape, _FILES.values()))})|run\.json|repeat-\d+\.json")
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _MAX_NAME_BYTES = 200
@@ -51,6 +53,8 @@ class SavedRun(Run):
         if table == "halts" and table not in record["tables"]:
             self.halts = halts_between_steps(self)
             return self.halts
+        if table == "verifications" and table not in record["tables"]:
+            return no_verifications()
         path = self.path / _FILES[table]
         try:
             frame = read_table(path, record["tables"][table]["columns"])
@@ -70,9 +74,6 @@ class SavedRun(Run):
         row = {column: value for column, value in self.summary.items() if not column.endswith("_ci95")}
         records = (_read_record(self.path, repeat) for repeat in range(count))
         return [row | each.get("summary", dict.fromkeys(row)) | _NO_VERDICT for each in records]
-
-    def __repr__(self) -> str:
-        return f"SavedRun({str(self.path)!r})"
 
 
 def folder_names(labels: Iterable[str]) -> dict[str, str]:
@@ -129,7 +130,7 @@ def check_run(path: Path) -> None:
 def copy_run(source: Path, target: Path, repeat: int = 0) -> None:
     """Copy one repeat's files, its record last. Links cost nothing, and files are only ever replaced."""
     for name in _clear(target, repeat):
-        if not (source / name).exists():  # format version 1 has no halts
+        if not (source / name).exists():  # format version 1 has fewer tables
             continue
         try:
             os.link(source / name, target / name)

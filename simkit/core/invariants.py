@@ -15,15 +15,22 @@ _MICROSECOND = 1e-6
 
 def violations(scenario: Scenario, run: Run) -> Iterator[str]:
     """The rules that the run breaks."""
+    return (rule for rule, _ in breaches(scenario, run))
+
+
+def breaches(scenario: Scenario, run: Run) -> Iterator[tuple[str, int | None]]:
+    """Each broken rule. If it is one for steps, also the first row of `steps` that breaks it."""
     for check in (_requests, _tokens, _steps, _causes, _ledgers):
-        yield from (rule for rule, holds in check(scenario, run) if not np.all(holds))
+        for rule, holds in check(scenario, run):
+            if not np.all(holds):
+                yield rule, int(holds.idxmin()) if check is _steps else None
 
 
 def differences(one: Run, other: Run) -> Iterator[str]:
     """Where two runs' results differ."""
     for name, value in one.summary.items():
-        if name not in _TIMINGS and value != other.summary[name]:
-            yield f"{name} is {value} in one and {other.summary[name]} in the other"
+        if name not in _TIMINGS and value != other.summary.get(name):
+            yield f"{name} is {value} in one and {other.summary.get(name)} in the other"
     yield from (
         f"the {name} tables differ" for name in TABLES if not getattr(one, name).equals(getattr(other, name))
     )
@@ -94,7 +101,7 @@ def _steps(scenario: Scenario, run: Run) -> _Checks:
         pool = scenario.replica_pools[steps.replica.iloc[0]]
         limits = pool.policy.limits()
         ends = (steps.start_s + steps.duration_s).to_numpy()
-        yield "a replica runs one step at a time", steps.start_s.to_numpy()[1:] >= ends[:-1] - 1e-9
+        yield "a replica runs one step at a time", steps.start_s.iloc[1:] >= ends[:-1] - 1e-9
         if pool.kv_capacity_tokens is not None:
             yield "KV in use stays within the pool", steps.kv_used_tokens.between(0, pool.kv_capacity_tokens)
         if limits.num_seqs is not None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
-from simkit.core.markers import LaunchCommand
+from simkit.core.markers import LaunchCommand, Role, declared
 from simkit.core.options import Options
 from simkit.core.schedule.planner import Planner
 from simkit.core.schedule.step import Step
@@ -107,7 +107,7 @@ class Policy(Options):
         return type(self).refusal is not Policy.refusal
 
     def on_arrival(self, request: Request, step: Step) -> None:
-        """The request is about to join the queue for the first time. In all four callbacks, `step` is read-only."""
+        """The request is about to join the queue for the first time. A callback only reads `step`."""
 
     def on_admit(self, request: Request, step: Step) -> None:
         """The request has been given a seat. Called inside `grant`."""
@@ -151,7 +151,7 @@ def _arguments(name: str) -> list[str]:
 def ignored_methods(policy: Policy) -> list[str]:
     """Notes on methods that have a callback's name, but not its arguments."""
     return [
-        f"The engine never calls {type(policy).__name__}.{name}, as it must take ({', '.join(_arguments(name))})."
+        f"{type(policy).__name__}.{name} is never called: it must take ({', '.join(_arguments(name))})."
         for name in (*_CALLBACKS, "metrics")
         if _overrides(policy, name) and not _has_shape(policy, name)
     ]
@@ -160,6 +160,10 @@ def ignored_methods(policy: Policy) -> list[str]:
 def planner_of(policy: Policy) -> Planner:
     """A copy of the policy, for one scheduler."""
     policy, kind = copy.deepcopy(policy), type(policy)
+    if policy.__pydantic_private__:
+        # pydantic finds private attributes ten times as slowly as fields. Kept with them, they are as fast.
+        vars(policy).update(policy.__pydantic_private__)
+        policy.__pydantic_private__ = vars(policy)
     return Planner(
         name=kind.__name__,
         plan=policy.plan,
@@ -168,6 +172,9 @@ def planner_of(policy: Policy) -> Planner:
         refusal=policy.refusal if policy.may_refuse() else None,
         callbacks={name: method for name in _CALLBACKS if (method := _own(policy, name))},
         metrics=_own(policy, "metrics"),
+        windows=tuple(
+            name for name, role in declared(kind, Role).items() if role in (Role.WINDOW, Role.TIMEOUT)
+        ),
         budget=policy.limits().num_tokens,
         is_async=policy.is_async(),
         is_lockstep=policy.is_lockstep,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from simkit.core.scenario import Scenario
+from simkit.core.state.acceptance import Acceptance
 from simkit.core.state.kv.paged import PagedCache
 from simkit.core.state.table import RequestTable
 from simkit.core.timing.faults import Faults
@@ -28,3 +29,4 @@ class RunRecord:
     scenario: Scenario
     table: RequestTable
     ranks: list[Rank]
+    acceptance: Acceptance | None

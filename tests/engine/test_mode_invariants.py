@@ -75,7 +75,7 @@ def random_pool(policy, given, mix, random):
 
 def random_mix(mix, number):
     random = stream(0, mix, number)
-    kind, options = ITERATION_LEVEL[(number * 7 + MIXES.index(mix)) % len(ITERATION_LEVEL)]
+    kind, options = ITERATION_LEVEL[(number * 7 + (MIXES.index(mix) if mix else 0)) % len(ITERATION_LEVEL)]
     policy = POLICIES.build({"kind": kind, **options})
     scenario = random_scenario(policy, random)
     others = [other for other in MIXES if ("speculation" in other) == ("speculation" in mix)]

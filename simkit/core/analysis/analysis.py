@@ -1,16 +1,18 @@
 """Derives a run's figures from its record, which it leaves as it was."""
 
+from collections import Counter
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array
+from simkit.core.analysis.arrays import Array, sum_by
 from simkit.core.analysis.attribution import Attribution
 from simkit.core.analysis.blame import Blame
-from simkit.core.analysis.columns import of_class
+from simkit.core.analysis.columns import RUN_COLUMNS, of_class
 from simkit.core.analysis.culprits import Culprits
+from simkit.core.analysis.fairness import fairness
 from simkit.core.analysis.kv_ledger import kv_ledger
 from simkit.core.analysis.latency import Latencies
 from simkit.core.analysis.ledgers import Part, gpu_ledger
@@ -19,6 +21,7 @@ from simkit.core.analysis.step_times import StepTimes
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.analysis.utilization import seconds_at_peak
 from simkit.core.clock import PS_PER_S
+from simkit.core.errors import PolicyError
 from simkit.core.run_record import RunRecord
 from simkit.core.state import record as log
 
@@ -30,6 +33,7 @@ class Explanation(NamedTuple):
     step_culprits: Array
     padding_tokens: Array
     gpu_time: dict[str, float]
+    recomputed_tokens: Array
 
 
 class Analysis:
@@ -37,7 +41,7 @@ class Analysis:
 
     def __init__(self, record: RunRecord, line: Timeline) -> None:
         self.scenario, self.table, self.ranks = record.scenario, record.table, record.ranks
-        self.line = line
+        self.line, self.acceptance = line, record.acceptance
         self.latencies = Latencies(line, self.table, self.scenario)
         self.padding = np.asarray(self.table.padding)
 
@@ -50,7 +54,7 @@ class Analysis:
         self.span = float(max(last_work - self.latencies.arrival.min(), 0))
         """From the first arrival to the end of the last step."""
         caches = [(self.ranks[pool.start].kv, pool) for pool in self.pool_logs]
-        self.kv_memory, self._kv_allocated = kv_ledger(line, caches, self.padding, self.span)
+        self.kv_memory, self._kv_allocated = kv_ledger(line, caches, self.padding, self.span, int(last_work))
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -64,7 +68,7 @@ class Analysis:
         accepted = _ratio(line.term(log.ACCEPTED).sum(), verifications * line.has(log.DRAFTING))
         prompt_slots = line.prefill_tokens.sum()
         capacities = [pool.kv_capacity_tokens for pool in pools]
-        return {
+        summary = {
             "gpus": gpus,
             "cost_model": " + ".join(dict.fromkeys(pool.cost_model.describe() for pool in pools)),
             **figures,
@@ -79,13 +83,21 @@ class Analysis:
             "weights_gib": pools[-1].weights_gib,
             "kv_cache_gib": pools[-1].kv_cache_gib,
             **self._utilization(),
+            "fairness": fairness(line, self.scenario.workload),
             **{
                 of_class(column, name): self.latencies.class_figures[name][column]
                 for name, goal in self.scenario.class_goals.items()
                 for column in goal.columns
             },
-            "overloaded": self.latencies.verdict.is_overloaded,
         }
+        own: Counter[str] = Counter()
+        for rank in self.ranks:
+            own.update(rank.metrics)
+        if taken := own.keys() & {*summary, *RUN_COLUMNS}:
+            raise PolicyError(
+                f"a policy's metrics name {min(taken)!r}, which is a column already. Rename it."
+            )
+        return {**summary, **own, "overloaded": self.latencies.verdict.is_overloaded}
 
     def place_of(self, rows: Array) -> dict[str, Array]:
         """The `replica` and `rank` of these rows."""
@@ -97,7 +109,7 @@ class Analysis:
 
     def explain(self) -> Explanation:
         line = self.line
-        attribution, gpu_time, padding_tokens = self._attribute()
+        attribution, gpu_time, padding_tokens, recomputed = self._attribute()
         culprits = Culprits(line, np.asarray(self.table.prompt_tokens), self.padding)
         blame = Blame(
             line,
@@ -106,9 +118,11 @@ class Analysis:
             self.scenario.pools[0].policy.is_lockstep,
             np.array([rank.index for rank in self.ranks]),
         )
-        return Explanation(attribution.causes, blame.blockers(), culprits.in_step(), padding_tokens, gpu_time)
+        return Explanation(
+            attribution.causes, blame.blockers(), culprits.in_step(), padding_tokens, gpu_time, recomputed
+        )
 
-    def _attribute(self) -> tuple[Attribution, dict[str, float], Array]:
+    def _attribute(self) -> tuple[Attribution, dict[str, float], Array, Array]:
         """All that needs the steps' terms, which are large."""
         pools = self.scenario.pools
         pricers = [self.ranks[pool.start].faults.healthy for pool in self.pool_logs]
@@ -124,7 +138,8 @@ class Analysis:
         if len(set(shapes)) == 1:
             parts = [Part(slice(0, self.line.size), *shapes[0])]
         gpu_time = gpu_ledger(times, parts, self.span * sum(pool.replicas for pool in pools))
-        return Attribution(times, self.table, is_staged), gpu_time, times.padding_tokens
+        recomputed = sum_by(self.line.id[self.line.chunks], times.redone_tokens, self.line.num_requests)
+        return Attribution(times, self.table, is_staged), gpu_time, times.padding_tokens, recomputed
 
     def _utilization(self) -> dict[str, float | None]:
         pools, whole = (

@@ -26,6 +26,8 @@ GROUP_FIGURES = (
 )
 """Those that an SLO may bound for a class as well as for the run."""
 
+RUN_COLUMNS = ("run", "policy", "kind", "seed", "meets_slo", "slo_reason", "overloaded", "wall_s", "causes_s")
+
 FIGURES = (
     *GROUP_FIGURES,
     "output_throughput_per_gpu",
@@ -40,6 +42,7 @@ FIGURES = (
     "kv_cache_gib",
     "flop_utilization",
     "bandwidth_utilization",
+    "fairness",
 )
 
 

@@ -16,17 +16,22 @@ KV_ITEMS = ("live", "reserved_unused", "held_by_finished", "fragmented", "cached
 
 
 def kv_ledger(
-    line: Timeline, pools: Sequence[tuple[PagedCache, range]], padding: Array, span: float
+    line: Timeline, pools: Sequence[tuple[PagedCache, range]], padding: Array, span: float, end: int
 ) -> tuple[dict[str, float], float]:
-    """Token-picoseconds by item, and those allocated. `pools` has a cache of each pool, and its logs."""
+    """Token-picoseconds by item, and those allocated. `pools` has a cache of each pool, and its logs.
+
+    It covers the `span` up to `end`. A paused request may hold its KV for longer, until its client gives up.
+    """
     ledger, allocated = dict.fromkeys(KV_ITEMS, 0.0), 0.0
-    growth = _clock_integral(line)
+    starts = np.minimum(line.start, end)
+    durations = np.minimum(line.duration, end - starts)
+    growth = _clock_integral(line, durations)
     for cache, replicas in pools:
         rows = slice(line.bounds[replicas.start], line.bounds[replicas.stop])
         marks = np.flatnonzero((line.context > 0) & (line.row >= rows.start) & (line.row < rows.stop))
         parts = (marks[block] for block in blocks(0, len(marks)))
-        items = total(_holdings(line, part, cache.layout, padding, growth) for part in parts)
-        block_time = line.duration[rows] * cache.layout.tokens_per_block
+        items = total(_holdings(line, part, cache.layout, padding, starts, growth) for part in parts)
+        block_time = durations[rows] * cache.layout.tokens_per_block
         items["live"] = max(items["live"] - dot(line.rows["kv_shared"][rows], block_time), 0.0)
         spare = dot(_spare_blocks(line, rows, cache), block_time)
 
@@ -53,19 +58,19 @@ def _spare_blocks(line: Timeline, rows: slice, cache: PagedCache) -> Array:
     return np.asarray(np.minimum(spare, free))
 
 
-def _clock_integral(line: Timeline) -> Array:
+def _clock_integral(line: Timeline, durations: Array) -> Array:
     """Running sums of the decode clock over time. Between decodes, the next token's KV is not there yet."""
     steps = line.num_steps.astype(float)
     pairs = steps * (steps - 1) / 2
     within = line.rows["first"] * pairs + line.rows["growth"] * pairs * (2 * steps - 1) / 3
-    return running_sum((line.clock[:-1] - (line.decode_seqs == 0)) * line.duration.astype(float) + within)
+    return running_sum((line.clock[:-1] - (line.decode_seqs == 0)) * durations.astype(float) + within)
 
 
 def _holdings(
-    line: Timeline, marks: Array, layout: Layout, padding: Array, growth: Array
+    line: Timeline, marks: Array, layout: Layout, padding: Array, starts: Array, growth: Array
 ) -> dict[str, float]:
     """A mark stays on one side of the window, and either within or beyond its reservation."""
-    time = line.over(line.start, marks).astype(float)
+    time = line.over(starts, marks).astype(float)
     context, reserved, phase = line.context[marks], line.reserved[marks], line.phase[marks]
     tokens = context * time
     tail = (-context % layout.block_size) * time

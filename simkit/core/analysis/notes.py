@@ -8,6 +8,7 @@ from simkit.core.analysis.analysis import Analysis
 from simkit.core.analysis.overload import Verdict
 from simkit.core.analysis.utilization import reach
 from simkit.core.clock import PS_PER_S
+from simkit.core.policy import ignored_methods
 from simkit.core.state.table import REJECTED
 
 _FEWEST_FOR_A_RATE = 30
@@ -33,7 +34,7 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
     if refused := summary["rejected"] - too_long:
         is_refused = (analysis.latencies.status == REJECTED) & (workload.prompt_tokens < table.max_model_len)
         first = int(np.argmax(is_refused & analysis.latencies.is_counted))
-        yield f"Rejected {_requests(refused)} on arrival. Request {first}: {table.reasons[first]}."
+        yield f"Rejected {_requests(refused)}. Request {first}: {table.reasons[first]}."
     if summary["cancelled"]:
         yield f"The client gave up on {_requests(summary['cancelled'])}; the latencies leave them out."
     if workload.is_capped and (waits_s := np.asarray(table.client_wait) / PS_PER_S).any():
@@ -72,6 +73,7 @@ def _reserves_output(analysis: Analysis) -> bool:
 def _about_pools(analysis: Analysis) -> Iterator[str]:
     for pool, rows in zip(analysis.scenario.pools, analysis.pool_rows, strict=True):
         yield from pool.notes()
+        yield from ignored_methods(pool.policy)
         yield from () if pool.deployment.speculation is None else pool.deployment.speculation.notes
         yield from pool.cost_model.caveats(reach(analysis.line, rows))
         if pool.kv_cache.enable_prefix_caching and pool.policy.is_lockstep:

@@ -18,6 +18,7 @@ from simkit.core.scenario import Scenario
 from simkit.core.state.pauses import PausePlan
 from simkit.core.state.record import Log
 from simkit.core.state.request import RequestState
+from simkit.core.state.speculative_cohort import SpeculativeCohort
 from simkit.core.state.table import COMPLETED, OPEN, REJECTED, UNLIMITED_CONTEXT, RequestTable
 from simkit.core.streams import stream
 
@@ -68,7 +69,9 @@ class Fleet:
                 faults, metrics = worker.timer.faults, scheduler.metrics()
                 ranks.append(Rank(worker.index, index, queues.kv, faults, scheduler.num_cut_batches, metrics))
                 logs.append(queues.record.close())
-        return RunRecord(self._scenario, self._table, ranks), logs
+        cohort = self._workers[-1].scheduler.queues.cohort
+        acceptance = cohort.acceptance if isinstance(cohort, SpeculativeCohort) else None
+        return RunRecord(self._scenario, self._table, ranks, acceptance), logs
 
     def _route_in_advance(self, front: Routing) -> None:
         """Nothing that happens can change where a request goes, or when."""

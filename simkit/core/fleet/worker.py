@@ -5,7 +5,7 @@ from functools import partial
 
 import simpy
 
-from simkit.core.clock import HORIZON, NEVER, past_horizon
+from simkit.core.clock import HORIZON, NEVER
 from simkit.core.fleet.events import PLAN, STEP_END, Alarm
 from simkit.core.schedule.scheduler import Scheduler
 from simkit.core.state import record as log
@@ -80,7 +80,7 @@ class Worker:
             self._new_alarm()
         self.is_idle = False
         if self._env.now > HORIZON:
-            raise past_horizon()
+            raise self.scheduler.overslept()
 
     def _new_alarm(self) -> Alarm:
         """An interrupted alarm stays in SimPy's queue, so it cannot be set again."""

@@ -10,21 +10,6 @@ from simkit.core.schedule.step import Step
 from simkit.core.state.callbacks import Callback, Callbacks
 from simkit.core.state.request import Request
 
-_DECISIONS = frozenset(
-    [
-        "decode_all",
-        "grant",
-        "grant_drafts",
-        "preempt",
-        "reject",
-        "start_batch",
-        "stop",
-        "wait_until",
-        "allow_repeat",
-        "withhold",
-    ]
-)
-
 
 class ReadOnlyStep:
     """A `Step` without its decisions."""
@@ -37,7 +22,7 @@ class ReadOnlyStep:
         return self._clock() / PS_PER_S
 
     def __getattr__(self, name: str) -> Any:
-        if name in _DECISIONS:
+        if name in vars(Step) and not name.startswith("_"):
             self._refuse(name)
         return getattr(self._step, name)
 

@@ -19,6 +19,8 @@ class Planner:
     refusal: Callable[[Request, Step], str | None] | None
     callbacks: Mapping[str, Callable[[Request, Any], object]]
     metrics: Callable[[], Mapping[str, float]] | None
+    windows: tuple[str, ...]
+    """The options that make it wait."""
     budget: int | None
     is_async: bool
     is_lockstep: bool

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from operator import attrgetter
 
-from simkit.core.clock import NEVER
-from simkit.core.errors import PolicyError
+from simkit.core.clock import MAX_DAYS, NEVER, past_horizon
+from simkit.core.errors import InputError, PolicyError
 from simkit.core.schedule.arrivals import Arrivals
 from simkit.core.schedule.builder import PlanBuilder
 from simkit.core.schedule.outside import Outside
@@ -107,6 +107,15 @@ class Scheduler:
         if plan.until != NEVER and self._step.is_draining:
             self._watchdog.count_setback()
 
+    def overslept(self) -> InputError:
+        """The error for a replica that has idled until the clock ran out."""
+        if not (self.queues.waiting.size and self._planner.windows):
+            return past_horizon()
+        options = " or ".join(self._planner.windows)
+        return InputError(
+            f"requests would wait past the limit of {MAX_DAYS} simulated days. Lower {options}."
+        )
+
     def check_drained(self) -> None:
         """Raise if anything is left once nothing more can happen."""
         queues = self.queues
@@ -119,9 +128,7 @@ class Scheduler:
         if not isinstance(metrics, Mapping) or not all(
             isinstance(name, str) and isinstance(value, Real) for name, value in metrics.items()
         ):
-            raise PolicyError(
-                f"policy {planner.name}.metrics gave {metrics!r:.80}. Return a dict of numbers."
-            )
+            raise PolicyError(f"policy {planner.name}.metrics gave {metrics!r:.80}. Give a dict of numbers.")
         return {name: int(n) if isinstance(n, Integral) else float(n) for name, n in metrics.items()}
 
     def _may_repeat(self, plan: Plan) -> bool:

@@ -1,9 +1,10 @@
 """What a policy can decide. This is where it is held to the rules."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Literal
 
-from simkit.core.clock import NEVER, PS_PER_S, to_ps
+from simkit.core.clock import HORIZON, NEVER, PS_PER_S, to_ps
 from simkit.core.errors import PolicyError, suggest
 from simkit.core.schedule.builder import ANY_NUMBER
 from simkit.core.schedule.step_view import StepView
@@ -11,6 +12,7 @@ from simkit.core.state.plan import STOP_REASONS
 from simkit.core.state.request import Request, state_of
 
 StopReason = Literal["window", "busy", "seats", "budget", "kv"]
+_PAST_HORIZON_S = HORIZON / PS_PER_S + 1
 _STOP_CODES = {reason: code for code, reason in enumerate(STOP_REASONS) if reason}
 
 
@@ -107,7 +109,7 @@ class Step(StepView):
 
     def wait_until(self, time_s: float) -> bool:
         """Be asked again at this time, if nothing happens sooner. False if it has come already."""
-        plan, time = self._builder.plan, to_ps(min(time_s, NEVER / PS_PER_S))
+        plan, time = self._builder.plan, NEVER if time_s == inf else to_ps(min(time_s, _PAST_HORIZON_S))
         if time > plan.now:
             plan.until = min(plan.until, time)
         elif not plan.num_tokens and time_s > self.now_s:

@@ -59,7 +59,7 @@ class SpeculativeCohort(Cohort):
         self.is_even = False  # every member has been granted all its drafts
         self._record = record
         self.epoch = 0  # steps of any kind so far
-        self._acceptance, self._max_len, self._is_async = acceptance, max_len, is_async
+        self.acceptance, self._max_len, self._is_async = acceptance, max_len, is_async
         self._most = min(max_len, kv.layout.longest_within(kv.num_blocks))
         self._requests: list[RequestState] = []
         self._table = np.zeros((len(Members._fields), 16), np.int64)
@@ -83,7 +83,7 @@ class SpeculativeCohort(Cohort):
 
     def join(self, request: RequestState) -> None:
         length, due = request.settled_length, request.final_length
-        draw = self._acceptance.first[request.id] + request.num_verified
+        draw = self.acceptance.first[request.id] + request.num_verified
         if request.is_done:
             self.num_finished += 1
             due, draw = _NEVER_DUE, 0
@@ -114,7 +114,7 @@ class SpeculativeCohort(Cohort):
             self.num_finished -= 1
         else:
             length = min(length, request.final_length)
-            request.num_verified = draw - self._acceptance.first[request.id]
+            request.num_verified = draw - self.acceptance.first[request.id]
             self._record.gain(request.id, length - request.settled_length)
         self._carried += length
         request.cohort, request.settled_length, request.held_ahead = None, length, held
@@ -183,10 +183,10 @@ class SpeculativeCohort(Cohort):
             self._blocks += self.later_demand(num_steps)
             draw += num_steps - 1
         if self.is_even:
-            gains = self._acceptance.gains.take(draw)
+            gains = self.acceptance.gains.take(draw)
             draw += 1
         else:
-            gains = self._acceptance.cut(draw, drafts)
+            gains = self.acceptance.cut(draw, drafts)
             draw += drafts > 0
         if self._is_async:
             before[:], hoped[:] = length, length + drafts + 1
@@ -225,7 +225,7 @@ class SpeculativeCohort(Cohort):
             steps = min(steps, (self._max_len - 1 - self._longest) // most_gain - 1)
         if steps < 2 or not self.is_even:
             return 1
-        lengths = self._acceptance.gains.take(members.draw + self._steps[: steps + 1]).astype(np.int64)
+        lengths = self.acceptance.gains.take(members.draw + self._steps[: steps + 1]).astype(np.int64)
         lengths[0] = members.length
         lengths.cumsum(0, out=lengths)
         if (steps := 1 + int(np.count_nonzero((lengths[1:steps] < members.due).all(1)))) < 2:

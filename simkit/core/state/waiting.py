@@ -42,7 +42,7 @@ class Waiting:
         return self._queue.heads(column)
 
     def rerank(self, request: Request) -> None:
-        """Ask the policy's `rank` again, and move the request to its new place. Does nothing unless it waits."""
+        """Ask the policy's `rank` again, and move the request there. Does nothing unless it waits."""
         self._queue.rerank(state_of(request))
 
 

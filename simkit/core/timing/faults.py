@@ -19,10 +19,13 @@ class _Stalls:
         self._random = stream(seed, fault.kind, index, replica)
         self._every_s = fault.every_s
         self._duration = to_ps(fault.duration_ms / 1e3)
+        self._long_idle = 1000 * to_ps(fault.every_s)
         self.next = self._gap()
 
     def collect(self, since: int, now: int) -> int:
         total = 0
+        if since - self.next > self._long_idle:  # the gaps have no memory, so they may as well start again
+            self.next = since + self._gap()
         while self.next <= now:
             total += self._duration if self.next >= since else 0
             self.next += self._duration + self._gap()

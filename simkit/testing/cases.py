@@ -1,11 +1,6 @@
-"""Holds a policy to the invariants that every built-in one meets.
+"""Small random cases: tight memory, shared prefixes, pauses and impatient clients."""
 
-from simkit.testing import check_policy
-
-def test_my_policy():
-    check_policy(MyPolicy, budget=64)
-"""
-
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,45 +8,14 @@ import numpy as np
 
 from simkit.core.deployment import Deployment
 from simkit.core.disturbances import Disturbance, MemoryStall, SlowClient, ThermalThrottle, ToolCall
-from simkit.core.invariants import differences, violations
 from simkit.core.policy import Policy
 from simkit.core.pool import build_pool
-from simkit.core.run import Run
 from simkit.core.scenario import Scenario
-from simkit.core.simulation import simulate
-from simkit.core.streams import stream
+from simkit.core.specs.speculation import Speculation
 from simkit.core.workload import Workload
 from simkit.cost_models.linear import Linear
-from simkit.policies import POLICIES
-
-__all__ = ["check_policy"]
 
 _MAX_MODEL_LEN = 256
-
-
-def check_policy(
-    policy: type[Policy] | str, /, *, num_cases: int = 40, seed: int = 0, **options: object
-) -> None:
-    """Run the policy, with these options, on small random cases: tight memory, shared prefixes, pauses.
-
-    `policy` is a class or a `kind`. Contexts are at most 256 tokens. Raises `AssertionError`, naming the case
-    and the rule, if an invariant fails or leaping changes a result, and `InputError` if the engine stops it.
-    """
-    built = POLICIES.build({"kind": policy, **options})
-    for case in range(num_cases):
-        scenario = random_scenario(built, stream(seed, "case", case))
-        check_scenario(scenario, f"{type(built).__name__}, case {case} of seed {seed}")
-
-
-def check_scenario(scenario: Scenario, name: str) -> Run:
-    run = simulate(scenario)
-    if broken := list(violations(scenario, run)):
-        raise AssertionError(f"{name}: it does not hold that {'; nor that '.join(broken)}.")
-    if changed := list(differences(run, simulate(replace(scenario, leap=False)))):
-        raise AssertionError(
-            f"{name}: leaping changes the result, so allow_repeat promised too much: {changed[0]}."
-        )
-    return run
 
 
 def random_scenario(policy: Policy, random: np.random.Generator) -> Scenario:
@@ -81,6 +45,31 @@ def random_scenario(policy: Policy, random: np.random.Generator) -> Scenario:
     ]
     chosen = tuple(disturbance for disturbance in disturbances if random.random() < 0.2)
     return Scenario(_random_workload(random), (pool,), disturbances=chosen, seed=int(random.integers(1000)))
+
+
+def with_labels(
+    scenario: Scenario, extra_columns: Mapping[str, Sequence[object]], random: np.random.Generator
+) -> Scenario:
+    """The requests get classes, and one of each column's values."""
+    count = len(scenario.workload)
+    names, classes = np.unique(random.choice(["a", "b", "c"], count), return_inverse=True)
+    extra = {name: random.choice(np.array(values, object), count) for name, values in extra_columns.items()}
+    workload = replace(scenario.workload, class_index=classes, class_names=tuple(names.tolist()), extra=extra)
+    return replace(scenario, workload=workload)
+
+
+def with_serving_mode(scenario: Scenario, random: np.random.Generator) -> Scenario:
+    """With speculation, ranks or stages, or as it was."""
+    pool = scenario.pools[0]
+    mode = _pick(
+        random,
+        {},
+        {"speculation": Speculation("eagle", (0.8, 0.6, 0.3), None)},
+        {"data_parallel_size": 2},
+        {"pipeline_parallel_size": 2},
+    )
+    deployment, kv_cache = replace(pool.deployment, **mode), pool.kv_cache.model_dump(exclude_defaults=True)
+    return replace(scenario, pools=(build_pool(pool.policy, pool.cost_model, deployment, kv_cache),))
 
 
 def _random_workload(random: np.random.Generator) -> Workload:
