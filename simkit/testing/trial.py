@@ -66,7 +66,8 @@ def try_scenario(scenario: Scenario) -> Run | Failure:
 
 def stale_rank(scenario: Scenario) -> str | None:
     """A warning, if a waiting request's `rank` differs from its place in the queue, all through a plan."""
-    policy, found = scenario.pools[0].policy, []
+    policy = scenario.pools[0].policy
+    found: list[tuple[int, Any, Any]] = []
 
     def stale(policy: Policy, step: Step) -> dict[int, tuple[Any, Any]]:
         tickets = ((request, state_of(request).ticket) for request in step.waiting)
