@@ -39,6 +39,18 @@ JobsOption = Annotated[
         "--jobs", "-j", metavar="N", min=1, help="Worker processes. Default: all cores, if worthwhile."
     ),
 ]
+BudgetOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS", help="Time in which to settle each answer. Sets tune.budget_s; default 20."
+    ),
+]
+PriceOption = Annotated[
+    float | None, typer.Option(metavar="AMOUNT", help="One GPU for an hour. Sets tune.gpu_hour_price.")
+]
+TargetOption = Annotated[
+    float | None, typer.Option(metavar="LOAD", help="The load to count GPUs for. Sets tune.target_load.")
+]
 DaskOption = Annotated[
     str | None, typer.Option("--dask", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 ]

@@ -1,20 +1,13 @@
 """`simkit tune`."""
 
-from typing import Annotated
-
-import typer
-
 from simkit.experiments.commands import options
 
 
 def tune(
     experiment: options.ExperimentArgument,
-    price: Annotated[
-        float | None, typer.Option(metavar="AMOUNT", help="One GPU for an hour. Sets tune.gpu_hour_price.")
-    ] = None,
-    target: Annotated[
-        float | None, typer.Option(metavar="LOAD", help="The load to count GPUs for. Sets tune.target_load.")
-    ] = None,
+    price: options.PriceOption = None,
+    target: options.TargetOption = None,
+    budget: options.BudgetOption = None,
     out: options.OutOption = None,
     overrides: options.SetOption = None,
     no_plots: options.NoPlotsOption = False,
@@ -28,9 +21,7 @@ def tune(
     from simkit.experiments.search.command import search_and_print
     from simkit.experiments.search.planning import with_overrides
 
-    given = {"tune.gpu_hour_price": price, "tune.target_load": target}
-    changes = with_overrides(
-        overrides or (), {key: value for key, value in given.items() if value is not None}
-    )
+    given = {"tune.gpu_hour_price": price, "tune.target_load": target, "tune.budget_s": budget}
+    changes = with_overrides(overrides or (), given)
     workers = Workers(jobs, dask, shows_progress=True)
     search_and_print(TUNE, experiment, changes, workers, out, plots=not no_plots, as_json=as_json)

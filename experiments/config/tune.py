@@ -1,4 +1,4 @@
-"""The `tune` section. Only `simkit tune` reads it."""
+"""The `tune` section. Only the searches read it: `capacity`, `tune` and `plan`."""
 
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ Price = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class TuneSettings(Options):
-    """What `simkit tune` searches, and how it sizes and prices the answer."""
+    """What `simkit tune` and `simkit plan` search, and how they size and price the answer."""
 
     ranges: dict[str, list[Any] | Range] = Field(
         {},
@@ -25,6 +25,13 @@ class TuneSettings(Options):
     )
     gpu_hour_price: Price | dict[str, Price] | None = Field(
         None, description="The price of one GPU for an hour, in any currency; or such prices by GPU name."
+    )
+    budget_s: float = Field(
+        20,
+        ge=0,
+        le=1e6,
+        description="Processor seconds in which to settle each answer, on more requests and seeds. "
+        "0 searches the workload as it is written.",
     )
 
     @field_validator("ranges", mode="before")

@@ -8,7 +8,9 @@ from simkit.core.errors import InputError
 from simkit.experiments.config.experiment import Experiment, plan
 from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.config.settings import ExperimentSettings
 from simkit.experiments.config.source import ExperimentLike
+from simkit.experiments.config.tune import TuneSettings
 from simkit.experiments.execution.jobs import CAN_FORK, Crash, Job, T
 from simkit.experiments.execution.workers import Workers
 from simkit.experiments.search.load.capacity import EXPECTED_PROBES
@@ -38,11 +40,17 @@ def plan_search(experiment: ExperimentLike, overrides: Overrides) -> Experiment:
     return planned
 
 
-def with_overrides(overrides: Overrides, numbers: Mapping[str, float]) -> Overrides:
+def tune_settings(experiment: Experiment) -> TuneSettings:
+    return ExperimentSettings.parse(experiment.source.settings).tune or TuneSettings.parse({})
+
+
+def with_overrides(overrides: Overrides, given: Mapping[str, float | None]) -> Overrides:
+    """And those of these numbers that are given."""
+    numbers = {key: number for key, number in given.items() if number is not None}
     if isinstance(overrides, Mapping):
         return {**overrides, **numbers}
-    given = [overrides] if isinstance(overrides, str) else overrides
-    return [*given, *(f"{key}={number}" for key, number in numbers.items())]
+    texts = [overrides] if isinstance(overrides, str) else overrides
+    return [*texts, *(f"{key}={number}" for key, number in numbers.items())]
 
 
 def cores_per_search(experiment: Experiment, workers: Workers) -> int:

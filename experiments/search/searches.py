@@ -4,14 +4,12 @@ from dataclasses import replace
 from functools import partial
 
 from simkit.experiments.config.experiment import Experiment
-from simkit.experiments.config.settings import ExperimentSettings
-from simkit.experiments.config.tune import TuneSettings
 from simkit.experiments.execution.jobs import Job
 from simkit.experiments.execution.workers import Workers
-from simkit.experiments.search.load.capacity import find_capacity
+from simkit.experiments.search.load.steady import find_capacity
 from simkit.experiments.search.output.capacities import Capacities
 from simkit.experiments.search.output.tunings import Tunings
-from simkit.experiments.search.planning import cores_per_search, run_searches
+from simkit.experiments.search.planning import cores_per_search, run_searches, tune_settings
 from simkit.experiments.search.tuning.contest import contests
 from simkit.experiments.search.tuning.costs import hourly_cost
 from simkit.experiments.search.tuning.sizing import size
@@ -21,19 +19,21 @@ from simkit.experiments.search.tuning.tuner import Problem
 
 
 def find_capacities(experiment: Experiment, workers: Workers) -> Capacities:
-    jobs = {run.label: Job(partial(find_capacity, experiment.repeats), run) for run in experiment.runs}
+    task = partial(find_capacity, experiment.repeats, tune_settings(experiment).budget_s)
+    jobs = {run.label: Job(task, run) for run in experiment.runs}
     by_run, errors = run_searches(experiment, jobs, workers)
     return Capacities(experiment, errors, by_run)
 
 
 def find_tunings(experiment: Experiment, workers: Workers) -> Tunings:
-    settings = ExperimentSettings.parse(experiment.source.settings).tune or TuneSettings()
+    settings = tune_settings(experiment)
     with experiment.source.locating():
         for run in experiment.runs:
             hourly_cost(run.scenario(), settings.gpu_hour_price)
         spaces = build_spaces(experiment, settings)
     problems = {
-        label: Problem(own, experiment.repeats, settings.gpu_hour_price) for label, own in spaces.items()
+        label: Problem(own, experiment.repeats, settings.gpu_hour_price, settings.budget_s)
+        for label, own in spaces.items()
     }
     cores = cores_per_search(experiment, workers)
     jobs = {

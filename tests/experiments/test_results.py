@@ -81,7 +81,7 @@ def test_load_gives_what_the_run_gave(tmp_path):
 
 def test_a_folder_with_only_a_search_is_named_as_one(tmp_path):
     settings = experiment(slo={"p99_ttft_ms": 500}, policies={"chunked": "chunked_prefill"})
-    simkit.capacity(settings, out=tmp_path / "out", plots=False)
+    simkit.capacity(settings | {"tune": {"budget_s": 0}}, out=tmp_path / "out", plots=False)
     with pytest.raises(simkit.InputError, match=r"only a search's tables .*capacity\.csv"):
         simkit.load(tmp_path / "out")
 

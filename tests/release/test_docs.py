@@ -17,10 +17,11 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These take minutes, a GPU or a server's results. Their own tests run them on small cases.
 PARSED_ONLY = ("calibrate", "validate")
 # tests/report and tests/search draw the plots, and search at full size.
+SMALL_SEARCH = ["--no-plots", "--jobs", "1", "--budget", "0", "--set", "workload.num_requests=250"]
 FASTER = {
     "run": ["--no-plots", "--jobs", "1"],
-    "capacity": ["--no-plots", "--jobs", "1", "--set", "workload.num_requests=250"],
-    "tune": ["--no-plots", "--jobs", "1", "--set", "workload.num_requests=250"],
+    "capacity": SMALL_SEARCH,
+    "tune": SMALL_SEARCH,
 }
 
 

@@ -5,6 +5,11 @@ import yaml
 import simkit
 
 
+def as_written(changes):
+    """Unless a test gives a budget, no search lengthens the workload, which keeps the tests quick."""
+    return changes | {"tune": {"budget_s": 0} | changes.get("tune", {})}
+
+
 def one_seat(slo, num_requests=300, arrivals="evenly_spaced", **changes):
     """Each request takes one step of 100 ms, alone."""
     return {
@@ -17,7 +22,7 @@ def one_seat(slo, num_requests=300, arrivals="evenly_spaced", **changes):
         },
         "policies": {"seat": {"kind": "continuous", "max_num_seqs": 1}},
         "slo": slo,
-    } | changes
+    } | as_written(changes)
 
 
 def long_prompts(**changes):
@@ -32,7 +37,7 @@ def long_prompts(**changes):
         },
         "policies": {"chunked": {"kind": "chunked_prefill"}},
         "slo": {"p99_ttft_ms": 1500, "p99_max_itl_ms": 50},
-    } | changes
+    } | as_written(changes)
 
 
 def passes(experiment, label, rate):

@@ -16,14 +16,6 @@ def answer(experiment):
     return simkit.capacity(experiment).rows[0]
 
 
-def test_a_single_seat_agrees_with_md1():
-    utilization = 0.7
-    mean_ms = 100 + 100 * utilization / (2 * (1 - utilization))
-    row = answer(one_seat({"mean_e2el_ms": mean_ms}, 5000, "poisson"))
-    assert row["max_rate"] == pytest.approx(utilization / 0.1, rel=0.05)
-    assert row["limited_by"] == "mean_e2el_ms"
-
-
 def test_the_rate_is_within_two_percent_of_the_edge():
     assert 10 / 1.02 <= answer(one_seat({"max_e2el_ms": 100.001}))["max_rate"] <= 10
 

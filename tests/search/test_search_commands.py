@@ -35,7 +35,7 @@ def test_tune_prints_saves_and_draws(tmp_path):
     )
     result = cli("tune", file, "--price", 2, "--target", 100, "--out", "out")
     assert result.exit_code == 0
-    for words in ("--max-num-batched-tokens 256", "GPUs for 100 req/s", "per million", "survives", "front"):
+    for words in ("--max-num-batched-tokens 256", "GPUs for 100 req/s", "per million", "10% slower", "front"):
         assert words in result.stdout
     assert (tmp_path / "out" / "plots" / "tune.png").exists()
     assert simkit.run("out/tune-best.yaml").summary["meets_slo"].all()

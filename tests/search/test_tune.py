@@ -43,8 +43,9 @@ def test_a_winner_on_the_edge_of_the_gap_does_not_survive_slower_steps(tuned):
 def test_it_prints_only_what_changes(tuned):
     text = " ".join(" ".join(tuned.lines()).split())
     assert "chunked max_num_batched_tokens=384;" in text
-    assert "but with max_num_batched_tokens=320 it carries" in text
+    assert "With max_num_batched_tokens=320 it carries" in text
     assert "the winner" in text
+    assert "so the target needs" in text
 
 
 def test_the_front_trades_one_figure_for_the_other(tuned):
@@ -119,6 +120,31 @@ def test_the_split_follows_the_work():
     found = simkit.tune(experiment, overrides={"workload.output_tokens": 2})
     assert (found.settings["seat"]["fleet.prefill.replicas"], found.rows[0]["gpus"]) == (4, 5)
     assert found.rows[0]["max_rate"] == pytest.approx(40, rel=0.05)
+
+
+def test_a_range_of_hardware_leaves_the_flags_to_be_searched():
+    found = simkit.tune(long_prompts(tune={"ranges": {"fleet.replicas": [1, 2]}}))
+    assert found.settings["chunked"][BUDGET] == 384
+
+
+def test_drafts_are_searched_if_the_run_speculates():
+    # Every draft is accepted, and is free: the most are the best.
+    speculative = {"method": "ngram", "num_speculative_tokens": 1, "acceptance_rate": 1}
+    experiment = one_seat({"max_e2el_ms": 1000}, 60, speculative=speculative)
+    ranges = {"workload.output_tokens": 9, "tune.ranges": {"policy.max_num_seqs": [1]}}
+    assert (
+        simkit.tune(experiment, overrides=ranges).settings["seat"]["speculative.num_speculative_tokens"] == 7
+    )
+
+
+def test_no_winner_is_named_among_equals():
+    policies = {
+        name: {"kind": "continuous", "max_num_seqs": seats} for name, seats in [("a", 2), ("b", 2), ("c", 1)]
+    }
+    tune = {"ranges": {"policy.order": ["fcfs"]}}
+    found = simkit.tune(one_seat({"max_e2el_ms": 200}, 100, policies=policies, tune=tune))
+    assert list(found.summary["winner"]) == [True, True, False]
+    assert "No clear winner: a and b" in " ".join(found.lines())
 
 
 def test_runs_compete_per_gpu_and_only_on_the_same_task():

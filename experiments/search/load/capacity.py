@@ -5,24 +5,23 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Self
 
+from simkit.core.analysis.overload import OVERLOADED_NOTE, TOO_SHORT_NOTE
 from simkit.core.run import Run
 from simkit.experiments.config.planned import PlannedRun
-from simkit.experiments.execution.jobs import Progress
 from simkit.experiments.explain.wording import listing
 from simkit.experiments.search.load.curve import OVERLOADED, Curve, Probe
-from simkit.experiments.search.load.scan import lightest_load, scan
-from simkit.experiments.search.load.tally import Tally
+from simkit.experiments.search.load.length import ROUGH, needed
 
 TOO_SHORT = "workload too short"
 EXPECTED_PROBES = 15
-_LIGHTER = (0.6, 0.3, 0.1)
 _NEARLY_IDLE = 0.1
-_BARELY_SETTLES = 0.1
-_LENGTHEN = "Raise workload.num_requests, or play a trace again with workload.repeat."
+_LENGTHEN = "Raise workload.num_requests or --budget, or play a trace again with workload.repeat."
 
 
 @dataclass(frozen=True)
 class Capacity:
+    run: PlannedRun
+    """With the workload that was searched, which may be longer than the experiment's."""
     is_closed: bool
     probes: list[Probe]
     """In order of load."""
@@ -33,19 +32,24 @@ class Capacity:
     is_too_short: bool = False
     notes: tuple[str, ...] = ()
     num_simulations: int = 0
+    ci95: float | None = None
+    """Half the load's 95% confidence interval."""
+    edges: tuple[float, ...] = ()
+    """Each seed's own highest load."""
+    is_settled: bool = False
 
     @classmethod
     def of(cls, curve: Curve) -> Self:
         """Read off a curve that has been scanned or settled."""
         best = curve.best
         if best is None:
-            return cls(curve.is_closed, curve.probes, None, curve.closest)
+            return cls(curve.run, curve.is_closed, curve.probes, None, curve.closest)
         above = curve.above(best) or best
         # If a request lasts half the workload, the engine is still filling up, which looks like overload.
         only_fills = best.crowding > 0.5 and [miss.column for miss in above.misses] == [OVERLOADED]
         if best.is_burst or only_fills:
-            return cls(curve.is_closed, curve.probes, None, best, is_too_short=True)
-        return cls(curve.is_closed, curve.probes, best, above)
+            return cls(curve.run, curve.is_closed, curve.probes, None, best, is_too_short=True)
+        return cls(curve.run, curve.is_closed, curve.probes, best, above)
 
     @property
     def load(self) -> float | None:
@@ -54,6 +58,10 @@ class Capacity:
     @property
     def load_text(self) -> str:
         return "unknown" if self.is_too_short else "none" if self.load is None else f"{self.load:,.6g}"
+
+    @property
+    def interval_text(self) -> str:
+        return self.load_text + (f" \N{PLUS-MINUS SIGN} {self.ci95:,g}" if self.ci95 else "")
 
     @property
     def limited_by(self) -> str:
@@ -70,13 +78,20 @@ class Capacity:
         span = f"{self.probes[0].load:.6g} to {self.show(self.probes[-1].load)}"
         return f"no load passes, from {span}. The closest is {place}: {misses}"
 
+    def needs(self, goal: float) -> int:
+        """The length of workload at which a request lasts only this share of it."""
+        has_limit = self.best is not None or self.is_too_short
+        return needed(self.run, (self.best or self.witness).crowding if has_limit else 0, goal)
+
     def show(self, load: float) -> str:
         return f"concurrency {load:,.0f}" if self.is_closed else f"{load:,.6g} req/s"
 
-    def with_notes(self, run: PlannedRun) -> Self:
+    def with_notes(self) -> Self:
         """With the search's own notes, and those of a full run at the load found."""
+        run = self.run
         full = run.with_load((self.best or self.witness).load).simulate()
-        notes = [*self._notes(), *self._notes_if_idle(run, full), *full.notes, *run.notes]
+        of_run = [note for note in full.notes if note not in (OVERLOADED_NOTE, TOO_SHORT_NOTE)]
+        notes = [*self.notes, *self._notes(), *self._notes_if_idle(run, full), *of_run, *run.notes]
         return replace(self, notes=tuple(dict.fromkeys(notes)))
 
     def _notes_if_idle(self, run: PlannedRun, full: Run) -> Iterator[str]:
@@ -86,7 +101,7 @@ class Capacity:
         # Far past its limit, a short workload can be over before it shows as overload.
         higher = (probe for probe in self.probes if probe.load >= self.best.load)
         steady = takewhile(lambda probe: probe.keeps_up, higher)
-        most = max((probe.load for probe in steady if probe.crowding <= _BARELY_SETTLES), default=0)
+        most = max((probe.load for probe in steady if probe.crowding <= ROUGH), default=0)
         if most * _NEARLY_IDLE < self.best.load:
             return
         text = (
@@ -108,22 +123,5 @@ class Capacity:
             )
         if self.best is None:
             return
-        if self.best.crowding > _BARELY_SETTLES:
-            yield (
-                "At this load a request lasts over a tenth of the workload, so the engine "
-                "barely settles. The load may be too high to sustain, and close rankings may change. "
-                f"{_LENGTHEN}"
-            )
         if lower := [probe for probe in self.probes if probe.load < self.best.load and not probe.passes]:
             yield f"A lower load can miss too: at {self.show(lower[-1].load)}, {lower[-1].misses[0].reason}."
-
-
-def find_capacity(repeats: int, run: PlannedRun, progress: Progress) -> Capacity:
-    tally = Tally(progress, run.num_requests, EXPECTED_PROBES * repeats)
-    curve = Curve(run, repeats, tally.add)
-    scan(curve)
-    if load := Capacity.of(curve).load:
-        # These give the plot its shape, and show a policy that needs traffic to fill its batches.
-        for share in _LIGHTER:
-            curve.at(max(curve.rounded(load * share), min(load, lightest_load(curve, load))))
-    return replace(Capacity.of(curve).with_notes(run), num_simulations=tally.count + 1)

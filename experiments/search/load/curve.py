@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 from simkit.core.scenario import Scenario
@@ -31,7 +32,13 @@ class Probe:
     excess: float
     """The worst figure over its bound; infinite under overload."""
     crowding: float
-    """How long a request lasts, as a share of the time over which all of them arrive."""
+    """How long a request, or a conversation, lasts, as a share of the time over which all of them arrive."""
+    num_requests: int = 0
+    repeats: int = 1
+
+    @property
+    def latencies(self) -> list[float | None]:
+        return [value for column, value in self.figures.items() if column.endswith("_ms")]
 
     @property
     def passes(self) -> bool:
@@ -57,9 +64,30 @@ class Curve:
     """`on_simulation` is called after each simulation."""
 
     def __init__(self, run: PlannedRun, repeats: int, on_simulation: Callable[[], None]) -> None:
-        self.run, self._repeats, self._on_simulation = run, repeats, on_simulation
+        self.run, self.repeats, self._on_simulation = run, repeats, on_simulation
         self.is_closed = is_closed_loop(run)
         self._probes: dict[float, Probe] = {}
+        self._parts = [Curve(replace(run, repeat=n), 1, on_simulation) for n in range(repeats) if repeats > 1]
+
+    @property
+    def seeds(self) -> list["Curve"]:
+        """Each repeat's own curve."""
+        return self._parts or [self]
+
+    def metered(self, on_simulation: Callable[[], None]) -> "Curve":
+        """A copy with the same probes, which counts its further simulations elsewhere."""
+        curve = Curve(self.run, self.repeats, on_simulation)
+        curve._probes, curve._parts = (
+            dict(self._probes),
+            [part.metered(on_simulation) for part in self._parts],
+        )
+        return curve
+
+    def with_repeats(self, repeats: int) -> "Curve":
+        """At least as many as this has, whose simulations it keeps."""
+        curve = Curve(self.run, repeats, self._on_simulation)
+        curve._parts[: self.repeats] = self.seeds
+        return curve
 
     @property
     def probes(self) -> list[Probe]:
@@ -98,12 +126,12 @@ class Curve:
     def add(self, probe: Probe) -> None:
         """Take a probe that another process simulated."""
         self._probes[probe.load] = probe
-        for _ in range(self._repeats):
+        for _ in range(self.repeats):
             self._on_simulation()
 
     def job_for(self, load: float) -> Job[Probe] | None:
         """None if this load has been simulated."""
-        return None if load in self._probes else Job(partial(_probe_at, self._repeats, load), self.run)
+        return None if load in self._probes else Job(partial(_probe_at, self.repeats, load), self.run)
 
     def saturated_rate(self) -> float | None:
         """Requests per second when all come at once. None if none completes."""
@@ -112,15 +140,14 @@ class Curve:
         return rate
 
     def _probe(self, load: float) -> Probe:
-        summaries, slo = [], self.run.slo
-        for repeat in range(self._repeats):
-            scenario = replace(self.run, repeat=repeat).with_load(load).scenario()
-            summaries.append(self._summarize(scenario))
-        figures = over_repeats(summaries)
-        misses = [*slo.misses(figures), *[Miss(OVERLOADED, OVERLOADED)] * bool(figures[OVERLOADED])]
-        return Probe(
-            load, figures, tuple(misses), _excess(slo, figures, misses), _crowding(scenario, figures)
-        )
+        if self._parts:
+            parts = [part.at(load) for part in self._parts]
+            figures, crowding = over_repeats([p.figures for p in parts]), fmean(p.crowding for p in parts)
+        else:
+            scenario = self.run.with_load(load).scenario()
+            figures = self._summarize(scenario)
+            crowding = _crowding(scenario, figures)
+        return judged(self.run, load, figures, crowding, self.repeats)
 
     def _summarize(self, scenario: Scenario) -> dict[str, Any]:
         summary = summarize(scenario)
@@ -142,6 +169,13 @@ def _probe_at(repeats: int, load: float, run: PlannedRun, progress: Progress) ->
     return Curve(run, repeats, lambda: None).at(load)
 
 
+def judged(run: PlannedRun, load: float, figures: Mapping[str, Any], crowding: float, repeats: int) -> Probe:
+    slo = run.slo
+    misses = [*slo.misses(figures), *[Miss(OVERLOADED, OVERLOADED)] * bool(figures[OVERLOADED])]
+    excess = _excess(slo, figures, misses)
+    return Probe(load, figures, tuple(misses), excess, crowding, run.num_requests, repeats)
+
+
 def is_closed_loop(run: PlannedRun) -> bool:
     return isinstance(run.workload_settings().arrivals, ClosedLoop)
 
@@ -160,4 +194,7 @@ def _crowding(scenario: Scenario, figures: Mapping[str, Any]) -> float:
     if workload.concurrency is not None:
         return workload.concurrency / len(starts)
     span_s = float(starts[-1] - starts[0]) - scenario.warmup_s
-    return figures["mean_e2el_ms"] / 1e3 / span_s if span_s > 0 and figures["completed"] else math.inf
+    if not (span_s > 0 and figures["completed"]):
+        return math.inf
+    thought_s = 0 if workload.think_s is None else workload.think_s.sum()
+    return float((figures["mean_e2el_ms"] / 1e3 * len(workload) + thought_s) / len(starts) / span_s)

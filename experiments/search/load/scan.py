@@ -19,6 +19,8 @@ MARGIN = 1.05
 _GRID = (1.25, 1.25, 1.25, 1.5, 2, 2)
 """The first steps down from overload. They are finest where the answer usually is."""
 _WIDEST_STEP = 4
+_ROUNDING = 1.005
+"""Loads have three digits, so halving a bracket of 4% may leave a little over 2%."""
 _DEPTH = 1e4
 """The scan ends this far below overload, where requests no longer meet."""
 _LEAST_RATE = 1e-6
@@ -50,6 +52,30 @@ def settle(curve: Curve) -> None:
         # The edge can be ragged, so the margin is simulated and not inferred.
         elif not curve.at(math.ceil(low.load * MARGIN) if curve.is_closed else low.load * MARGIN).passes:
             return
+
+
+def close_in(curve: Curve, guess: float) -> bool:
+    """Find the edge near a guess, in few probes. False if no load below the guess passes."""
+    is_found = bracket(curve, guess)
+    while (low := curve.best) and (high := curve.above(low)) and (middle := _between(curve, low, high)):
+        curve.at(middle)
+    return is_found
+
+
+def bracket(curve: Curve, guess: float) -> bool:
+    """Step away from a guess, ever further, until a load passes and a higher one does not."""
+    stride, floor = PRECISION**2, lightest_load(curve, guess)
+    curve.at(curve.rounded(guess))
+    while (best := curve.best) is None or not (best.is_burst or curve.above(best)):
+        lowest = curve.probes[0].load
+        if best is not None:
+            curve.at(curve.raised(best.load, stride))
+        elif lowest <= floor:
+            return False
+        else:
+            curve.at(max(min(curve.rounded(lowest / stride), lowest - curve.is_closed), floor))
+        stride = min(stride**2, _WIDEST_STEP)
+    return True
 
 
 def lightest_load(curve: Curve, load: float) -> float:
@@ -94,7 +120,7 @@ def _explore_dip(curve: Curve, dip: Probe) -> None:
 
 def _between(curve: Curve, low: Probe, high: Probe) -> float | None:
     middle = curve.rounded(math.sqrt(low.load * high.load))
-    return middle if high.load > low.load * PRECISION and low.load < middle < high.load else None
+    return middle if high.load > low.load * PRECISION * _ROUNDING and low.load < middle < high.load else None
 
 
 def _is_hopeless(curve: Curve, probe: Probe) -> bool:

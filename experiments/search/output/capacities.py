@@ -41,7 +41,7 @@ class Capacities(Findings):
         return {"probes.csv": format_rows(self._probe_rows())}
 
     def lines(self) -> Iterator[str]:
-        return capacity_lines(self.runs, self.by_run, self.experiment.repeats)
+        return capacity_lines(self.runs, self.by_run)
 
     def chart(self) -> "Chart":
         from simkit.experiments.search.output.plots import capacity_chart

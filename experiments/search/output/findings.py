@@ -20,7 +20,14 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-_ALWAYS_SHOWN = ("request_throughput", "output_throughput", "p99_ttft_ms", "p99_max_itl_ms", "p99_e2el_ms")
+_ALWAYS_SHOWN = (
+    "request_throughput",
+    "steady_request_throughput",
+    "output_throughput",
+    "p99_ttft_ms",
+    "p99_max_itl_ms",
+    "p99_e2el_ms",
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -67,6 +74,10 @@ class Findings(ABC):
             **labels(run, self.experiment.swept),
             "gpus": capacity.witness.figures["gpus"],
             f"max_{load_name(capacity)}": capacity.load,
+            f"max_{load_name(capacity)}_ci95": capacity.ci95,
+            "settled": capacity.is_settled,
+            "num_requests": capacity.witness.num_requests,
+            "repeats": capacity.witness.repeats,
             "limited_by": capacity.limited_by,
             "reason": capacity.reason,
             **figures_of(run, capacity.best),
@@ -88,7 +99,8 @@ def figures_of(run: PlannedRun, probe: Probe | None) -> Row:
 
 def probe_row(run: PlannedRun, capacity: Capacity, probe: Probe) -> Row:
     verdict = {"passes": probe.passes, "overloaded": probe.figures["overloaded"]}
-    return {load_name(capacity): probe.load, **verdict, **figures_of(run, probe)}
+    sample = {"num_requests": probe.num_requests, "repeats": probe.repeats}
+    return {load_name(capacity): probe.load, **verdict, **figures_of(run, probe), **sample}
 
 
 def aligned(rows: list[Row]) -> list[Row]:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.execution.summary import labels
 from simkit.experiments.explain.selection import spread_evenly
+from simkit.experiments.explain.wording import number
 from simkit.experiments.plots.chart import Chart, Legend, name_points, panels
 from simkit.experiments.plots.style import (
     DASHES,
@@ -58,6 +59,7 @@ def capacity_chart(runs: Sequence[PlannedRun], by_run: Mapping[str, Capacity]) -
     legend += [(key(linestyle="", **_STAR), "highest load that passes"), (key(**GUIDE), "SLO")]
     notes = [
         "Each point is a simulation. Hollow points miss a bound, in any panel, or are overloaded.",
+        "The upright band is the 95% interval of the highest load.",
         f"Showing {len(shown)} of {len(runs)} runs." if len(shown) < len(runs) else "",
     ]
     return Chart(figure, "The bounded figures against load", notes, legend)
@@ -71,7 +73,7 @@ def tuning_chart(runs: Sequence[PlannedRun], contests: Sequence[Contest]) -> Cha
         _draw_gains(gains, contest, looks)
         _draw_front(front, contest, looks)
     notes = [
-        "Left: the highest load within the SLO, as written (grey) and tuned.",
+        "Left: the highest load per GPU within the SLO, as written (grey) and tuned, with its 95% interval.",
         "Right: the settings that carry the winner's load without overload.",
         "The line joins the front, hollow points miss the SLO, and the star is the winner.",
         f"Showing {len(shown)} of {len(contests)} conditions." if len(shown) < len(contests) else "",
@@ -109,6 +111,9 @@ def _draw_curve(axes: Axes, capacity: Capacity, name: str, look: Look) -> list[f
     loads, values = [probe.load for probe in probes], np.array([probe.figures[name] for probe in probes])
     half = np.array([probe.figures.get(f"{name}_ci95") or 0 for probe in probes])
     axes.plot(loads, values, **look, **_HOLLOW)
+    if capacity.load and capacity.ci95:
+        ends = capacity.load - capacity.ci95, capacity.load + capacity.ci95
+        axes.axvspan(*ends, color=look["color"], alpha=0.12, linewidth=0)
     if half.any():
         axes.fill_between(loads, values - half, values + half, color=look["color"], alpha=0.18, linewidth=0)
     for probe in probes:
@@ -131,13 +136,17 @@ def _draw_gains(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
         tuned = contest.tuned[run.label]
         bars = ((-0.18, tuned.before, FAINT), (0.18, tuned.best.capacity, looks[run.label]["color"]))
         for offset, capacity, color in bars:
-            bar = axes.barh(row + offset, capacity.load or 0, 0.34, color=color)
-            axes.bar_label(bar, [capacity.load_text], padding=3, size=7.5)
+            gpus = capacity.witness.figures["gpus"]
+            load, half = (capacity.load or 0) / gpus, (capacity.ci95 or 0) / gpus
+            bar = axes.barh(row + offset, load, 0.34, color=color, xerr=half, error_kw={"linewidth": 0.7})
+            axes.bar_label(bar, [number(load) if load else capacity.load_text], padding=3, size=7.5)
     axes.set_yticks(range(len(runs)), [fit(run.label, 30, 2) for run in runs])
     axes.set_xlim(0, max(axes.get_xlim()[1] * 1.12, 1e-9))
     axes.grid(False, axis="y")
     axes.invert_yaxis()
-    axes.set(title=fit(contest.title or "Highest load", 48), xlabel=_unit(contest.pick.capacity))
+    axes.set(
+        title=fit(contest.title or "Highest load", 48), xlabel=f"{_unit(contest.pick.capacity)}, per GPU"
+    )
 
 
 def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None:
@@ -163,4 +172,4 @@ def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
         axis.set_label_text(name)
     on_front = [point for point in points if point.is_on_front]
     name_points(axes, [(*place(p.trial.probe), fit(point_name(contest, p), 36)) for p in on_front])
-    axes.set_title(f"At {contest.pick.capacity.show(contest.pick.capacity.load or 0)}")
+    axes.set_title(f"At {contest.pick.capacity.show(contest.front_load)}")

@@ -4,37 +4,38 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from simkit.experiments.config.planned import PlannedRun
+from simkit.experiments.config.slo import is_floor
 from simkit.experiments.config.tree import ABSENT, show
-from simkit.experiments.explain.wording import count, number, printable
+from simkit.experiments.explain.wording import count, listing, number, printable
 from simkit.experiments.search.load.capacity import Capacity
 from simkit.experiments.search.load.curve import Probe
-from simkit.experiments.search.tuning.contest import Contest, Point, Stress
+from simkit.experiments.search.tuning.contest import Contest, Point, Stress, is_gain
 from simkit.experiments.search.tuning.flags import engine_flags
-from simkit.experiments.search.tuning.sizing import Sizing
+from simkit.experiments.search.tuning.sizing import Sizing, copies
+from simkit.experiments.search.tuning.tasks import Tuned
 from simkit.experiments.terminal.layout import Column, bold, pairs, table, wrap
 from simkit.experiments.terminal.summary import note_lines
 
 _MAX_FRONT_ROWS = 12
 
 
-def capacity_lines(runs: Sequence[PlannedRun], by_run: Mapping[str, Capacity], repeats: int) -> Iterator[str]:
+def capacity_lines(runs: Sequence[PlannedRun], by_run: Mapping[str, Capacity]) -> Iterator[str]:
     capacities = [by_run[run.label] for run in runs]
-    yield from _heading("Highest load", runs, repeats)
+    yield from heading("Highest load", runs)
     bests = [capacity.best for capacity in capacities]
-    columns = [*_load_columns(capacities), *_figure_columns(["output_throughput", *_bounded(runs)], bests)]
+    columns = [*_load_columns(capacities), *figure_columns(["output_throughput", *_bounded(runs)], bests)]
     yield from table("run", [run.label for run in runs], columns)
+    yield from _basis(capacities)
     yield "\nWhat gave way:"
     yield from pairs(((label, capacity.reason) for label, capacity in by_run.items()), indent=2)
     yield from note_lines({label: capacity.notes for label, capacity in by_run.items()})
 
 
-def tuning_lines(contests: Sequence[Contest], sizings: Mapping[str, Sizing], repeats: int) -> Iterator[str]:
+def tuning_lines(contests: Sequence[Contest], sizings: Mapping[str, Sizing]) -> Iterator[str]:
     for contest in contests:
         if contest is not contests[0]:
             yield ""
-        yield from _heading(
-            f"Best settings{contest.title and ' for ' + contest.title}", contest.runs, repeats
-        )
+        yield from heading(f"Best settings{contest.title and ' for ' + contest.title}", contest.runs)
         yield from _ranking(contest, [sizings[run.label] for run in contest.runs])
         if contest.winner is None:
             yield "\nThere is no winner."
@@ -61,10 +62,34 @@ def _changes(settings: Mapping[str, Any], base: Mapping[str, Any]) -> str:
     return show_settings({key: value for key, value in settings.items() if base.get(key, ABSENT) != value})
 
 
-def _heading(title: str, runs: Sequence[PlannedRun], repeats: int) -> Iterator[str]:
+def heading(title: str, runs: Sequence[PlannedRun]) -> Iterator[str]:
     slos = {run.slo.describe() for run in runs}
-    means = f", on the means of {repeats} repeats" if repeats > 1 else ""
-    yield bold(f"{title} within {slos.pop() if len(slos) == 1 else 'the SLO'}{means}")
+    yield bold(f"{title} within {slos.pop() if len(slos) == 1 else 'the SLO'}")
+
+
+def sample_text(probes: Iterable[Probe]) -> str:
+    """What was simulated, as in "5 seeds of 2,000 to 9,000 requests"."""
+    seeds, lengths = (
+        sorted(set(each)) for each in zip(*((p.repeats, p.num_requests) for p in probes), strict=True)
+    )
+    return f"{_span(seeds, 'seed')} of {_span(lengths, 'request')}"
+
+
+def command_lines(run: PlannedRun) -> Iterator[str]:
+    for flags in engine_flags(run):
+        yield wrap(f"For {flags.title}{flags.role and f', on the {flags.role} replicas'}:", "  ")
+        yield f"    {printable(flags.text)}"  # On one line, to paste.
+        if flags.left_over:
+            yield wrap(f"Simulated, but not among these flags: {', '.join(flags.left_over)}.", "    ")
+
+
+def _span(amounts: Sequence[int], noun: str) -> str:
+    return f"{amounts[0]:,} to " * (len(amounts) > 1) + count(amounts[-1], noun)
+
+
+def _basis(capacities: Sequence[Capacity]) -> Iterator[str]:
+    if probes := [capacity.best for capacity in capacities if capacity.best and capacity.ci95]:
+        yield f"\N{PLUS-MINUS SIGN} is half the 95% confidence interval, from {sample_text(probes)}."
 
 
 def _bounded(runs: Sequence[PlannedRun]) -> list[str]:
@@ -73,7 +98,7 @@ def _bounded(runs: Sequence[PlannedRun]) -> list[str]:
 
 def _load_columns(capacities: Sequence[Capacity]) -> Iterator[Column]:
     units = dict.fromkeys("concurrency" if capacity.is_closed else "req/s" for capacity in capacities)
-    yield Column("", f"max {' or '.join(units)}", [capacity.load_text for capacity in capacities])
+    yield Column("", f"max {' or '.join(units)}", [capacity.interval_text for capacity in capacities])
     gpus = [capacity.witness.figures["gpus"] for capacity in capacities]
     if max(gpus) > 1:
         yield Column("", "GPUs", list(map(str, gpus)))
@@ -82,9 +107,13 @@ def _load_columns(capacities: Sequence[Capacity]) -> Iterator[Column]:
         )
 
 
-def _figure_columns(names: Iterable[str], probes: Sequence[Probe | None]) -> Iterator[Column]:
+def figure_text(column: str, value: Any) -> str:
+    return "-" if value is None else f"{value:.2%}" if is_floor(column) else number(value)
+
+
+def figure_columns(names: Iterable[str], probes: Sequence[Probe | None]) -> Iterator[Column]:
     for name in names:
-        yield Column("", name, _cells(probe.figures[name] if probe else None for probe in probes))
+        yield Column("", name, [figure_text(name, probe and probe.figures.get(name)) for probe in probes])
 
 
 def _cells(values: Iterable[float | None]) -> list[str]:
@@ -106,23 +135,32 @@ def _ranking(contest: Contest, sizings: Sequence[Sizing]) -> Iterator[str]:
         columns.append(Column(group, "all", _cells(s.cost_per_million_tokens for s in sizings)))
     labels = [run.label for run in contest.runs]
     yield from table("run", labels, columns)
+    yield from _basis([each.best.capacity for each in tuned])
     yield ""
-    texts = (
-        f"{_changes(each.best.settings, each.given) or 'as written'}; {each.best.capacity.reason}"
-        for each in tuned
-    )
+    texts = (f"{_tuning(each)}; {each.best.capacity.reason}" for each in tuned)
     yield from pairs(zip(labels, texts, strict=True), indent=2)
+
+
+def _tuning(tuned: Tuned) -> str:
+    if not (changes := _changes(tuned.best.settings, tuned.given)):
+        return "as written"
+    capacity, before = tuned.best.capacity, tuned.before
+    is_noise = (
+        capacity.load and before.load and not is_gain(capacity, before, tuned.cost_before / tuned.best.cost)
+    )
+    return f"{changes} (no gain beyond noise)" if is_noise else changes
 
 
 def _winner(contest: Contest, winner: PlannedRun, sizing: Sizing) -> Iterator[str]:
     capacity = contest.pick.capacity
-    gpus = count(capacity.witness.figures["gpus"], "GPU")
-    yield "\n" + bold(f"Winner: {winner.label}, at {capacity.show(capacity.load or 0)} on {gpus}")
-    for flags in engine_flags(contest.best_run(winner)):
-        yield wrap(f"For {flags.title}{flags.role and f', on the {flags.role} replicas'}:", "  ")
-        yield f"    {printable(flags.text)}"  # On one line, to paste.
-        if flags.left_over:
-            yield wrap(f"Simulated, but not among these flags: {', '.join(flags.left_over)}.", "    ")
+    gpus = capacity.witness.figures["gpus"]
+    carries = f"{capacity.show(capacity.load or 0)} on {count(gpus, 'GPU')}"
+    if len(ties := contest.ties) > 1:
+        yield "\n" + bold(f"No clear winner: {listing([run.label for run in ties])} are within noise")
+        yield wrap(f"Any of them will do. {winner.label} carries {carries}.", "  ")
+    else:
+        yield "\n" + bold(f"Winner: {winner.label}, at {carries}")
+    yield from command_lines(contest.best_run(winner))
     if sizing.cost_per_million_tokens is None:
         yield "  For the cost per million tokens, give the price of a GPU for an hour with --price."
     if not contest.stresses:
@@ -130,22 +168,28 @@ def _winner(contest: Contest, winner: PlannedRun, sizing: Sizing) -> Iterator[st
             "Step times 10% off were not tried: that needs one kind of cost model, with a scale option.", "  "
         )
         return
-    verdict = "survives" if all(stress.holds for stress in contest.stresses) else "DOES NOT survive"
-    yield f"  It {verdict} step times 10% off:"
-    yield from pairs(((f"10% {s.name}", _stress(s, contest)) for s in contest.stresses), indent=4)
+    yield "  If real steps are not as long as the simulated ones:"
+    yield from pairs(((f"10% {s.name}", _stress(s, contest, sizing)) for s in contest.stresses), indent=4)
 
 
-def _stress(stress: Stress, contest: Contest) -> str:
-    own, best = stress.capacity, stress.best.capacity
-    carried = own.reason if own.load is None else f"carries {own.show(own.load)}"
-    if stress.holds or best.load is None:
-        return carried + ", within 5% of the best settings found for those step times" * stress.holds
+def _stress(stress: Stress, contest: Contest, sizing: Sizing) -> str:
+    show_load = stress.capacity.show
+    text = (
+        f"These settings carry {show_load(stress.load)}"
+        if stress.load
+        else "These settings miss the SLO at any load"
+    )
+    if stress.load and sizing.target_load:
+        gpus = copies(sizing.target_load, stress.load) * stress.capacity.witness.figures["gpus"]
+        text += f", so the target needs {count(gpus, 'GPU')}"
+    if stress.holds or stress.best_load is None:
+        return f"{text}."
     if stress.best_label == contest.runs[0].label:
-        rival = f"with {_changes(stress.best.settings, contest.pick.settings)} it"
+        rival = f"With {_changes(stress.best.settings, contest.pick.settings)} it"
     else:
         settings = _changes(stress.best.settings, contest.tuned[stress.best_label].given)
-        rival = f"{stress.best_label} {'with ' + settings if settings else 'as written'}"
-    return f"{carried}, but {rival} carries {best.show(best.load)}"
+        rival = f"The run {stress.best_label}, {'with ' + settings if settings else 'as written'},"
+    return f"{text}. {rival} carries {show_load(stress.best_load)}."
 
 
 def _front(contest: Contest) -> Iterator[str]:
@@ -158,7 +202,6 @@ def _front(contest: Contest) -> Iterator[str]:
     labels = [point_name(contest, point) for point in front]
     probes = [point.trial.probe for point in front]
     verdicts = Column("", "SLO", ["met" if probe.passes else "MISSED" for probe in probes])
-    yield "\n" + bold(
-        "At the winner's load, the trade-off front: what no other settings tried beat in every figure"
-    )
-    yield from table("change", labels, [*_figure_columns(contest.axes, probes), verdicts])
+    load = contest.pick.capacity.show(contest.front_load)
+    yield "\n" + bold(f"The trade-off front at {load}: what no other settings tried beat in every figure")
+    yield from table("change", labels, [*figure_columns(contest.axes, probes), verdicts])

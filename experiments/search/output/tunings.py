@@ -1,18 +1,18 @@
 """What `tune` gives."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.resolved import name_classes
-from simkit.experiments.config.settings import ENTRY_KEYS
-from simkit.experiments.config.tree import Tree, put
+from simkit.experiments.config.tree import Tree
 from simkit.experiments.config.yaml_text import format_yaml
 from simkit.experiments.execution.summary import labels
 from simkit.experiments.results.tables import format_rows, to_frame
+from simkit.experiments.search.load.length import resized
 from simkit.experiments.search.output.findings import Findings, Row, aligned, load_name, probe_row
+from simkit.experiments.search.output.rerun import as_experiment
 from simkit.experiments.search.output.text import show_settings, tuning_lines
 from simkit.experiments.search.tuning.contest import Contest
 from simkit.experiments.search.tuning.flags import engine_flags
@@ -65,22 +65,12 @@ class Tunings(Findings):
         """The experiment with each run's best settings, at the winner's load, if there is one winner."""
         if len(self.contests) != 1 or (contest := self.contests[0]).winner is None:
             return None
-        best = {run.label: contest.best_run(run).settings for run in contest.runs}
-        first = best[contest.winner.label]
-        own = [key for key in ENTRY_KEYS if any(each.get(key) != first.get(key) for each in best.values())]
-        experiment = {
-            "name": f"{self.experiment.name}-tuned",
-            "base_dir": os.path.abspath(self.experiment.source.base_dir),
-            **{key: value for key, value in first.items() if key not in ("policy", *own)},
-            "repeats": self.experiment.repeats,
-            "policies": {
-                label: each["policy"] | {key: each[key] for key in own if key in each}
-                for label, each in best.items()
-            },
-        }
         capacity = contest.pick.capacity
-        tuned: Tree = put(experiment, ("workload", "arrivals", load_name(capacity)), capacity.load)
-        return tuned
+        best = {
+            run.label: resized(contest.best_run(run), capacity.run.num_requests).with_load(capacity.load or 0)
+            for run in contest.runs
+        }
+        return as_experiment(self.experiment, "tuned", best, capacity.witness.repeats)
 
     def files(self) -> Mapping[str, str | None]:
         return {
@@ -90,7 +80,7 @@ class Tunings(Findings):
         }
 
     def lines(self) -> Iterator[str]:
-        return tuning_lines(self.contests, self.sizings, self.experiment.repeats)
+        return tuning_lines(self.contests, self.sizings)
 
     def chart(self) -> "Chart":
         from simkit.experiments.search.output.plots import tuning_chart
@@ -98,9 +88,9 @@ class Tunings(Findings):
         return tuning_chart(self.runs, self.contests)
 
     def _row(self, contest: Contest, run: PlannedRun) -> Row:
-        tuned, is_winner = self.by_run[run.label], run is contest.winner
+        tuned, is_winner = self.by_run[run.label], run in contest.ties
         column = f"max_{load_name(tuned.before)}"
-        stresses = contest.stresses if is_winner else []
+        stresses = contest.stresses if run is contest.winner else []
         flags = engine_flags(contest.best_run(run)) if tuned.best.capacity.load else ()
         return {
             **self._capacity_row(run, tuned.best.capacity),
@@ -110,7 +100,7 @@ class Tunings(Findings):
             "flags": "; ".join(f"{each.role}: {each.text}" if each.role else each.text for each in flags)
             or None,
             **self.sizings[run.label]._asdict(),
-            **{f"{column}_{stress.name}": stress.capacity.load for stress in stresses},
+            **{f"{column}_{stress.name}": stress.load for stress in stresses},
             "survives": all(stress.holds for stress in stresses) if stresses else None,
             "simulations": tuned.num_simulations,
         }

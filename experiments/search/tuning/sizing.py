@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.tune import TuneSettings
+from simkit.experiments.search.load.curve import Probe
 from simkit.experiments.search.tuning.tasks import Pick
+from simkit.workloads.build import own_load
 from simkit.workloads.traffic.arrivals import mean_rate
 
 
@@ -23,15 +25,26 @@ class Sizing(NamedTuple):
 def size(run: PlannedRun, pick: Pick, settings: TuneSettings) -> Sizing:
     if (probe := pick.capacity.best) is None:
         return Sizing()
-    target = settings.target_load or _own_load(run)
-    gpus = math.ceil(target / probe.load - 1e-9) * probe.figures["gpus"] if target else None
+    target = target_load(run, settings)
+    gpus = copies(target, probe.load) * probe.figures["gpus"] if target else None
     if settings.gpu_hour_price is None:
         return Sizing(target, gpus)
-    rates = (probe.figures[name] for name in ("output_throughput", "total_token_throughput"))
-    return Sizing(target, gpus, *(pick.cost / 3600 / rate * 1e6 for rate in rates))
+    return Sizing(target, gpus, *token_costs(pick.cost, probe))
 
 
-def _own_load(run: PlannedRun) -> float | None:
-    arrivals = dict(run.workload_settings().arrivals)
-    given: float | None = arrivals.get("concurrency") or arrivals.get("rate")
-    return given or mean_rate(run.scenario().workload.arrival_s)
+def token_costs(cost_per_hour: float, probe: Probe) -> tuple[float, float]:
+    """Of a million output tokens, and of a million of both kinds. A server that stays up never drains."""
+    figures = probe.figures
+    rate = figures["steady_request_throughput"] or figures["request_throughput"]
+    each = cost_per_hour / 3600 / rate * figures["completed"] * 1e6
+    outputs = figures["total_output_tokens"]
+    return each / outputs, each / (outputs + figures["total_input_tokens"])
+
+
+def target_load(run: PlannedRun, settings: TuneSettings) -> float | None:
+    own = settings.target_load or own_load(run.workload_settings())
+    return own or mean_rate(run.scenario().workload.arrival_s)
+
+
+def copies(target: float, load: float) -> int:
+    return math.ceil(target / load - 1e-9)

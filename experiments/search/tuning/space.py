@@ -7,8 +7,9 @@ from typing import Any
 
 from simkit.core.errors import InputError, Key
 from simkit.core.markers import Range, Role, Search, declared
-from simkit.core.policy import Policy
+from simkit.core.options import Options
 from simkit.core.scenario import Scenario
+from simkit.core.specs.speculative_settings import SpeculativeSettings
 from simkit.experiments.config.experiment import Experiment
 from simkit.experiments.config.facts import roles
 from simkit.experiments.config.planned import PlannedRun
@@ -76,7 +77,9 @@ def build_spaces(experiment: Experiment, settings: TuneSettings) -> dict[str, Sp
             _check_distinct(own, swept)
             knobs = [_users_knob(run, scenario, key, settings.ranges[name]) for name, key in own.items()]
             _check_values(run, Space(knobs), {name: settings.ranges[name] for name in own})
-            knobs = knobs or list(_kinds_knobs(scenario, swept))
+            if not any("policy" in key for key in own.values()):
+                knobs = [*knobs, *_kinds_knobs(scenario, swept)]
+            knobs += _modes_knobs(run, [*swept, *own.values()])
             sizes = [("fleet", role, key) for role in _ROLES for key in ("replicas", "hardware")]
             is_set = any(_overlaps(key, [*swept, *own.values()]) for key in sizes)
             if settings.split and len(scenario.pools) == 2 and not is_set:
@@ -136,7 +139,17 @@ def _kinds_knobs(scenario: Scenario, swept: Sequence[Key]) -> Iterator[Knob]:
                 yield Knob.of(dotted((*section, option)), values, present, keeps_present=True)
 
 
-def _own_ranges(kind: type[Policy]) -> list[tuple[str, Values]]:
+def _modes_knobs(run: PlannedRun, taken: Sequence[Key]) -> Iterator[Knob]:
+    """A run that speculates has its drafts to choose. No search adds a drafter: it has to exist."""
+    for option, values in _own_ranges(SpeculativeSettings) if run.settings.get("speculative") else ():
+        # A mean length holds only for the number of drafts that it was measured with.
+        if not (
+            _overlaps(key := ("speculative", option), taken) or run.settings[key[0]].get("acceptance_length")
+        ):
+            yield Knob.of(dotted(key), values, get(run.settings, key), keeps_present=True)
+
+
+def _own_ranges(kind: type[Options]) -> list[tuple[str, Values]]:
     """In the order of the search: budgets and timeouts, which decide most bounds, first; switches last."""
     leading = {name for name, role in declared(kind, Role).items() if role in (Role.BUDGET, Role.TIMEOUT)}
     ranges = [(name, search.values) for name, search in declared(kind, Search).items()]

@@ -12,12 +12,19 @@ from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.resolved import settled
 from simkit.experiments.execution.jobs import Progress
 from simkit.experiments.explain.wording import count
+from simkit.experiments.search.load.budget import Budget
 from simkit.experiments.search.load.capacity import EXPECTED_PROBES, Capacity
 from simkit.experiments.search.load.curve import Curve, Probe
+from simkit.experiments.search.load.length import FEWEST, ROUGH, resized, rounded, why_fixed
 from simkit.experiments.search.load.scan import scan, settle
+from simkit.experiments.search.load.steady import steady_capacity
 from simkit.experiments.search.load.tally import Tally
+from simkit.experiments.search.tuning.costs import hourly_cost
 from simkit.experiments.search.tuning.space import Choice
 from simkit.experiments.search.tuning.tuner import Candidate, Problem, Tuner
+
+_BUDGETS_TO_SEARCH = 2
+_PROBES_A_SEARCH = 80
 
 
 class Trial(NamedTuple):
@@ -33,10 +40,19 @@ class Pick:
     settings: dict[str, Any]
     capacity: Capacity
     cost: float
+    rough: Capacity
+    """On the workload that all the settings were tried on, which is shorter and has fewer seeds."""
 
     @property
     def merit(self) -> float:
         return (self.capacity.load or 0) / self.cost
+
+    def settled(self, rough: Capacity) -> float | None:
+        """Another load on that workload, corrected as this pick's own was."""
+        if not (rough.load and self.rough.load and self.capacity.load):
+            return rough.load
+        load = rough.load * self.capacity.load / self.rough.load
+        return max(round(load), 1) if rough.is_closed else float(f"{load:.3g}")
 
 
 @dataclass(frozen=True)
@@ -48,33 +64,68 @@ class Tuned:
     num_simulations: int
     given: Mapping[str, Any] = field(default_factory=dict)
     """The searched options' values in the experiment, if the search could start from them."""
+    cost_before: float = 1
 
 
 def tune_run(problem: Problem, run: PlannedRun, progress: Progress) -> Tuned:
-    tally = _tally(problem, run, progress, EXPECTED_PROBES * (1 + 2 * len(problem.space.knobs)))
-    tuner = Tuner(problem, run, tally.add)
-    first = tuner.first()
+    tally = _tally(problem, run, progress, EXPECTED_PROBES * (7 + 2 * len(problem.space.knobs)))
+    tuner, best = _search(problem, run, tally)
     start = tuner.candidate(problem.space.start)
-    is_as_written = start is not None and _outline(start.curve.run) == _outline(run)
-    written = start.curve if start and is_as_written else Curve(run, problem.repeats, tally.add)
-    for curve in {written, first.curve}:
-        scan(curve, is_thorough=False)
-    best = tuner.search(first)
-    capacity = Capacity.of(best.curve).with_notes(best.curve.run)
-    capacity = replace(capacity, notes=(*_notes(problem, tuner), *capacity.notes))
-    pick = replace(_pick(problem, best), capacity=capacity)
+    is_as_written = start is not None and _outline(start.curve.run) == _outline(tuner.run)
+    rough = start.curve if start and is_as_written else Curve(tuner.run, problem.repeats, tally.add)
+    if rough is not best.curve:
+        scan(rough, is_thorough=False)
+
+    def steady(settings: Mapping[str, Any], curve: Curve) -> Capacity:
+        found = Capacity.of(curve)
+        if not problem.budget_s or not (found.load or found.is_too_short):
+            return found
+        budget = Budget(problem.budget_s, tally.add)
+        return steady_capacity(run.with_settings(settings), problem.repeats, budget, curve)
+
+    pick = _pick(problem, best)
+    pick = replace(pick, capacity=steady(pick.settings, best.curve))
+    before = pick.capacity if rough is best.curve else steady({}, rough)
+    if start and is_as_written and (before.load or 0) / start.cost > pick.merit:
+        pick = replace(_pick(problem, start), capacity=before)  # The gain was one seed's luck.
+    capacity = pick.capacity.with_notes()
+    pick = replace(pick, capacity=replace(capacity, notes=(*_notes(problem, tuner), *capacity.notes)))
     given = problem.space.settings(problem.space.start) if is_as_written else {}
-    return Tuned(pick, Capacity.of(written), _trials(problem, tuner), tally.count + 1, given)
+    cost = hourly_cost(run.scenario(), problem.prices)
+    return Tuned(pick, before, _trials(problem, tuner), tally.count + 1, given, cost)
+
+
+def _search(problem: Problem, run: PlannedRun, tally: Tally) -> tuple[Tuner, Candidate]:
+    """On a workload that is long enough to rank the settings. Better ones may call for a longer one."""
+    budget = Budget(problem.budget_s * _BUDGETS_TO_SEARCH, tally.add)
+    may_lengthen, choice = bool(problem.budget_s) and why_fixed(run) is None, None
+    while True:
+        tuner = Tuner(problem, run, budget.meter(run.num_requests))
+        leader = (choice and tuner.candidate(choice)) or tuner.first()
+        scan(leader.curve, is_thorough=False)
+        if not (length := may_lengthen and _longer(leader, budget)):
+            leader = tuner.search(leader)
+            if not (length := may_lengthen and _longer(leader, budget)):
+                return tuner, leader
+        run, choice = resized(run, length), leader.choice
+
+
+def _longer(leader: Candidate, budget: Budget) -> int:
+    """Zero if the workload will do."""
+    capacity, run = Capacity.of(leader.curve), leader.curve.run
+    wanted = max(capacity.needs(ROUGH), FEWEST)
+    length = rounded(min(wanted, budget.affords() / _PROBES_A_SEARCH / leader.curve.repeats))
+    return length if length > 1.5 * run.num_requests else 0
 
 
 def retune(problem: Problem, pick: Pick, scale: float, run: PlannedRun, progress: Progress) -> Tuned:
     """With every step `scale` times as long: what a pick carries, and the best settings near it."""
     tally = _tally(problem, run, progress, 2 * EXPECTED_PROBES)
-    tuner = Tuner(problem, run, tally.add, partial(_scaled, scale))
+    tuner = Tuner(problem, run, tally.add, partial(scaled, scale))
     same = tuner.candidate(pick.choice)
     if same is None:
         raise tuner.refusals[pick.choice]
-    guesses = (same.curve.rounded((pick.capacity.load or 1) / scale * share) for share in (1, 0.9, 0.75))
+    guesses = (same.curve.rounded((pick.rough.load or 1) / scale * share) for share in (1, 0.9, 0.75))
     if any(same.curve.at(load).passes for load in guesses):
         settle(same.curve)
     else:
@@ -101,7 +152,8 @@ def can_scale(scenario: Scenario) -> bool:
     return len(kinds) == 1 and "scale" in kinds.pop().model_fields
 
 
-def _scaled(scale: float, run: PlannedRun) -> PlannedRun:
+def scaled(scale: float, run: PlannedRun) -> PlannedRun:
+    """With every step this many times as long."""
     pool = run.scenario().pools[0]
     given = run.settings.get("cost_model") or default_cost_model(pool.deployment)
     return run.with_settings(
@@ -121,7 +173,8 @@ def _tally(problem: Problem, run: PlannedRun, progress: Progress, num_probes: in
 
 def _pick(problem: Problem, candidate: Candidate) -> Pick:
     settings = problem.space.settings(candidate.choice)
-    return Pick(candidate.choice, settings, Capacity.of(candidate.curve), candidate.cost)
+    capacity = Capacity.of(candidate.curve)
+    return Pick(candidate.choice, settings, capacity, candidate.cost, capacity)
 
 
 def _trials(problem: Problem, tuner: Tuner) -> list[Trial]:

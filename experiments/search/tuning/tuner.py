@@ -29,6 +29,7 @@ class Problem:
     space: Space
     repeats: int
     prices: Prices
+    budget_s: float
     cores: int = 1
     """For trying several rivals at once."""
 
@@ -51,7 +52,7 @@ class Tuner:
         on_simulation: Callable[[], None],
         adjust: Callable[[PlannedRun], PlannedRun] = lambda run: run,
     ) -> None:
-        self._problem, self._run, self._on_simulation, self._adjust = problem, run, on_simulation, adjust
+        self._problem, self.run, self._on_simulation, self._adjust = problem, run, on_simulation, adjust
         self.candidates: dict[Choice, Candidate] = {}
         self.refusals: dict[Choice, InputError] = {}
         self.left_out: dict[Choice, InputError] = {}
@@ -61,7 +62,7 @@ class Tuner:
         """None if these settings cannot go together."""
         if choice not in self.candidates and choice not in self.refusals:
             try:
-                run = self._adjust(self._run.with_settings(self._problem.space.settings(choice)))
+                run = self._adjust(self.run.with_settings(self._problem.space.settings(choice)))
                 scenario = run.scenario()
             except InputError as error:
                 self.refusals[choice] = error

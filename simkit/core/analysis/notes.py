@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simkit.core.analysis.analysis import Analysis
-from simkit.core.analysis.overload import Verdict
+from simkit.core.analysis.overload import OVERLOADED_NOTE, TOO_SHORT_NOTE, Verdict
 from simkit.core.analysis.utilization import reach
 from simkit.core.clock import PS_PER_S
 from simkit.core.policy import ignored_methods
@@ -23,12 +23,9 @@ def notes(analysis: Analysis) -> list[str]:
 def _about_requests(analysis: Analysis) -> Iterator[str]:
     summary, table, workload = analysis.summary, analysis.table, analysis.scenario.workload
     if summary["overloaded"]:
-        yield "Overloaded: the queue keeps growing, so these latencies depend on how long the run lasts."
+        yield OVERLOADED_NOTE
     if analysis.latencies.verdict is Verdict.TOO_SHORT and len(workload) >= _FEWEST_FOR_A_RATE:
-        yield (
-            "This run is too short to tell whether the server keeps up: much work is left at the last "
-            "arrival. A longer one may show worse latencies. Raise workload.num_requests, or workload.repeat."
-        )
+        yield TOO_SHORT_NOTE
     if too_long := summary["rejected_too_long"]:
         yield f"Rejected {_requests(too_long)} whose prompt reaches max_model_len ({table.max_model_len:,})."
     if refused := summary["rejected"] - too_long:

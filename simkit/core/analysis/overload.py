@@ -12,6 +12,14 @@ import numpy as np
 
 from simkit.core.analysis.demand import Demand
 
+OVERLOADED_NOTE = (
+    "Overloaded: the backlog keeps growing, so these latencies depend on how long the run lasts."
+)
+TOO_SHORT_NOTE = (
+    "This run is too short to tell whether the server keeps up: much work is left at the last arrival. "
+    "A longer one may show worse latencies. Raise workload.num_requests, or workload.repeat."
+)
+
 _FALSE_ALARMS = 0.005
 _NORMAL = NormalDist()
 _NUM_BATCHES = 50

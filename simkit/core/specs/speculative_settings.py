@@ -1,12 +1,13 @@
 """The `speculative` options."""
 
 from itertools import pairwise
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from simkit.core.errors import InputError
+from simkit.core.markers import Search
 from simkit.core.options import Options
 from simkit.core.specs.model import Model
 from simkit.core.specs.speculation import Method, Speculation
@@ -19,7 +20,9 @@ class SpeculativeSettings(Options):
     """Speculative decoding."""
 
     method: Method = Field(description="Who drafts.")
-    num_speculative_tokens: int = Field(ge=1, le=MAX_DRAFTS, description="Drafts for each verification.")
+    num_speculative_tokens: Annotated[int, Search([1, 2, 3, 5, 7])] = Field(
+        ge=1, le=MAX_DRAFTS, description="Drafts for each verification."
+    )
     acceptance_rate: float | list[float] | None = Field(
         None,
         description="The chance that a draft is accepted if those before it were. "
