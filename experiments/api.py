@@ -7,7 +7,7 @@ from pathlib import Path
 from simkit.experiments.config.experiment import plan
 from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.config.source import ExperimentLike
-from simkit.experiments.execution.runner import Outcome, execute
+from simkit.experiments.execution.runner import Outcome, executing
 from simkit.experiments.execution.workers import Cluster, Workers
 from simkit.experiments.failures import Failures
 from simkit.experiments.results import Results
@@ -46,12 +46,13 @@ def run(
     folder = None if out is None else Path(out).expanduser()
     if folder and plots:
         check_report(folder)
-    outcome = execute(plan(experiment, overrides), workers, folder, fresh=fresh, keep=True)
-    Failures("run", outcome.errors, draw(outcome) if plots else []).raise_if_any(outcome.results)
+    with executing(plan(experiment, overrides), workers, folder, fresh=fresh, keep=True) as outcome:
+        plot_failures = draw(outcome) if plots else []
+    Failures("run", outcome.errors, plot_failures).raise_if_any(outcome.results)
     return outcome.results
 
 
-def draw(outcome: Outcome, formats: Sequence[str] = ("png",)) -> list[str]:
+def draw(outcome: Outcome, formats: Sequence[str] = ("png",), also: Sequence[str] = ()) -> list[str]:
     """Add the plots and the report to saved results. Returns a message for each that failed."""
     if outcome.folder is None:
         return []
@@ -59,6 +60,6 @@ def draw(outcome: Outcome, formats: Sequence[str] = ("png",)) -> list[str]:
         try:
             from simkit.experiments.report.build import write_report
 
-            return write_report(outcome.results, outcome.folder, tuple(formats))
+            return write_report(outcome.results, outcome.folder, tuple(formats), also)
         except Exception as error:  # The tables are saved, and the caller still has them to show.
             return [f"the report failed: {type(error).__name__}: {error}"]

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Annotated
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -70,8 +70,6 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
             command(*arguments, **options)
         except InputError as error:
             fail([str(error)], 2)
-        except BrokenPipeError:
-            raise
         except OSError as error:
             fail([str(error)], 1)
         except KeyboardInterrupt:
@@ -84,7 +82,25 @@ for _command in COMMANDS:
     app.command()(_with_exit_status(_command))
 
 
+class _Pipe(io.FileIO):
+    """Drops what its reader no longer wants, so that `simkit run | head` still writes its results."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _outliving_its_reader(stream: TextIO) -> TextIO:
+    if not isinstance(stream, io.TextIOWrapper) or stream.isatty():
+        return stream
+    pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(pipe, stream.encoding, line_buffering=True)
+
+
 def main() -> None:
+    sys.stdout, sys.stderr = map(_outliving_its_reader, (sys.stdout, sys.stderr))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -6,7 +6,7 @@ import typer
 
 from simkit.core.errors import InputError, suggest
 
-_TOPICS = "policies, models, gpus, recipes, traces, routers, cost-models or disturbances"
+_TOPICS = "policies, models, gpus, recipes, traces, routers, cost-models, disturbances, sections or plots"
 
 
 def list(

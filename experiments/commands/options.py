@@ -32,6 +32,10 @@ PlotFormatOption = Annotated[
     list[PlotFormat] | None,
     typer.Option(case_sensitive=False, help="Write the plots in this format too. May be repeated."),
 ]
+PlotOption = Annotated[
+    list[str] | None,
+    typer.Option("--plot", metavar="NAME", help="Draw this plot too, or all. See `simkit list plots`."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary alone, as JSON.")]
 JobsOption = Annotated[
     int | None,
@@ -54,6 +58,16 @@ TargetOption = Annotated[
 DaskOption = Annotated[
     str | None, typer.Option("--dask", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 ]
+
+
+def plot_names(given: list[str] | None) -> list[str]:
+    from simkit.experiments.plots.catalog import check_names
+
+    try:
+        check_names(given or ())
+    except InputError as error:
+        raise error.under("--plot") from None
+    return given or []
 
 
 def results_folder(out: Path | None, name: str) -> Path:

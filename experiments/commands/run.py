@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simkit.core.errors import InputError
 from simkit.experiments.commands import options
 from simkit.experiments.explain.wording import count, printable
 from simkit.experiments.failures import Failures
@@ -30,17 +31,21 @@ def run(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Simulate even the runs that DIR already holds.")
     ] = False,
+    plot: options.PlotOption = None,
 ) -> None:
     """Simulate an experiment, and write its tables, plots and report. Run it again to resume."""
     from simkit.experiments.api import draw
     from simkit.experiments.config.experiment import plan
-    from simkit.experiments.execution.runner import execute
+    from simkit.experiments.execution.runner import executing
     from simkit.experiments.execution.workers import Workers
     from simkit.experiments.results.folder import check_report
     from simkit.experiments.terminal.setup import setup_lines
     from simkit.experiments.terminal.summary import summary_lines
 
     formats = [suffix.value for suffix in plot_format or ()]
+    also = options.plot_names(plot)
+    if no_plots and also:
+        raise InputError("--no-plots draws none. Keep one of the two.", ("--plot",))
     # What a plug-in prints must not end up in the JSON.
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         planned = plan(experiment, overrides or ())
@@ -50,12 +55,12 @@ def run(
             check_report(folder, formats)
         if not as_json:
             typer.echo("\n".join(setup_lines(planned)) + "\n")
-        outcome = execute(planned, Workers(jobs, dask, shows_progress=True), folder, fresh=fresh)
+        with executing(planned, Workers(jobs, dask, shows_progress=True), folder, fresh=fresh) as outcome:
+            if not as_json and outcome.results.runs:
+                typer.echo("\n".join(summary_lines(outcome.results)) + "\n")
+            plot_failures = [] if no_plots else draw(outcome, formats, also)
     if as_json:
         typer.echo(json.dumps(outcome.results.rows, indent=2, allow_nan=False))
-    elif outcome.results.runs:
-        typer.echo("\n".join(summary_lines(outcome.results)) + "\n")
-    plot_failures = [] if no_plots else draw(outcome, formats)
     for line in _closing_lines(outcome, folder, is_brief=as_json):
         typer.echo(printable(line), err=as_json)
     Failures("run", outcome.errors, plot_failures).exit_if_any()

@@ -8,11 +8,13 @@ from pathlib import Path
 from simkit.core.errors import InputError, Key, suggest
 from simkit.experiments.config.entries import targets
 from simkit.experiments.config.source import Source, plain
-from simkit.experiments.config.tree import ABSENT, get, put, split_key
+from simkit.experiments.config.tree import ABSENT, dotted, get, put, split_key
 from simkit.experiments.config.yaml_text import parse_yaml
 
 Overrides = Mapping[str, object] | Iterable[str]
 """Values by dotted key, or texts of the form KEY=VALUE whose values are YAML."""
+_ARRIVALS: Key = ("workload", "arrivals")
+_RATE: Key = (*_ARRIVALS, "rate")
 
 
 def apply_overrides(source: Source, overrides: Overrides) -> Source:
@@ -51,10 +53,20 @@ def _set(source: Source, key: Key, value: object, place: str) -> Source:
     for axis in settings["sweep"] if isinstance(settings.get("sweep"), dict) else ():
         if split_key(axis, settings) == key:
             source = replace(source, settings=put(source.settings, ("sweep", axis), ABSENT))
+    if key in (_RATE, ("sweep", dotted(_RATE))) and value not in (None, ABSENT):
+        source = _with_open_loop(source, place)
     is_option = key[0] == "policy" and isinstance(settings.get("policies"), dict)
     for target in targets(key, settings, source.base_dir).values() if is_option else [key]:
         source = source.with_value(target, value, place)
     return source
+
+
+def _with_open_loop(source: Source, place: str) -> Source:
+    """A closed loop has no rate, so to give it one is to ask for Poisson arrivals instead."""
+    if get(source.settings, (*_ARRIVALS, "kind")) != "closed_loop":
+        return source
+    source = _set(source, (*_ARRIVALS, "concurrency"), ABSENT, place)
+    return source.with_value(_ARRIVALS, {"kind": "poisson"}, place)
 
 
 def _from_working_folder(value: object, base_dir: Path) -> object:

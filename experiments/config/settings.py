@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from simkit.core.errors import InputError
 from simkit.core.markers import Role
 from simkit.core.options import Options
+from simkit.experiments.config.report import ReportSettings
 from simkit.experiments.config.tree import Tree
 from simkit.experiments.config.tune import TuneSettings
 
@@ -116,6 +117,7 @@ class ExperimentSettings(SharedSettings):
     policies: dict[str, Tree] = Field(description="By label, each policy's kind and options.")
     sweep: Tree | None = Field(None, description="Dotted keys, each with a list of values: the full grid.")
     tune: TuneSettings | None = Field(None, description="Ranges, a target and prices for `simkit tune`.")
+    report: ReportSettings | None = Field(None, description="Which plots are drawn, and of which figures.")
     repeats: int = Field(1, ge=1, le=MAX_RUNS, description="Seeds per run, for confidence intervals.")
     name: str | None = Field(
         None, coerce_numbers_to_str=True, description="Names the report and the folder. Default: the file's."

@@ -5,7 +5,8 @@ import hashlib
 import importlib
 import tempfile
 import uuid
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -45,7 +46,20 @@ def execute(
     fresh: bool = False,
     keep: bool = False,
 ) -> Outcome:
-    """Run an experiment, into the folder `out` if one is given.
+    with executing(experiment, workers, out, fresh=fresh, keep=keep) as outcome:
+        return outcome
+
+
+@contextmanager
+def executing(
+    experiment: Experiment,
+    workers: Workers,
+    out: Path | None = None,
+    *,
+    fresh: bool = False,
+    keep: bool = False,
+) -> Iterator[Outcome]:
+    """Run an experiment, into the folder `out` if one is given. It stays locked until the block ends.
 
     Saved tables are read back when they are used, unless `keep` holds them in memory as well.
     """
@@ -66,7 +80,7 @@ def execute(
         path = None
         if folder and results.runs:
             results, path = folder.publish(results)
-    return Outcome(results, errors, path, len(runs) - len(todo))
+        yield Outcome(results, errors, path, len(runs) - len(todo))
 
 
 def _task(run: PlannedRun, key: str, folder: ResultsFolder | None, workers: Workers, keep: bool) -> Any:

@@ -24,6 +24,7 @@ WIDTH = 9.0
 _MARGIN = 0.12
 _SMALL_CHAR = 0.058
 _DPI = 150
+_NOTEBOOK_DPI = 110
 _CHARS_PER_LINE = 138
 _METADATA: dict[str, dict[str, Any]] = {
     "png": {"Software": SIGNATURE},
@@ -32,6 +33,14 @@ _METADATA: dict[str, dict[str, Any]] = {
 }
 
 Legend = list[tuple[Artist | tuple[Artist, ...], str]]
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Notebooks show a plain `Figure` only once pyplot is in use."""
+        file = io.BytesIO()
+        self.savefig(file, format="png", dpi=_NOTEBOOK_DPI)
+        return file.getvalue()
 
 
 @dataclass
@@ -105,7 +114,7 @@ def panels(count: int, columns: int, row_height: float, **sharing: Any) -> tuple
     """A figure with so many panels, in reading order."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(WIDTH, rows * row_height + 0.5), dpi=_DPI)
+    figure = _Figure(figsize=(WIDTH, rows * row_height + 0.5), dpi=_DPI)
     FigureCanvasAgg(figure)
     grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for position, spare in enumerate(grid[count:], start=count):

@@ -42,10 +42,11 @@ def policy_looks(kinds: Mapping[str, str]) -> dict[str, Look]:
     taken = {policy: _KIND_LOOKS[kind] for kind, policy in firsts.items() if kind in _KIND_LOOKS}
     free = (index for index in count() if index not in taken.values())
     indices = {policy: taken[policy] if policy in taken else next(free) for policy in kinds}
-    return {
-        policy: Look(POLICY_COLORS[index % len(POLICY_COLORS)], MARKERS[index % len(MARKERS)])
-        for policy, index in indices.items()
-    }
+    return {policy: look_at(index) for policy, index in indices.items()}
+
+
+def look_at(index: int) -> Look:
+    return Look(POLICY_COLORS[index % len(POLICY_COLORS)], MARKERS[index % len(MARKERS)])
 
 
 class Fill(NamedTuple):

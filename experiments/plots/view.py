@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from simkit.core.errors import InputError
 from simkit.core.run import Run
+from simkit.experiments.config.slo import SLO
 from simkit.experiments.explain.comparison import is_true
 from simkit.experiments.explain.selection import select_runs
 from simkit.experiments.explain.tail import measured
 from simkit.experiments.plots.chart import Legend, panels
-from simkit.experiments.plots.style import DASHES, Look, fit, key, policy_looks
+from simkit.experiments.plots.style import DASHES, Look, fit, key, look_at, policy_looks
 from simkit.experiments.results import Results
 
 
@@ -33,6 +36,12 @@ class Shown:
         return measured(self.run)
 
     @property
+    def pool_tokens(self) -> int:
+        """The KV memory of all replicas and ranks; 0 if it has no limit."""
+        ledger = self.run.ledgers[self.run.ledgers["ledger"] == "kv_memory"]
+        return 0 if self.run.summary["kv_capacity_tokens"] is None else round(ledger["amount"].sum())
+
+    @property
     def line(self) -> dict[str, Any]:
         return {"color": self.look.color, "linestyle": self.dashes}
 
@@ -44,6 +53,7 @@ class Shown:
 class View:
     def __init__(self, results: Results) -> None:
         self.results = results
+        self.settings: dict[str, Any] = results.experiment.get("report") or {}
         self.labels, selection = select_runs(results)
         self.summary = results.summary.assign(overloaded=is_true(results.summary, "overloaded"))
         self.note = f"Showing {selection}" if selection else ""
@@ -51,14 +61,27 @@ class View:
 
     @cached_property
     def shown(self) -> list[Shown]:
-        rows = self.summary.set_index("run").loc[self.labels]
-        # Dashes keep lines apart where they coincide, where they share a policy, and in grey print.
+        rows = self.shown_rows
+        # Where runs share a policy, its colour would not tell them apart.
+        policies = rows["policy"]
+        looks = [self.looks[name] if policies.is_unique else look_at(at) for at, name in enumerate(policies)]
+        # Dashes keep lines apart where they coincide, and in grey print.
         return [
-            Shown(
-                label, self.results.runs[label], self.looks[policy], DASHES[index % len(DASHES)], overloaded
-            )
-            for index, (label, policy, overloaded) in enumerate(rows[["policy", "overloaded"]].itertuples())
+            Shown(label, self.results.runs[label], look, dashes, overloaded)
+            for label, look, dashes, overloaded in zip(rows.index, looks, cycle(DASHES), rows["overloaded"])
         ]
+
+    @cached_property
+    def slo(self) -> SLO:
+        """Without what is swept."""
+        try:
+            return SLO.of(self.results.experiment)
+        except InputError:  # It is whole only with a swept value.
+            return SLO.of({})
+
+    @cached_property
+    def shown_rows(self) -> pd.DataFrame:
+        return self.summary.set_index("run").loc[self.labels]
 
     @property
     def served(self) -> list[Shown]:

@@ -18,3 +18,7 @@ policies:
 sweep:
   policy.max_wait_ms: [0, 10, 30, 60, 120, 250, 500]
   workload.arrivals.burstiness: [0.05, 1]   # in bursts, and Poisson
+
+report:
+  plots: [sweep-1, heat-maps]
+  metrics: [median_ttft_ms, median_e2el_ms]

@@ -21,3 +21,7 @@ policies:
 
 sweep:
   kv_cache.block_size: [1, 4, 16, 64, 256, 1024]
+
+report:
+  plots: [sweep-1, kv-memory]
+  metrics: [output_throughput, kv_efficiency, mean_batch_size]

@@ -19,3 +19,7 @@ sweep:
   policy.max_num_batched_tokens: [192, 256, 512, 1024, 2048, 4096, 8192]
 
 slo: {p99_ttft_ms: 1000, p99_max_itl_ms: 50}
+
+report:
+  plots: [sweep-1, throughput-latency]
+  metrics: [p99_ttft_ms, p99_max_itl_ms]

@@ -3,7 +3,7 @@
 # Separate pools give the smoothest tokens (p99_itl_ms), since no prompt shares their step. They pay with a
 # longer first gap, in which the KV is sent and a decode step is awaited, and with a split that must suit the
 # traffic: `simkit tune` searches it.
-# See plots/token-gaps.png and plots/causes.png.
+# See plots/overview.png and plots/token-gaps.png.
 model: llama-3.1-8b
 hardware: h100-sxm
 fleet: {replicas: 4, router: least_tokens}
@@ -25,3 +25,7 @@ policies:
     fleet: {prefill: {replicas: 1}, decode: {replicas: 3}, kv_transfer_gb_per_s: 100}
 
 slo: {p99_ttft_ms: 1500, p99_itl_ms: 40, p99_max_itl_ms: 60}
+
+report:
+  plots: [overview, token-gaps, replicas]
+  metrics: [p99_ttft_ms, median_tpot_ms, p99_itl_ms, p99_max_itl_ms]

@@ -11,7 +11,9 @@ hardware: h100-sxm    # simkit list gpus; or {gpu: h100-sxm, tensor_parallel_siz
 workload:
   # To replay your own traffic, replace these keys with `trace: FILE`.
   num_requests: 1000
-  arrivals: {kind: poisson, rate: 1}   # per second: a load that even static batching keeps up with
+  # Each client sends a request when its last is answered, so a faster policy serves more.
+  # For traffic that does not wait for the server, write {kind: poisson, rate: 1}, per second.
+  arrivals: {kind: closed_loop, concurrency: 32}
   prompt_tokens:
     kind: mixture
     components:
@@ -25,7 +27,7 @@ policies:
   # Whole batches: each is padded to its longest prompt, and runs until its longest reply ends.
   # Without `stream: true`, all its results would arrive when it ends.
   static: {kind: static, batch_size: 8, timeout_ms: 3000, stream: true}
-  dynamic: {kind: dynamic, max_batch_size: 32, max_wait_ms: 50, max_padded_tokens: 16384, stream: true}
+  dynamic: {kind: dynamic, max_batch_size: 32, max_wait_ms: 50, max_padded_tokens: 32768, stream: true}
   # Requests join and leave at every step. A long prompt stalls everyone's tokens while it is computed ...
   continuous: {kind: continuous}
   # ... unless it is cut into chunks, which costs it a little time to its first token.
@@ -33,6 +35,9 @@ policies:
 
 # Upper bounds on summary columns. max_itl is a request's worst gap between two tokens.
 slo: {p99_ttft_ms: 2000, p99_max_itl_ms: 100}
+
+# The first plot decides. `simkit list plots` shows the others.
+report: {plots: [overview, timeline]}
 
 # To go further, remove the # from any of these:
 # sweep: {policy.max_num_batched_tokens: [256, 512, 2048]}   # only the policies that have the option

@@ -23,3 +23,5 @@ policies:
     long_prefill_token_threshold: 512
 
 slo: {p99_ttft_ms: 2000, p99_max_itl_ms: 100}
+
+report: {plots: [token-gaps, latency, timeline]}

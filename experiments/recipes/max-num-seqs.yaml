@@ -13,5 +13,11 @@ workload:
 policies:
   chunked: {kind: chunked_prefill, max_num_batched_tokens: 2048}
 
+warmup_s: 5   # all clients start at once, and that burst would be the tail of every run
+
 sweep:
   policy.max_num_seqs: [8, 16, 32, 64, 128, 256, 512]
+
+report:
+  plots: [sweep-1, throughput-latency]
+  metrics: [output_throughput, p99_ttft_ms, median_tpot_ms]

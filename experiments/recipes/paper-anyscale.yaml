@@ -24,3 +24,7 @@ policies:
     waiting_served_ratio: 1.2
     max_concurrent_requests: 2000
   vllm: {kind: vllm_v0, max_num_batched_tokens: 8100}
+
+report:
+  plots: [overview, gpu-time]
+  metrics: [total_token_throughput, mean_batch_size, slot_efficiency, kv_efficiency]

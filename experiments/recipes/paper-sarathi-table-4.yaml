@@ -20,3 +20,7 @@ policies:
   both: {kind: sarathi, chunk_size: 1024}
 
 repeats: 5   # 128 requests leave much to chance
+
+report:
+  plots: [overview, step-times]
+  metrics: [median_ttft_ms, p99_itl_ms]

@@ -38,3 +38,7 @@ policies:
 
 # The paper's P99 time between tokens pools all gaps, and its scheduling delay is the wait for a first step.
 slo: {p99_itl_ms: 200, median_queue_ms: 2000}
+
+report:
+  plots: [overview, token-gaps]
+  metrics: [p99_itl_ms, median_queue_ms, median_ttft_ms]

@@ -20,3 +20,7 @@ policies:
   vllm: {kind: vllm_v0, block_size: 16, num_gpu_blocks_override: 981}
 
 slo: {mean_normalized_latency_ms: 200}   # past the knee: the paper compares where its curves turn up
+
+report:
+  plots: [overview, kv-memory]
+  metrics: [kv_efficiency, mean_batch_size, mean_normalized_latency_ms]

@@ -2,7 +2,7 @@
 #
 # Each turn of a conversation repeats all that was said, which only the replica that served the last
 # turn has cached. Looking at load alone gains little here over taking turns.
-# See plots/replicas.png, and mean_ttft_ms and cached_tokens in summary.csv.
+# See plots/overview.png and plots/replicas.png.
 model: llama-3.1-8b
 hardware: h100-sxm
 kv_cache: {enable_prefix_caching: true}
@@ -21,3 +21,7 @@ policies:
   least-requests: {kind: chunked_prefill, fleet: {router: least_requests}}
   least-tokens: {kind: chunked_prefill, fleet: {router: least_tokens}}
   prefix-aware: {kind: chunked_prefill, fleet: {router: prefix_aware}}
+
+report:
+  plots: [overview, replicas]
+  metrics: [prefix_hit_rate, mean_ttft_ms, p99_ttft_ms, median_tpot_ms]

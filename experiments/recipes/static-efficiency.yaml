@@ -18,4 +18,9 @@ policies:
 
 sweep:
   workload.output_tokens.p90: [110, 140, 200, 300, 400]   # the median stays at 100
-  policy.batch_size: [4, 16, 64]                          # only static has this option
+  policy.batch_size: [4, 16, 64]                          # only static has this option ...
+  policy.max_num_seqs: [4, 16, 64]                        # ... and continuous gets as many seats
+
+report:
+  plots: [efficiency-variance, sweep-1, timeline]
+  metrics: [slot_efficiency, output_throughput]

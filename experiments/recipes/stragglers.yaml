@@ -23,3 +23,5 @@ policies:
   static: {kind: static, batch_size: 16}
   dynamic: {kind: dynamic, max_batch_size: 32, max_wait_ms: 50, stream: true}   # results leave early; slots stay held
   continuous: {kind: continuous}
+
+report: {plots: [causes, timeline, slowdown]}

@@ -12,9 +12,10 @@ from simkit.core.causes import column
 from simkit.core.files import write_text
 from simkit.core.run import Run
 from simkit.core.version import SIGNATURE
+from simkit.experiments.plots.catalog import CHROME_TRACE
 from simkit.experiments.results import Results
 
-FILE_NAME = "plots/chrome-trace.json"
+FILE_NAME = CHROME_TRACE
 MAX_ROWS = 200_000
 """Steps and phases over all runs. Many more make a file that a browser opens slowly, or not at all."""
 

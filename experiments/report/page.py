@@ -14,6 +14,7 @@ from simkit.experiments.explain.findings import Finding
 from simkit.experiments.explain.wording import count, listing, printable
 from simkit.experiments.plots.catalog import PLOTS, Picture
 from simkit.experiments.plots.view import View
+from simkit.experiments.report.question import question
 from simkit.experiments.report.table import summary_table
 from simkit.experiments.results import Results
 
@@ -28,6 +29,7 @@ def render_page(
     findings: Mapping[str, Sequence[Finding]],
     pictures: Mapping[str, Picture],
     failures: Sequence[str],
+    unfit: Sequence[str],
 ) -> str:
     results = view.results
     environment = Environment(
@@ -38,10 +40,7 @@ def render_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"printable": printable, "base64": lambda data: base64.b64encode(data).decode()}
-    columns, rows = summary_table(results)
-    sections = defaultdict(list)
-    for name, picture in pictures.items():
-        sections[PLOTS[name].section].append((name, picture))
+    columns, rows = summary_table(results, view.slo.bounds)
     settings = format_yaml(_abridged(results.experiment))
     return environment.get_template("report.html").render(
         view=view,
@@ -55,7 +54,10 @@ def render_page(
         columns=columns,
         groups=[(group, len(list(same))) for group, same in groupby(column.group for column in columns)],
         rows=rows,
-        sections=sections,
+        question=list(question(view)),
+        pictures=list(pictures.items()),
+        unfit=unfit,
+        others=[name for name in PLOTS if name not in pictures and not name.startswith("sweep-")],
         notes=_notes(results),
         settings=settings[:_MAX_SETTINGS_CHARS],
         is_cut=len(settings) > _MAX_SETTINGS_CHARS,

@@ -1,6 +1,6 @@
 """The report's table of runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from simkit.experiments.explain.wording import percent
@@ -26,6 +26,7 @@ _COLUMNS = {
     "output_throughput_per_gpu": Figure("Throughput", "per GPU"),
     "median_ttft_ms": Figure("TTFT (ms)", "median"),
     "p99_ttft_ms": Figure("TTFT (ms)", "p99"),
+    "median_tpot_ms": Figure("TPOT (ms)", "median"),
     "median_itl_ms": Figure("Token gap (ms)", "median"),
     "p99_max_itl_ms": Figure("Token gap (ms)", "p99 worst"),
     "median_e2el_ms": Figure("E2EL (ms)", "median"),
@@ -33,6 +34,7 @@ _COLUMNS = {
     "slot_efficiency": Figure("Efficiency", "slot", percent),
     "padding_efficiency": Figure("Efficiency", "padding", percent),
     "kv_efficiency": Figure("Efficiency", "KV", percent),
+    "mean_acceptance_length": Figure("", "tokens a verification"),
     "preemptions": Figure("", "preemptions"),
 }
 _SAME_AS = {"output_throughput_per_gpu": "output_throughput", "request_goodput": "request_throughput"}
@@ -44,10 +46,13 @@ class Cell(NamedTuple):
     """The half-width of the 95% confidence interval, if there are repeats."""
 
 
-def summary_table(results: Results) -> tuple[list[Figure], list[tuple[Mapping[str, Any], list[Cell]]]]:
+def summary_table(
+    results: Results, bounded: Iterable[str]
+) -> tuple[list[Figure], list[tuple[Mapping[str, Any], list[Cell]]]]:
     """The columns that say something, and each run's summary with its cells."""
     rows = results.rows[:MAX_ROWS]
-    columns = {name: column for name, column in _COLUMNS.items() if _says_something(name, rows)}
+    every = _COLUMNS | {name: Figure("", name) for name in bounded if name not in _COLUMNS}
+    columns = {name: column for name, column in every.items() if _says_something(name, rows)}
     cells = [[_cell(row, name, column) for name, column in columns.items()] for row in rows]
     return list(columns.values()), list(zip(rows, cells, strict=True))
 

@@ -7,7 +7,7 @@ folder completes a move that was cut short.
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,8 @@ from simkit.core.errors import InputError
 from simkit.core.files import write_text
 from simkit.core.run import Run
 from simkit.experiments.config.yaml_text import format_yaml, read_yaml
-from simkit.experiments.overwriting import refuse_others
+from simkit.experiments.overwriting import is_signed, refuse_others
+from simkit.experiments.plots.catalog import CHROME_TRACE, FORMATS, PLOTS
 from simkit.experiments.results.manifest import MANIFEST, claimed, holding, read_manifest, write_manifest
 from simkit.experiments.results.results import Results
 from simkit.experiments.results.runs import SavedRun, check_run, copy_run, find_run, folder_names, remove_run
@@ -129,6 +130,15 @@ def load(folder: str | os.PathLike[str]) -> Results:
 
 
 @contextmanager
+def reopened(folder: Path) -> Iterator[Results]:
+    """The results in a folder, which no other process may replace until the block ends."""
+    load(folder)  # Refuses any other folder before it is claimed.
+    with holding(folder):
+        _complete_commit(folder)
+        yield load(folder)
+
+
+@contextmanager
 def recording_files(folder: Path) -> Iterator[None]:
     """Note the plots written meanwhile, so that they go when the tables are replaced."""
     before = _stamps(folder)
@@ -144,11 +154,12 @@ def recording_files(folder: Path) -> Iterator[None]:
 def check_report(folder: Path, formats: Iterable[str] = (), also: Iterable[str] = ()) -> None:
     """Refuse a folder in which somebody else's file has the name of the report or of a plot."""
     if manifest := read_manifest(folder):
-        from simkit.experiments.plots.catalog import PLOTS
-
-        plots = (f"plots/{name}.{suffix}" for name in PLOTS for suffix in ("png", *formats))
-        names = {"report.html", *plots, *also}.difference(manifest.get("derived", ()))
+        names = {*_report_files(("png", *formats)), *also}.difference(manifest.get("derived", ()))
         refuse_others((folder / name for name in sorted(names)), option="")
+
+
+def _report_files(formats: Sequence[str]) -> list[str]:
+    return ["report.html", *(f"plots/{name}.{suffix}" for name in PLOTS for suffix in formats)]
 
 
 def _check_tables(folder: Path, names: Iterable[str]) -> None:
@@ -166,7 +177,9 @@ def _stamps(folder: Path) -> dict[str, int]:
 
 
 def _remove_derived(folder: Path) -> None:
-    for name in _stamps(folder).keys() & (read_manifest(folder) or {}).get("derived", ()):
+    """A command that was killed while it drew has not listed its files, so their signatures count too."""
+    signed = {name for name in (*_report_files(FORMATS), CHROME_TRACE) if is_signed(folder / name)}
+    for name in _stamps(folder).keys() & signed.union((read_manifest(folder) or {}).get("derived", ())):
         (folder / name).unlink()
     with suppress(OSError):
         (folder / "plots").rmdir()

@@ -13,6 +13,7 @@ from simkit.experiments.results.tables import to_frame
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 _DTYPES = {"meets_slo": "boolean", "overloaded": "boolean", "slo_reason": "string"}
 _IN_REPR = ("output_throughput", "p99_ttft_ms", "p99_tpot_ms", "p99_e2el_ms", "meets_slo", "overloaded")
@@ -75,6 +76,13 @@ class Results:
         rows = {name: (fmean(each), half_width(each)) for name, each in differences.items() if each}
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["difference", "ci95"], dtype=float)
         return table.rename_axis("metric")
+
+    def plot(self, name: str) -> "Figure":
+        """Any plot, by the stem of its file in `plots/`, whether or not the report has it."""
+        from simkit.experiments.plots.catalog import figure_of
+        from simkit.experiments.plots.view import View
+
+        return figure_of(name, View(self))
 
     def _figures_by_seed(self, label: str) -> "pd.DataFrame":
         if label not in self.runs:

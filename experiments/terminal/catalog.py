@@ -18,9 +18,11 @@ from simkit.core.specs.speculative_settings import SpeculativeSettings
 from simkit.core.state.kv.settings import KVSettings
 from simkit.cost_models import COST_MODELS
 from simkit.cost_models.default import default_cost_model
+from simkit.experiments.config.report import ReportSettings
 from simkit.experiments.config.settings import FleetSettings
 from simkit.experiments.config.tree import show
 from simkit.experiments.explain.wording import number
+from simkit.experiments.plots.catalog import PLOTS
 from simkit.experiments.recipes import describe, recipes
 from simkit.experiments.terminal.layout import Column, bold, pairs, table, wrap
 from simkit.policies import POLICIES, ROUTERS
@@ -118,6 +120,7 @@ _SECTIONS = {
     "speculative": SpeculativeSettings,
     "front_end": FrontEnd,
     "fleet": FleetSettings,
+    "report": ReportSettings,
 }
 
 TOPICS = {
@@ -132,4 +135,5 @@ TOPICS = {
     "cost-models": _plugins(COST_MODELS),
     "disturbances": Topic(DISTURBANCES, _kinds),
     "sections": Topic(_SECTIONS, _kinds),
+    "plots": Topic(PLOTS, lambda plots: pairs((name, f"{plot.shows}.") for name, plot in plots.items())),
 }

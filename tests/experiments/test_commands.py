@@ -167,6 +167,16 @@ def test_compare_is_fair_and_telling():
     assert summary["median_e2el_ms"].loc[["static", "dynamic", "continuous"]].is_monotonic_decreasing
     assert summary.loc["chunked", "p99_max_itl_ms"] < summary.loc["continuous", "p99_max_itl_ms"] / 4
     assert summary.index[summary["meets_slo"]].tolist() == ["chunked"]
+    throughput = summary["output_throughput"]
+    assert 1.1 * throughput["static"] < throughput["dynamic"] < throughput["continuous"] / 3
+
+
+@pytest.mark.parametrize("override", ["workload.arrivals.rate=4", "sweep.workload.arrivals.rate=[4]"])
+def test_a_rate_opens_a_closed_loop(override):
+    for recipe in ("compare", "speculation"):
+        arrivals = {run.settings["workload"]["arrivals"]["kind"] for run in plan(recipe, [override]).runs}
+        assert arrivals == {"poisson"}
+        assert "workload.arrivals.concurrency" not in plan(recipe, [override]).swept
 
 
 def test_the_schema_is_current():

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 import simkit
 from simkit.experiments.overwriting import is_lone_plot, is_profile, is_signed
-from simkit.experiments.plots.catalog import PLOTS
 from tests.experiments.helpers import BY_HAND, cli, snapshot, write
 from tests.search.cases import one_seat, saved
 
@@ -79,8 +78,7 @@ def test_a_search_replaces_its_own_files_and_those_of_the_first_release():
 
 
 def test_plots_are_known_even_if_the_command_died_before_it_listed_them(monkeypatch):
-    for name in PLOTS.keys() - {"latency"}:
-        monkeypatch.delitem(PLOTS, name)
+    monkeypatch.setattr("simkit.experiments.report.build.telling_plots", lambda view: ["latency"])
     shutil.copytree(STORED / "results", OUT)
     assert cli("report", OUT, "--plot-format", "svg", "--plot-format", "pdf", "--chrome-trace").exit_code == 0
     files = [OUT / "report.html", *(OUT / "plots").iterdir()]

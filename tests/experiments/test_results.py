@@ -141,7 +141,7 @@ def test_a_newer_format_is_neither_read_nor_replaced(tmp_path):
 
 
 def test_new_results_replace_only_simkits_files(tmp_path, monkeypatch):
-    def draw(results, folder, formats):
+    def draw(results, folder, *choices):
         write(folder / "plots/old.png", "")
         write(folder / "report.html", "")
         return []

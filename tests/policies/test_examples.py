@@ -40,7 +40,9 @@ def test_mlfq_cuts_mean_latency_on_heavy_tails():
 
 
 def test_shedding_keeps_goodput_in_overload():
-    summary = simkit.run(EXAMPLES / "shedding.yaml", overrides={"sweep": {"workload.arrivals.rate": [60]}}).summary
+    summary = simkit.run(
+        EXAMPLES / "shedding.yaml", overrides={"sweep": {"workload.arrivals.rate": [60]}}
+    ).summary
     fcfs, shedding = summary.itertuples()
     assert shedding.request_goodput > 2 * fcfs.request_goodput
     assert shedding.shed == shedding.rejected > 0

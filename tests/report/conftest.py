@@ -40,6 +40,6 @@ def odd_labels(simulate, long_prompt, tmp_path_factory):
     """A results folder, with its report, whose policies have labels that are code somewhere."""
     folder = tmp_path_factory.mktemp("odd") / "results"
     policies = {label: {"kind": "continuous"} for label in LABELS} | {LABELS[0]: {"kind": "static"}}
-    results = simulate(long_prompt, policies, out=folder, name="<i>name</i>")
+    results = simulate(long_prompt, policies, out=folder, name="<i>name</i>", report={"plots": "all"})
     assert write_report(results, folder) == []
     return folder

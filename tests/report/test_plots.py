@@ -181,3 +181,68 @@ def test_a_long_label_keeps_both_ends():
     assert text.startswith("chunked,")
     assert text.endswith("rate=4")
     assert [len(line) <= 28 for line in text.split("\n")] == [True, True]
+
+
+def test_the_overview_has_each_runs_figures_and_the_bound(simulate, straggler):
+    results = simulate(straggler, STATIC | CONTINUOUS, slo={"p99_ttft_ms": 500})
+    ttft = next(axes for axes in chart_of("overview", results).figure.axes if axes.lines)
+    # Unstreamed, the batch ends after 100 ms and 499 steps. Otherwise 700 prompt tokens take one step.
+    assert [bar.get_width() for bar in ttft.patches] == pytest.approx([10.08, 0.055])
+    assert [text.get_text() for text in ttft.texts] == ["10.1 s", "55 ms"]
+    assert ttft.lines[0].get_xdata()[0] == 0.5
+
+
+def test_the_gain_is_over_the_first_policy_and_says_where_it_ends(simulate):
+    policies = {
+        "plain": {"kind": "continuous", "cost_model": {"step_ms": 40}},
+        "other": {"kind": "continuous", "cost_model": {"step_ms": 10, "decode_seq_ms": 10}},
+    }
+    sweep, report = {"policy.max_num_seqs": [1, 2, 4]}, {"metrics": ["median_itl_ms"]}
+    chart = chart_of("gain", simulate([(0, 1, 50)] * 4, policies, sweep=sweep, report=report))
+    assert chart.figure.axes[0].lines[0].get_ydata() == pytest.approx([40 / 20, 40 / 30, 40 / 50])
+    assert "other falls behind between 2 and 4" in chart.caption
+
+
+def test_a_sweep_that_leaves_throughput_alone_trades_one_latency_for_another(simulate, long_prompt):
+    rows, sweep = [*long_prompt, (100, 1, 1)], {"policy.max_num_batched_tokens": [256, 4096]}
+    [axes, *_] = chart_of(
+        "throughput-latency", simulate(rows, {"p": "chunked_prefill"}, sweep=sweep)
+    ).figure.axes
+    assert "throughput" not in axes.get_xlabel()
+    assert np.ptp(axes.lines[0].get_xdata()) > 0.1
+
+
+def test_a_sweep_leaves_out_what_does_not_change(simulate):
+    chart = chart_of("sweep-1", simulate([(0, 1, 50)] * 4, CONTINUOUS, sweep={"policy.max_num_seqs": [1, 4]}))
+    titles = [axes.get_title("left") for axes in chart.figure.axes]
+    assert "p99 time to first token" in titles
+    assert "Median time per output token" not in titles
+
+
+def test_seats_and_batch_sizes_share_an_axis(simulate, straggler):
+    sweep = {"policy.batch_size": [1, 4], "policy.max_num_seqs": [1, 4]}
+    results = simulate(straggler, STATIC | CONTINUOUS, sweep=sweep, report={"metrics": ["slot_efficiency"]})
+    lines = [line.get_xydata().tolist() for line in chart_of("sweep-1", results).figure.axes[0].lines]
+    assert [line for line in lines if line] == [[[1, 1], [4, 0.325]], [[1, 1], [4, 1]]]
+    assert chart_of("sweep-2", results) is None
+
+
+def test_runs_of_one_policy_differ_in_colour(simulate, straggler):
+    view = View(simulate(straggler, CONTINUOUS, sweep={"policy.max_num_seqs": [1, 2, 4]}))
+    assert len({shown.look.color for shown in view.shown}) == 3
+
+
+def test_equal_outputs_have_no_variance_to_plot(simulate):
+    assert chart_of("efficiency-variance", simulate([(0, 1, 5)] * 8, STATIC)) is None
+
+
+def test_kv_plots_show_the_pool_however_little_is_used(simulate):
+    results = simulate([(0, 64, 5)], CONTINUOUS, kv_cache={"num_tokens": 64_000}, fleet={"replicas": 2})
+    assert chart_of("queue-kv", results).figure.axes[-1].lines[-1].get_ydata()[0] == 128_000
+    assert "of 128k tokens" in texts_of(chart_of("kv-memory", results))
+    results = simulate([(0, 64, 5)], CONTINUOUS, sweep={"kv_cache.num_tokens": [256, 512]})
+    *levels, pool = chart_of("queue-kv", results).figure.axes[-1].lines
+    assert [np.median(line.get_ydata()) for line in levels] == pytest.approx(
+        [80 / 256, 80 / 512]
+    )  # five blocks
+    assert pool.get_ydata()[0] == 1

@@ -31,20 +31,19 @@ class Page(HTMLParser):
 
 
 @pytest.fixture
-def saved(simulate, straggler, tmp_path, monkeypatch):
+def saved(simulate, straggler, tmp_path):
     """A results folder with no report yet. Only one plot is drawn, for speed."""
-    for name in set(PLOTS) - {"gpu-time"}:
-        monkeypatch.setitem(PLOTS, name, Plot("", lambda view: None))
-    simulate(straggler, {"static": {"kind": "static", "batch_size": 4}}, out=tmp_path / "results")
+    policies = {"static": {"kind": "static", "batch_size": 4}}
+    simulate(straggler, policies, out=tmp_path / "results", report={"plots": ["gpu-time"]})
     return tmp_path / "results"
 
 
-def test_the_page_leads_with_findings_and_holds_every_plot(odd_labels):
+def test_the_page_holds_findings_and_every_plot(odd_labels):
     page = Page(odd_labels)
     sections = page.ids("section")
-    assert (sections[:2], sections[-1]) == (["findings", "runs"], "settings")
+    assert (sections[:2], sections[-1]) == (["runs", "findings"], "settings")
     assert "held up by the 6,000-token prompt of request 8" in page.text
-    assert len(page.ids("figure")) == 11
+    assert len(page.ids("figure")) == 12
     assert sorted(page.ids("figure")) == sorted(file.stem for file in (odd_labels / "plots").iterdir())
     links = [
         value for _, attributes in page.tags for name, value in attributes.items() if name in ("src", "href")
@@ -69,7 +68,7 @@ def test_a_run_with_every_request_rejected_still_has_a_page(simulate, straggler,
 def test_a_failed_plot_loses_no_other_and_fails_the_command(saved, monkeypatch, capsys):
     monkeypatch.setitem(PLOTS, "timeline", Plot("Efficiency", lambda view: 1 / 0))
     with pytest.raises(typer.Exit) as stop:
-        report(saved)
+        report(saved, plot=["timeline"])
     assert stop.value.exit_code == 1
     assert "plot timeline failed: ZeroDivisionError" in capsys.readouterr().err
     assert Page(saved).ids("figure") == ["gpu-time"]

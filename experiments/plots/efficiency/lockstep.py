@@ -32,6 +32,8 @@ def draw(view: View) -> Chart | None:
     if not rows:
         return None
     points = pd.DataFrame([_point(view, rows[index]) for index in spread_evenly(len(rows), _MAX_RUNS)])
+    if not points["spread"].any():
+        return None
     figure, (by_spread, by_size) = panels(2, 2, 3.1, sharey=True)
     _against_spread(by_spread, points)
     _against_size(by_size, points)

@@ -6,11 +6,11 @@ from simkit.core.run import Run
 from simkit.core.workload import Floats
 from simkit.experiments.plots.chart import Chart, panels
 from simkit.experiments.plots.series import mean_level, time_bins
-from simkit.experiments.plots.style import MUTED, key, plain_axis
+from simkit.experiments.plots.style import INK, key, percent_axis, plain_axis
 from simkit.experiments.plots.view import View, line_legend
 
 _BINS = 120
-_WAITING = ("queued", "evicted", "queued_decode")
+_WAITING = ("queued", "evicted", "queued_decode", "kv_load")
 _RUNNING = ("prefill", "decode", "skipped", "held")
 _LABELS = ("Waiting (requests)", "Running (requests)", "KV allocated (tokens)")
 
@@ -20,10 +20,13 @@ def draw(view: View) -> Chart | None:
     if not runs:
         return None
     figure, grid = panels(3, 1, 1.6, sharex=True)
+    pools = {shown.pool_tokens for shown in runs}
+    as_shares = len(pools) > 1 and all(pools)
     peaks = []
     for shown in runs:
         edges = time_bins(shown.run, _BINS)
         levels = _levels(shown.run, edges)
+        levels[-1] /= shown.pool_tokens if as_shares else 1
         peaks.append([level.max() for level in levels])
         for axes, level in zip(grid, levels, strict=True):
             axes.plot(
@@ -49,11 +52,13 @@ def draw(view: View) -> Chart | None:
     figure.align_ylabels()
 
     legend = line_legend(runs)
-    pools = {_pool_tokens(shown.run) for shown in runs}
-    if len(pools) == 1 and 0 < (pool := pools.pop()) < 4 * grid[-1].get_ylim()[1]:
-        grid[-1].axhline(pool, color=MUTED, linewidth=0.8)
-        grid[-1].set_ylim(0, pool * 1.08)
-        legend.append((key(MUTED, linewidth=0.8), "KV pool"))
+    for pool in {1} if as_shares else pools - {0}:
+        grid[-1].axhline(pool, color=INK, linewidth=0.9)
+        grid[-1].set_ylim(0, max(pool * 1.08, grid[-1].get_ylim()[1]))
+    legend += [(key(linewidth=0.9), "KV pool")] * any(pools)
+    if as_shares:
+        grid[-1].set(ylabel="KV allocated (of the pool)", yticks=(0, 0.5, 1))
+        percent_axis(grid[-1].yaxis)
     notes = [
         f"Means over each of {_BINS} equal stretches of a run",
         "summed over replicas." if any(len(shown.run.replicas) > 1 for shown in runs) else "",
@@ -80,9 +85,3 @@ def _levels(run: Run, edges: Floats) -> list[Floats]:
             axis=0,
         ),
     ]
-
-
-def _pool_tokens(run: Run) -> int:
-    """All replicas' KV memory; 0 if it has no limit."""
-    ledger = run.ledgers[run.ledgers["ledger"] == "kv_memory"].set_index("item")["amount"]
-    return round(ledger.sum()) if ledger.get("free", 0) > 0 else 0

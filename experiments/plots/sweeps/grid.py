@@ -1,7 +1,7 @@
 """A sweep's summary as axes and lines."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,26 +10,26 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
+from simkit.experiments.explain.comparison import LOAD_KEYS
 from simkit.experiments.explain.selection import MAX_POLICIES, at_middle
 from simkit.experiments.explain.wording import listing
-from simkit.experiments.plots import style
 from simkit.experiments.plots.chart import Legend
-from simkit.experiments.plots.style import DASHES, GUIDE, MUTED, Look, fit, key, log_axis, plain_axis
+from simkit.experiments.plots.figures import bound_on, figures, is_latency, is_share, title
+from simkit.experiments.plots.style import (
+    DASHES,
+    GUIDE,
+    MUTED,
+    Look,
+    fit,
+    key,
+    log_axis,
+    look_at,
+    percent_axis,
+    plain_axis,
+)
 from simkit.experiments.plots.view import View
 
-METRICS = {
-    "output_throughput": "Output throughput (tokens/s)",
-    "median_ttft_ms": "Median time to first token",
-    "p99_ttft_ms": "p99 time to first token",
-    "median_tpot_ms": "Median time per output token",
-    "p99_max_itl_ms": "p99 worst gap between tokens",
-    "median_e2el_ms": "Median end-to-end latency",
-    "p99_e2el_ms": "p99 end-to-end latency",
-    "request_goodput": "Goodput (requests/s)",
-    "slot_efficiency": "Slot efficiency",
-    "kv_efficiency": "KV efficiency",
-    "preemptions": "Preemptions",
-}
+OVERLOADED = (key(MUTED, marker="o", linestyle="", markerfacecolor="white"), "hollow: overloaded")
 _UNITS = {"rate": " (requests/s)", "concurrency": " (clients)", "block_size": " (tokens)"}
 
 
@@ -44,16 +44,17 @@ class SweptKey:
     name: str
     values: list[Any]
     """In the order of the sweep."""
+    twin: str = ""
+    """Another policy's key for the same thing."""
 
     @property
     def short_name(self) -> str:
-        return self.name.rpartition(".")[2]
+        return " or ".join(name.rpartition(".")[2] for name in (self.name, self.twin) if name)
 
     @property
     def title(self) -> str:
-        return fit(self.name.removeprefix("workload.").removeprefix("policy."), 34) + _UNITS.get(
-            self.short_name, ""
-        )
+        name = self.short_name if self.twin else self.name.removeprefix("workload.").removeprefix("policy.")
+        return fit(name, 34) + _UNITS.get(self.short_name, "")
 
     @property
     def is_numeric(self) -> bool:
@@ -112,7 +113,7 @@ class Sweep:
         self.view = view
         self.policies = list(view.looks)[:MAX_POLICIES]
         self.rows = view.summary[view.summary["policy"].isin(self.policies)].copy()
-        self.keys = []
+        self.keys: list[SweptKey] = []
         for name in view.results.swept:
             values = [view.results.runs[label].summary.get(name) for label in self.rows["run"]]
             texts = pd.Series([value_text(value) for value in values], self.rows.index, dtype=object)
@@ -123,7 +124,22 @@ class Sweep:
                 text: value for text, value, swept in zip(texts, values, is_swept, strict=True) if swept
             }
             if len(distinct) > 1:
-                self.keys.append(SweptKey(name, list(distinct.values())))
+                self._add(SweptKey(name, list(distinct.values())))
+
+    def _add(self, new: SweptKey) -> None:
+        """Keys that give different policies the same values, as seats and batch sizes do, are one axis."""
+        for position, old in enumerate(self.keys):
+            theirs, ours = self.rows[old.name], self.rows[new.name]
+            if old.values == new.values and not old.twin and not (theirs.notna() & ours.notna()).any():
+                self.rows[old.name] = theirs.where(theirs.notna(), ours)
+                self.keys[position] = SweptKey(old.name, old.values, new.name)
+                return
+        self.keys.append(new)
+
+    @property
+    def main_key(self) -> SweptKey:
+        """The load if it is swept, else an option that the user can tune."""
+        return min(self.keys, key=lambda k: (not k.name.endswith(LOAD_KEYS), not k.name.startswith("polic")))
 
     def hold(self, free: Sequence[SweptKey]) -> tuple[pd.DataFrame, str]:
         """The rows with every other key at its middle value, and a sentence that says so."""
@@ -145,65 +161,46 @@ class Sweep:
         fitting = [swept for swept in others if len(swept.values) <= len(DASHES)]
         second = next((swept for swept in fitting if len(swept.values) * len(self.policies) <= 8), None)
         rows, note = self.hold([along, second] if second else [along])
-        dashes = dict(zip(map(value_text, second.values), DASHES, strict=False)) if second else {}
+        texts = [value_text(value) for value in second.values] if second else []
+        dashes = dict(zip(texts, DASHES, strict=False))
+        # With one policy, colours are free to tell the second key's values apart.
+        looks = {text: look_at(index) for index, text in enumerate(texts) if len(self.policies) == 1}
         lines = []
         legend: Legend = []
         for policy, own in rows.groupby("policy", sort=False):
             look = self.view.looks[str(policy)]
             own = own.assign(place=along.places(own)).sort_values("place")
-            parts = own.groupby(second.name, dropna=False) if second else [(None, own)]
-            lines += [Line(part, look, dashes.get(str(value), "-")) for value, part in parts]
-            legend.append((key(look.color, marker=look.marker), fit(policy, 40)))
-        if second:
-            legend += [
-                (key(MUTED, linestyle=dash), f"{second.short_name} = {fit(text, 30)}")
-                for text, dash in dashes.items()
-            ]
-        if rows["overloaded"].any():
-            legend.append(
-                (key(MUTED, marker="o", linestyle="", markerfacecolor="white"), "hollow: overloaded")
-            )
+            for value, part in own.groupby(second.name, dropna=False) if second else [(None, own)]:
+                lines.append(Line(part, looks.get(str(value), look), dashes.get(str(value), "-")))
+            legend += [(key(look.color, marker=look.marker), fit(policy, 40))] * (not looks)
+        for text, dash in dashes.items():
+            color, marker = looks.get(text, (MUTED, ""))
+            label = f"{second and second.short_name} = {fit(text, 30)}"
+            legend.append((key(color, linestyle=dash, marker=marker), label))
+        legend += [OVERLOADED] * bool(rows["overloaded"].any())
         return lines, legend, note
-
-
-def figures(rows: pd.DataFrame, name: str) -> tuple["pd.Series[float]", "pd.Series[float]"]:
-    """A column and its confidence interval's half-width, with milliseconds as seconds."""
-    scale = 1e-3 if name.endswith("_ms") else 1
-    half = rows.get(f"{name}_ci95", pd.Series(0.0, rows.index))
-    return rows[name].astype(float) * scale, half.astype(float).fillna(0) * scale
 
 
 def frame_metrics(view: View, grid: Sequence[Axes], names: Sequence[str], rows: pd.DataFrame) -> Legend:
     """Give each metric's panel its title, its scale and the SLO's bound. Returns the bound's legend."""
     legend: Legend = []
     for axes, name in zip(grid, names, strict=True):
-        bound = (view.results.experiment.get("slo") or {}).get(name) or 0
-        bound = 0 if f"slo.{name}" in view.results.swept else bound / (1e3 if name.endswith("_ms") else 1)
-        if bound:
-            axes.axhline(bound, **GUIDE)
-            legend = [(key(**GUIDE), "SLO")]
-        axes.set_title(METRICS[name])
-        _scale_metric(axes.yaxis, name, rows, bound)
+        axes.set_title(title(name))
+        legend = scale_metric(view, axes.yaxis, name, rows) or legend
     return legend
 
 
-def _scale_metric(axis: Axis, name: str, rows: pd.DataFrame, bound: float) -> None:
-    """Make a metric the y axis: logarithmic for a latency, else from zero."""
-    values, half = figures(rows, name)
+def scale_metric(view: View, axis: Axis, name: str, rows: pd.DataFrame) -> Legend:
+    """Make a metric an axis: logarithmic for a latency, else from zero. Returns the bound's legend."""
+    (values, half), bound, is_upright = figures(rows, name), bound_on(view, name), axis is axis.axes.yaxis
     high = max((values + half).max(), bound)
-    if name.endswith("_ms"):
+    if is_latency(name):
         log_axis(axis, min(values[values > 0].min(), bound or high), high, seconds=True)
-        return
-    axis.axes.set_ylim(0, 1.05 if name.endswith("efficiency") else high * 1.08)
-    plain_axis(axis, 5)
-    if name.endswith("efficiency"):
-        style.percent_axis(axis)
-
-
-def drawable(rows: pd.DataFrame, names: Sequence[str]) -> Iterator[str]:
-    """Those that have a value to draw, and are not the end-to-end latency under another name."""
-    for name in names:
-        if (rows[name] > 0).any() and not (
-            "ttft" in name and rows[name].equals(rows[name.replace("ttft", "e2el")])
-        ):
-            yield name
+    else:
+        (axis.axes.set_ylim if is_upright else axis.axes.set_xlim)(0, 1.05 if is_share(name) else high * 1.08)
+        plain_axis(axis, 5)
+    if is_share(name):
+        percent_axis(axis)
+    if bound:
+        (axis.axes.axhline if is_upright else axis.axes.axvline)(bound, **GUIDE)
+    return [(key(**GUIDE), "SLO")] * bool(bound)

@@ -10,13 +10,21 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import NullLocator
 
-from simkit.experiments.explain.wording import duration
 from simkit.experiments.plots.chart import Chart, Legend, panels
-from simkit.experiments.plots.style import INK, fit, key, short_number
-from simkit.experiments.plots.sweeps.grid import METRICS, Sweep, SweptKey, drawable, figures, value_text
+from simkit.experiments.plots.figures import (
+    figures,
+    is_latency,
+    is_less_better,
+    telling,
+    throughput_of,
+    title,
+    words,
+)
+from simkit.experiments.plots.style import INK, fit, key
+from simkit.experiments.plots.sweeps.grid import Sweep, SweptKey, value_text
 from simkit.experiments.plots.view import View
 
-_CANDIDATES = ("output_throughput", "p99_ttft_ms", "p99_max_itl_ms", "p99_e2el_ms")
+_CANDIDATES = ("median_ttft_ms", "p99_ttft_ms", "p99_max_itl_ms", "p99_e2el_ms")
 _MAX_POLICIES = 4
 _MAX_NUMBERED = (6, 8)
 """Columns and rows of cells up to which each has room for its figure."""
@@ -37,7 +45,7 @@ def _draw(view: View, rows: pd.DataFrame, across: SweptKey, up: SweptKey, held: 
     everyone = list(rows["policy"].unique())
     policies = everyone[:_MAX_POLICIES]
     rows = rows[rows["policy"].isin(policies)]
-    names = list(drawable(rows, _CANDIDATES))[:3]
+    names = telling(view, rows, [throughput_of(rows), *_CANDIDATES], 3)[:3]
     if not names:
         return None
     height = float(np.clip(0.75 + 0.24 * len(up.values), 1.6, 2.7))
@@ -47,7 +55,7 @@ def _draw(view: View, rows: pd.DataFrame, across: SweptKey, up: SweptKey, held: 
         for row, policy in enumerate(policies):
             axes = grid[row * len(names) + column]
             _paint(axes, rows[rows["policy"] == policy], name, across, up, colors)
-            axes.set_title(f"{fit(policy, 30)}\n{METRICS[name]}")
+            axes.set_title(f"{fit(policy, 30)}\n{title(name)}")
             axes.set(xlabel=across.title, ylabel=fit(up.title, int(height * 12), 2) if column == 0 else "")
     legend: Legend = [(key(marker="x", linestyle="", markersize=4), "overloaded")] * rows[
         "overloaded"
@@ -70,9 +78,8 @@ def _colors(rows: pd.DataFrame, name: str) -> ScalarMappable:
     # Wide enough that a difference of no account does not span the whole scale.
     low = values[values > 0].min()
     high = max(values.max(), low * 1.1)
-    if name.endswith("_ms"):
-        return ScalarMappable(LogNorm(low, high), colormaps["cividis_r"])
-    return ScalarMappable(Normalize(low, high), colormaps["cividis"])
+    norm = (LogNorm if is_latency(name) else Normalize)(low, high)
+    return ScalarMappable(norm, colormaps["cividis_r" if is_less_better(name) else "cividis"])
 
 
 def _paint(
@@ -89,7 +96,6 @@ def _paint(
     cells[places[1], places[0]] = values
     axes.imshow(colors.to_rgba(cells), aspect="auto", interpolation="nearest", origin="lower")
     axes.grid(False)
-    words = duration if name.endswith("_ms") else short_number
     is_numbered = len(across.values) <= _MAX_NUMBERED[0] and len(up.values) <= _MAX_NUMBERED[1]
     is_light = colors.to_rgba(np.ma.masked_invalid(values))[:, 1] > 0.5
     inks = np.where(is_light | np.isnan(values), INK, "white")
@@ -99,7 +105,7 @@ def _paint(
                 axes.text(
                     x,
                     y,
-                    words(value),
+                    words(name, value),
                     ha="center",
                     va="center",
                     size=7 if len(across.values) < 6 else 6,
@@ -108,8 +114,8 @@ def _paint(
     else:
         bar = axes.figure.colorbar(colors, ax=axes, pad=0.03, aspect=14)
         ends = (colors.norm.vmin or 0, colors.norm.vmax or 0)
-        ticks = (np.geomspace if name.endswith("_ms") else np.linspace)(*ends, 4)
-        bar.set_ticks(list(ticks), labels=[words(tick) for tick in ticks])
+        ticks = (np.geomspace if is_latency(name) else np.linspace)(*ends, 4)
+        bar.set_ticks(list(ticks), labels=[words(name, tick) for tick in ticks])
         bar.ax.yaxis.set_minor_locator(NullLocator())
     overloaded = rows["overloaded"].to_numpy()
     corner = 0.4 if is_numbered else 0

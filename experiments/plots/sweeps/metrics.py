@@ -6,8 +6,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simkit.experiments.plots.chart import Chart, panels
-from simkit.experiments.plots.sweeps.grid import METRICS, Line, Sweep, drawable, figures, frame_metrics
+from simkit.experiments.plots.figures import figures, is_latency, telling, throughput_of
+from simkit.experiments.plots.sweeps.grid import Line, Sweep, frame_metrics
 from simkit.experiments.plots.view import View
+
+_CANDIDATES = (
+    "request_goodput", "median_ttft_ms", "p99_ttft_ms", "median_tpot_ms", "p99_max_itl_ms", "p99_e2el_ms",
+    "slot_efficiency", "kv_efficiency", "preemptions",
+)  # fmt: skip
 
 
 def draw(view: View, position: int) -> Chart | None:
@@ -18,42 +24,28 @@ def draw(view: View, position: int) -> Chart | None:
     along = sweep.keys[position]
     lines, legend, held = sweep.lines_along(along)
     rows = pd.concat([line.rows for line in lines])
-    names = _telling(rows)
+    names = telling(view, rows, [throughput_of(rows), *_CANDIDATES], 6)
     if not names:
         return None
-    figure, grid = panels(len(names), 3, 1.95, sharex=True)
+    columns = 2 if len(names) == 4 else 3
+    figure, grid = panels(len(names), columns, 1.95 if len(names) > 3 else 2.5, sharex=True)
     for axes, name in zip(grid, names, strict=True):
         for line in lines:
             _draw_line(axes, line, name)
     legend += frame_metrics(view, grid, names, rows)
-    for axes in grid[-3:]:
+    for axes in grid[-columns:]:
         along.mark(axes)
     notes = [
         f"Bands are 95% confidence intervals over {view.results.repeats} repeats."
         if view.results.repeats > 1
         else "",
-        "Latency axes are logarithmic.",
+        "Latency axes are logarithmic." * any(map(is_latency, names)),
         "A level line without points is a policy that the key does not sweep."
         if rows["place"].isna().any()
         else "",
         held,
     ]
     return Chart(figure, f"Sweep of {along.title}", notes, legend)
-
-
-def _telling(rows: pd.DataFrame) -> list[str]:
-    """The metrics that say something here, less one if that saves a row of panels."""
-    names = list(drawable(rows, list(METRICS)))
-    if "request_goodput" in names and rows["request_goodput"].equals(rows["request_throughput"]):
-        names.remove("request_goodput")
-    names = [
-        name
-        for name in names
-        if not name.endswith("efficiency") or rows[name].max() - rows[name].min() > 0.01
-    ]
-    if len(names) > 3 and len(names) % 3 == 1 and "median_e2el_ms" in names:
-        names.remove("median_e2el_ms")
-    return names
 
 
 def _draw_line(axes: Axes, line: Line, name: str) -> None:

@@ -19,7 +19,7 @@ from simkit.core.analysis.ledgers import Part, gpu_ledger
 from simkit.core.analysis.prices import Prices
 from simkit.core.analysis.step_times import StepTimes
 from simkit.core.analysis.timeline import Timeline
-from simkit.core.analysis.utilization import seconds_at_peak
+from simkit.core.analysis.utilization import utilization
 from simkit.core.clock import PS_PER_S
 from simkit.core.errors import PolicyError
 from simkit.core.run_record import RunRecord
@@ -68,6 +68,7 @@ class Analysis:
         accepted = _ratio(line.term(log.ACCEPTED).sum(), verifications * line.has(log.DRAFTING))
         prompt_slots = line.prefill_tokens.sum()
         capacities = [pool.kv_capacity_tokens for pool in pools]
+        rows_by_pool = list(zip(pools, self.pool_rows, strict=True))
         summary = {
             "gpus": gpus,
             "cost_model": " + ".join(dict.fromkeys(pool.cost_model.describe() for pool in pools)),
@@ -82,7 +83,7 @@ class Analysis:
             "kv_capacity_tokens": capacities[-1],
             "weights_gib": pools[-1].weights_gib,
             "kv_cache_gib": pools[-1].kv_cache_gib,
-            **self._utilization(),
+            **utilization(line, self.table, self.latencies.generated, rows_by_pool, self.span / PS_PER_S),
             "fairness": fairness(line, self.scenario.workload),
             **{
                 of_class(column, name): self.latencies.class_figures[name][column]
@@ -140,23 +141,6 @@ class Analysis:
         gpu_time = gpu_ledger(times, parts, self.span * sum(pool.replicas for pool in pools))
         recomputed = sum_by(self.line.id[self.line.chunks], times.redone_tokens, self.line.num_requests)
         return Attribution(times, self.table, is_staged), gpu_time, times.padding_tokens, recomputed
-
-    def _utilization(self) -> dict[str, float | None]:
-        pools, whole = (
-            self.scenario.pools,
-            self.span / PS_PER_S * sum(pool.num_gpus for pool in self.scenario.pools),
-        )
-        at_peak = np.zeros(2)
-        for pool, rows in zip(pools, self.pool_rows, strict=True):
-            seconds = seconds_at_peak(self.line, rows, pool.deployment)
-            if seconds is None:
-                whole = 0.0
-            else:
-                at_peak += np.multiply(seconds, pool.deployment.tensor_parallel_size)
-        return {
-            "flop_utilization": _ratio(at_peak[0], whole),
-            "bandwidth_utilization": _ratio(at_peak[1], whole),
-        }
 
 
 def _ratio(part: Any, whole: Any) -> float | None:

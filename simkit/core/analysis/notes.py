@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simkit.core.analysis.analysis import Analysis
+from simkit.core.analysis.mode_notes import mode_notes, offload_notes
 from simkit.core.analysis.overload import OVERLOADED_NOTE, TOO_SHORT_NOTE, Verdict
 from simkit.core.analysis.utilization import reach
 from simkit.core.clock import PS_PER_S
@@ -71,10 +72,12 @@ def _about_pools(analysis: Analysis) -> Iterator[str]:
     for pool, rows in zip(analysis.scenario.pools, analysis.pool_rows, strict=True):
         yield from pool.notes()
         yield from ignored_methods(pool.policy)
-        yield from () if pool.deployment.speculation is None else pool.deployment.speculation.notes
-        yield from pool.cost_model.caveats(reach(analysis.line, rows))
+        reached = reach(analysis.line, rows)
+        yield from mode_notes(pool, analysis.line, rows, reached)
+        yield from pool.cost_model.caveats(reached)
         if pool.kv_cache.enable_prefix_caching and pool.policy.is_lockstep:
             yield "A lockstep batch does not use the prefix cache."
+    yield from offload_notes(analysis.scenario.pools, analysis.line)
 
 
 def _requests(count: int) -> str:

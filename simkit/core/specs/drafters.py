@@ -23,9 +23,11 @@ def drafter_for(method: Method, target: Model | None, given: Model | None) -> Mo
     drafter = replace(given, kv_cache_dtype=target.kv_cache_dtype)
     if method == "draft_model" or given.hidden_size != target.hidden_size:
         return replace(drafter, notes=(*drafter.notes, *_misfits(method, target, given)))
-    if method == "mtp" and given.num_layers == target.num_layers:
-        # The whole checkpoint, which carries its drafting layer.
-        return _one_layer(drafter, f"one layer of {given.name}")
+    if given.num_layers == target.num_layers > 1:
+        if method == "mtp":  # the whole checkpoint, which carries its drafting layer
+            return _one_layer(drafter, f"one layer of {given.name}")
+        message = f"{given.name} is as deep as the target, so it is no EAGLE checkpoint"
+        raise InputError(f"{message}. Name one, or remove this key for a drafter of one layer.")
     return replace(
         drafter,
         vocab_size=given.draft_vocab_size or target.vocab_size,

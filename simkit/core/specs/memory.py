@@ -8,6 +8,7 @@ from simkit.core.specs.cache import CacheShape, cached_layers, pool_shape, total
 from simkit.core.specs.deployment import Deployment
 from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.gpu import GIB, GPU
+from simkit.core.specs.layers.base import Layer
 from simkit.core.specs.model import Model
 from simkit.core.specs.presets import GPUS
 
@@ -87,7 +88,7 @@ def plan_memory(deployment: Deployment, utilization: float) -> MemoryPlan:
     plan = _tightest(deployment, utilization)
     if plan.kv_tokens > 0:
         return plan
-    model, gpu = _parts(deployment)
+    model, gpu = model_and_gpu(deployment)
     mends = list(_mends(deployment, utilization))
     mend = f"It would fit with {', or with '.join(mends)}." if mends else "Choose a smaller model."
     drafter = " with its drafter" if deployment.drafter else ""
@@ -140,7 +141,7 @@ def in_gib(size: float) -> str:
     return f"{size / GIB:,.2f} GiB"
 
 
-def _parts(deployment: Deployment) -> tuple[Model, GPU]:
+def model_and_gpu(deployment: Deployment) -> tuple[Model, GPU]:
     if deployment.model is None or deployment.gpu is None:
         missing = "model" if deployment.model is None else "hardware"
         raise InputError(
@@ -150,24 +151,27 @@ def _parts(deployment: Deployment) -> tuple[Model, GPU]:
 
 
 def _tightest(deployment: Deployment, utilization: float) -> MemoryPlan:
-    _parts(deployment)
+    model_and_gpu(deployment)
     return min(plan_stages(deployment, utilization), key=lambda plan: plan.kv_bytes / plan.kv_bytes_per_token)
 
 
 def _plan(deployment: Deployment, stage: Model, utilization: float) -> MemoryPlan:
-    (_, gpu), overheads = _parts(deployment), deployment.overheads
+    (_, gpu), overheads = model_and_gpu(deployment), deployment.overheads
     unused = gpu.memory_bytes - int(gpu.memory_bytes * utilization)
-    activations = max(_activation_bytes(deployment, model) for model in (stage, deployment.drafter) if model)
+    models = [model for model in (stage, deployment.drafter) if model]
+    peak, buffers = (
+        max(size(deployment, model) for model in models) for size in (_peak_bytes, _buffer_bytes)
+    )
     graphs = _graph_bytes(deployment, cached_layers(deployment, stage))
     context = (_PARALLEL_CONTEXT_GIB if deployment.num_gpus > 1 else _CONTEXT_GIB) * GIB
-    left_free = round(context + max(_MARGIN_GIB * GIB, _MARGIN_SHARE * activations))
+    left_free = round(context + max(_MARGIN_GIB * GIB, _MARGIN_SHARE * peak))
     cache = pool_shape(deployment, stage, _LARGE_BLOCK, overheads.pads_pages)
     return MemoryPlan(
         model=stage,
         total_bytes=gpu.memory_bytes,
         utilization=utilization,
         weight_bytes=loaded_bytes(deployment, stage),
-        activation_bytes=activations,
+        activation_bytes=peak + buffers,
         non_torch_bytes=_non_torch_bytes(deployment, gpu),
         graph_bytes=max(0, graphs - unused) if overheads.graphs == "outside" else graphs,
         margin_bytes=max(0, left_free - unused) if overheads.graphs == "measured" else 0,
@@ -194,7 +198,7 @@ def _graph_bytes(deployment: Deployment, stage: Model) -> int:
     return round((_GRAPHS_GIB + _GRAPHS_LAYER_GIB * stage.num_layers) * count / _NUM_GRAPHS * GIB)
 
 
-def _activation_bytes(deployment: Deployment, stage: Model) -> int:
+def _peak_bytes(deployment: Deployment, stage: Model) -> int:
     """The peak of the largest step: in the widest layer, or later in the sampler."""
     overheads, num_tokens = deployment.overheads, deployment.max_num_batched_tokens
     hidden_state = stage.hidden_size * stage.activation_bytes * num_tokens
@@ -206,16 +210,25 @@ def _activation_bytes(deployment: Deployment, stage: Model) -> int:
         width = max((m.k * m.experts_per_token * (ranks if m.is_routed else 1) for m in outputs), default=0)
         in_mlp = (2 + stage.gated_mlp) * width * stage.activation_bytes * num_tokens
         return round(max(in_mlp + 3 * hidden_state, in_sampler + hidden_state))
+    in_layer = max(part.peak_bytes(stage.shard(*deployment.split), num_tokens) for part in _all_parts(stage))
+    return round(max(in_layer + 4 * hidden_state, in_sampler + 3 * hidden_state))
+
+
+def _buffer_bytes(deployment: Deployment, stage: Model) -> int:
+    """What stays allocated between steps: a workspace for each kind of layer."""
     shard, length = stage.shard(*deployment.split), deployment.max_model_len or stage.max_model_len
-    parts = [*stage.layer_counts, *filter(None, [stage.vision_tower])]
-    in_layer = max(part.peak_bytes(shard, num_tokens) for part in parts)
-    workspaces = {part.kind: part.workspace_bytes(shard, num_tokens, length) for part in parts}
-    return round(max(in_layer + 4 * hidden_state, in_sampler + 3 * hidden_state) + sum(workspaces.values()))
+    num_tokens = deployment.max_num_batched_tokens
+    workspaces = {part.kind: part.workspace_bytes(shard, num_tokens, length) for part in _all_parts(stage)}
+    return round(sum(workspaces.values())) * deployment.overheads.is_itemised
+
+
+def _all_parts(stage: Model) -> list[Layer]:
+    return [*stage.layer_counts, *filter(None, [stage.vision_tower])]
 
 
 def _mends(deployment: Deployment, utilization: float) -> Iterator[str]:
     """The smallest change of each kind that leaves a useful pool."""
-    model, _ = _parts(deployment)
+    model, _ = model_and_gpu(deployment)
     sizes = [size for size in (2, 4, 8, 16, 32, 64) if size > deployment.tensor_parallel_size]
     dtypes = [dtype for dtype in ("bf16", "fp8", "int4") if BYTES[dtype] < BYTES[model.dtype]]
     gpus = sorted(GPUS.values(), key=lambda gpu: gpu.memory_bytes)
@@ -224,7 +237,21 @@ def _mends(deployment: Deployment, utilization: float) -> Iterator[str]:
         max_num_seqs=min(deployment.max_num_seqs, 64),
         max_num_batched_tokens=min(deployment.max_num_batched_tokens, 2048),
     )
+    ranks = deployment.data_parallel_size * (model.experts is not None)
+    more_ranks = {
+        f"hardware.data_parallel_size: {ranks * times}": replace(deployment, data_parallel_size=ranks * times)
+        for times in (2, 4, 8)
+        if ranks > 1
+    }
+    depth = deployment.pipeline_parallel_size
+    more_stages = {
+        f"hardware.pipeline_parallel_size: {count}": replace(deployment, pipeline_parallel_size=count)
+        for count in range(depth + 1, min(4 * depth, model.num_layers) + 1)
+        if depth > 1
+    }
     kinds = [
+        more_ranks,
+        more_stages,
         {
             f"hardware.tensor_parallel_size: {size}": replace(deployment, tensor_parallel_size=size)
             for size in sizes

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from simkit.core.errors import InputError
 from simkit.core.markers import Search
@@ -32,6 +32,15 @@ class SpeculativeSettings(Options):
         None, ge=1, description="Mean tokens per verification, in place of acceptance_rate."
     )
     model: Any = Field(None, description="The drafter, named as `model` is. draft_model needs it.")
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _name_the_family(cls, method: object) -> object:
+        """Engines have a name for each variant, such as eagle3 and deepseek_mtp."""
+        for family in ("eagle", "mtp"):
+            if isinstance(method, str) and method != family and family in method.lower():
+                raise InputError(f"write {family}, which covers {method}.")
+        return method
 
     @model_validator(mode="after")
     def _check(self) -> Self:

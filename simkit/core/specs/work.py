@@ -113,11 +113,13 @@ def step_work(
     window_pairs: ArrayLike,
     kv_tokens: ArrayLike,
     window_tokens: ArrayLike,
+    expert_tokens: ArrayLike | None = None,
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each step's FLOPs and bytes on one GPU; zeros if the deployment has no model.
 
     `pairs` counts query-key pairs in one layer of full attention, and `kv_tokens` the context tokens read.
     `window_pairs` and `window_tokens` are the same within `Model.attention_window`.
+    Under data parallelism, `expert_tokens` are those of all ranks.
     """
     tokens, seqs = np.asarray(num_tokens, dtype=float), np.asarray(num_seqs, dtype=float)
     if deployment.model is None:
@@ -135,7 +137,9 @@ def step_work(
         flops = flops + state.num_layers * state.token_flops * tokens
         traffic = traffic + state.num_layers * 2 * state.state_bytes * seqs
         token_bytes += state.num_layers * state.token_bytes
+    pooled = tokens if expert_tokens is None else np.asarray(expert_tokens, dtype=float)
     for matrix in work.matrices:
-        flops = flops + matrix.num_layers * matrix.flops(tokens)
-        traffic = traffic + matrix.num_layers * matrix.bytes(tokens)
+        multiplied = pooled if matrix.is_routed else tokens
+        flops = flops + matrix.num_layers * matrix.flops(multiplied)
+        traffic = traffic + matrix.num_layers * matrix.bytes(multiplied)
     return flops, traffic + token_bytes * tokens

@@ -44,7 +44,9 @@ class Experts(MLP):
         # vLLM has two buffers, with a row for each token and expert that it visits.
         outer, width = self.latent_size or shard.hidden_size, self._width(shard)
         row = max(width * (1 + self.is_gated), outer) + max(width, outer)
-        return row * shard.activation_bytes * self.experts_per_token * num_tokens * shard.dp
+        # Split experts take all ranks' tokens. Dealt ones are sent only their own.
+        ranks = max(shard.dp / shard.ep, 1)
+        return row * shard.activation_bytes * self.experts_per_token * num_tokens * ranks
 
     def _width(self, shard: Shard) -> int:
         return -(-self.intermediate_size * shard.ep // (shard.tp * shard.dp))
