@@ -11,13 +11,18 @@ WINDOWS_MS = Search([0, 10, 100, 1000, 10_000])
 PROMPT_CAPS = Search([0, 256, 1024, 4096])
 ON_OFF = Search([True, False])
 
+TORCH_DTYPE = Flag(values={"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"})
 VLLM_SERVE = LaunchCommand(
     "vLLM",
     "vllm serve MODEL",
     {
-        **dict.fromkeys(("block_size", "gpu_memory_utilization", "enable_prefix_caching"), Flag()),
-        **dict.fromkeys(("tensor_parallel_size", "max_model_len"), Flag()),
-        "kv_cache_dtype": Flag(values={"fp8": "fp8"}),
+        **dict.fromkeys(("block_size", "enable_prefix_caching", "max_model_len"), Flag()),
+        "gpu_memory_utilization": Flag(aliases=("--device-memory-utilization",)),
+        "tensor_parallel_size": Flag(aliases=("-tp",)),
+        "pipeline_parallel_size": Flag(aliases=("-pp",)),
+        "dtype": TORCH_DTYPE,
+        "quantization": Flag(values={"fp8": "fp8"}, aliases=("-q",)),
+        "kv_cache_dtype": Flag(values={"fp8": "fp8", "nvfp4": "nvfp4", "bf16": "bfloat16"}),
     },
     has_negations=True,
 )

@@ -9,20 +9,51 @@ import typer
 from simkit.core.errors import InputError, suggest
 from simkit.experiments.recipes import recipes
 
+_SERVER = "In place of a recipe: your server's launch command, or a file with that or its start-up log."
+
 
 def init(
     recipe: Annotated[str, typer.Argument(metavar="[RECIPE]", help="The recipe to start from.")] = "compare",
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path("experiment.yaml"),
+    server: Annotated[str | None, typer.Option(metavar="COMMAND_OR_LOG", help=_SERVER)] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The server's GPU, such as h100-sxm.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The server's model, if its files are not here.")
+    ] = None,
 ) -> None:
     """Write a commented experiment to edit. It never overwrites a file."""
-    if recipe not in recipes():
-        mend = f"To name the file, write --out {recipe}." if "." in recipe else suggest(recipe, recipes())
-        raise InputError(f"unknown recipe {recipe!r}. {mend}")
+    from simkit.experiments.terminal.layout import wrap
+
+    notes: list[str] = []
+    if server is None:
+        content = _recipe(recipe, gpu or model)
+    elif recipe != "compare":
+        raise InputError(
+            f"{recipe!r:.60} is one word too many. Put the whole command in quotes.", place="--server"
+        )
+    else:
+        from simkit.experiments.config.servers.template import draft_experiment
+
+        text, notes = draft_experiment(server, gpu, model, out.expanduser().parent)
+        content = text.encode()
     try:
         with out.expanduser().open("xb") as file:
-            file.write(recipes()[recipe].read_bytes())
+            file.write(content)
     except FileExistsError:
         raise InputError("this file already exists. Name another with --out.", place=str(out)) from None
     except OSError as error:
         raise InputError(f"cannot write here: {error.strerror}. Check the path.", place=str(out)) from None
+    for note in notes:
+        typer.echo(wrap(note, "Note: "))
     typer.echo(f"Wrote {out}. Edit it, and then: simkit run {shlex.quote(str(out))}")
+
+
+def _recipe(name: str, server_option: str | None) -> bytes:
+    if server_option:
+        raise InputError("--gpu and --model describe a server. Add --server, or edit the recipe's file.")
+    if name not in recipes():
+        mend = f"To name the file, write --out {name}." if "." in name else suggest(name, recipes())
+        raise InputError(f"unknown recipe {name!r}. {mend}")
+    return recipes()[name].read_bytes()

@@ -39,7 +39,7 @@ def targets(key: Key, experiment: Tree, folder: Path) -> dict[str, Key]:
     found: dict[str, Key] = {}
     for label, entry in experiment["policies"].items():
         try:
-            options = option_names(find_kind(POLICIES, entry, folder))
+            options = option_names(find_kind(POLICIES, _with_kind(entry, folder), folder))
         except InputError as error:
             raise error.under("policies", label) from error.__cause__
         known.update(options)
@@ -49,3 +49,12 @@ def targets(key: Key, experiment: Tree, folder: Path) -> dict[str, Key]:
         option = str(key[1]) if key[1:] else ""
         raise InputError(f"no policy here has the option {option!r}. {suggest(option, known)}")
     return found
+
+
+def _with_kind(entry: object, folder: Path) -> object:
+    """Overrides are applied before an entry's `server` is replaced by its keys."""
+    if not isinstance(entry, dict) or "server" not in entry:
+        return entry
+    from simkit.experiments.config.servers.entry import read_server
+
+    return {"kind": read_server(entry["server"], folder).kind} | entry

@@ -15,6 +15,7 @@ from simkit.experiments.config.overrides import Overrides, apply_overrides
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.resolved import resolve, settled
 from simkit.experiments.config.scenario import under
+from simkit.experiments.config.servers.expansion import expand_servers
 from simkit.experiments.config.settings import ENTRY_KEYS, ExperimentSettings
 from simkit.experiments.config.source import ExperimentLike, Source, read_source
 from simkit.experiments.config.sweep import Axis, check_effect, grid, origin, read_axes
@@ -49,7 +50,7 @@ class Experiment:
 
 def plan(experiment: ExperimentLike, overrides: Overrides = ()) -> Experiment:
     """Read and check an experiment. Raises `InputError`, with the place, for the first fault."""
-    source = apply_overrides(read_source(experiment), overrides)
+    source, server_notes = expand_servers(apply_overrides(read_source(experiment), overrides))
     with source.locating():
         settings = ExperimentSettings.parse(source.settings)
         axes = read_axes(source.settings, source.base_dir)
@@ -60,7 +61,9 @@ def plan(experiment: ExperimentLike, overrides: Overrides = ()) -> Experiment:
     # Runs that share a workload are checked together, so that it is built once.
     for draft in sorted(drafts, key=lambda run: [repr(run.swept.get(name)) for name in _workload_axes(axes)]):
         try:
-            runs[draft.label], scenario = _check(draft, read)
+            runs[draft.label], scenario = _check(
+                replace(draft, notes=server_notes.get(draft.policy, ())), read
+            )
             check_effect(draft, axes, scenario)
         except InputError as error:
             located = _locate(error, draft, source, axes)
@@ -86,6 +89,7 @@ def _check(draft: PlannedRun, read: Callable[[Path], Input]) -> tuple[PlannedRun
         with under(*key):
             inputs[key] = read(path)
     notes = (
+        *draft.notes,
         *scenario.workload.notes,
         *_model_notes(scenario.pools[0].deployment),
         *_kv_notes(draft, scenario),

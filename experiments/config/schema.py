@@ -32,6 +32,14 @@ _PLUGIN = {
     "pattern": "^.+:[^:]+$",
     "description": "Your own: file.py:Class or module:Class.",
 }
+_SERVER = {
+    "description": "In place of kind: a launch command, or {log: FILE} for vLLM's start-up log.",
+    "anyOf": [
+        _TEXT,
+        {"type": "array"},
+        {"type": "object", "properties": {"log": _TEXT}, "required": ["log"], "additionalProperties": False},
+    ],
+}
 
 
 class _Generator(GenerateJsonSchema):
@@ -99,7 +107,10 @@ def build_schema() -> Schema:
     _set(top, "sweep", {"type": "object", "additionalProperties": {"type": "array", "minItems": 1}})
     top["policies"] |= {"minProperties": 1, "additionalProperties": definitions.plugin(policies)}
 
+    definitions.all["Server"] = _SERVER
+    top["policies"]["additionalProperties"]["anyOf"][-1]["properties"]["server"] = {"$ref": "#/$defs/Server"}
     for kind in policies.values():
+        definitions.properties(kind)["server"] = {"$ref": "#/$defs/Server"}
         definitions.properties(kind).update({key: {"$ref": f"#/properties/{key}"} for key in ENTRY_KEYS})
     definitions.properties(PoolSettings)["hardware"] |= {"$ref": "#/properties/hardware"}
     definitions.properties(SpeculativeSettings)["model"] |= {"$ref": "#/properties/model"}

@@ -20,36 +20,47 @@ _TILE = 32
 _SCHEDULE = ("low_chunk_size", "high_chunk_size", "chunk_schedule_max_tokens", "chunk_schedule_stages")
 
 
+def _flag(option: str) -> Flag:
+    return Flag(f"--sarathi_scheduler_{option}")
+
+
 class Sarathi(Watermarked):
     """Sarathi-Serve: every decode, then started prompts, then new ones, in steps of one chunk."""
 
     launch_command = LaunchCommand(
         "Sarathi-Serve's OSDI artifact",
-        "python sarathi/benchmark/main.py --replica_scheduler_provider sarathi",
+        "python sarathi/benchmark/main.py --model_name MODEL --replica_scheduler_provider sarathi",
         {
             "tensor_parallel_size": Flag("--model_tensor_parallel_degree"),
+            "pipeline_parallel_size": Flag("--model_pipeline_parallel_degree"),
             "max_model_len": Flag("--model_max_model_len"),
+            "gpu_memory_utilization": Flag("--gpu_memory_utilization"),
         },
+        always=("gpu_memory_utilization", "max_model_len", "tensor_parallel_size", "pipeline_parallel_size"),
     )
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 16, "gpu_memory_utilization": 0.8}
 
-    chunk_size: Annotated[int, Role.BUDGET, BUDGETS, Flag("--sarathi_scheduler_chunk_size")] = Field(
+    chunk_size: Annotated[int, Role.BUDGET, BUDGETS, _flag("chunk_size")] = Field(
         512, ge=1, description="The token budget of a step. Decodes count, but always run."
     )
     max_num_seqs: Annotated[int, Role.SEATS, SEATS, Flag("--replica_scheduler_max_batch_size")] = Field(
         128, ge=1, description="Seats."
     )
-    enable_dynamic_chunking_schedule: bool = Field(
+    enable_dynamic_chunking_schedule: Annotated[bool, _flag("enable_dynamic_chunking_schedule")] = Field(
         False, description="Shrink the budget, from high_chunk_size to low_chunk_size, as a prompt advances."
     )
-    low_chunk_size: int | None = Field(None, ge=1, description="The last stage's budget: a multiple of 32.")
-    high_chunk_size: Annotated[int | None, Role.OPTIONAL_BUDGET] = Field(
+    low_chunk_size: Annotated[int | None, _flag("low_chunk_size")] = Field(
+        None, ge=1, description="The last stage's budget: a multiple of 32."
+    )
+    high_chunk_size: Annotated[int | None, Role.OPTIONAL_BUDGET, _flag("high_chunk_size")] = Field(
         None, ge=1, description="The first stage's budget: a multiple of 32."
     )
-    chunk_schedule_max_tokens: int | None = Field(
+    chunk_schedule_max_tokens: Annotated[int | None, _flag("chunk_schedule_max_tokens")] = Field(
         None, ge=1, description="The prompt length that the stages divide."
     )
-    chunk_schedule_stages: int | None = Field(None, ge=1, description="The number of equal stages.")
+    chunk_schedule_stages: Annotated[int | None, _flag("chunk_schedule_stages")] = Field(
+        None, ge=1, description="The number of equal stages."
+    )
 
     @model_validator(mode="after")
     def _check_schedule(self) -> Self:

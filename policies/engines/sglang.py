@@ -14,7 +14,7 @@ from simkit.core.policy import Limits
 from simkit.core.schedule.step import Step
 from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
-from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS
+from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS, TORCH_DTYPE
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled
 from simkit.policies.engines.sglang_scheduler.loop import Scheduler
 from simkit.policies.engines.sglang_scheduler.settings import MOST_SEATS, Settings
@@ -40,9 +40,13 @@ class SGLang(Preset):
         "SGLang",
         "python -m sglang.launch_server --model-path MODEL",
         {
-            "tensor_parallel_size": Flag("--tp-size"),
+            "tensor_parallel_size": Flag("--tp-size", aliases=("--tp", "--tensor-parallel-size")),
+            "pipeline_parallel_size": Flag("--pp-size", aliases=("--pp", "--pipeline-parallel-size")),
+            "expert_parallel_size": Flag("--ep-size", aliases=("--ep", "--expert-parallel-size")),
             "max_model_len": Flag("--context-length"),
-            "kv_cache_dtype": Flag(values={"fp8": "fp8_e4m3"}),
+            "dtype": TORCH_DTYPE,
+            "quantization": Flag(values={"fp8": "fp8"}),
+            "kv_cache_dtype": Flag(values={"fp8": "fp8_e4m3", "nvfp4": "nvfp4", "bf16": "bf16"}),
         },
     )
     has_radix_tree = withholds_tokens = True

@@ -28,8 +28,12 @@ from simkit.policies.parts import (
 )
 
 _FALLBACK_PREFILL_TOKENS = 4096
-_WIGGLE_ROOM = 0.9
+WIGGLE_ROOM = 0.9
 """The part of `cuda_memory_fraction` that TGI fills."""
+
+
+def _variable(name: str) -> Flag:
+    return Flag(variable=name, values={True: "1", False: "0"})
 
 
 @dataclass(slots=True)
@@ -44,11 +48,16 @@ class TGI(Preset):
     launch_command = LaunchCommand(
         "TGI",
         "text-generation-launcher --model-id MODEL",
-        {"tensor_parallel_size": Flag("--num-shard"), "kv_cache_dtype": Flag(values={"fp8": "fp8_e4m3fn"})},
+        {
+            "tensor_parallel_size": Flag("--num-shard"),
+            "dtype": Flag(values={"bf16": "bfloat16", "fp16": "float16"}),
+            "quantization": Flag("--quantize", values={"fp8": "fp8", "int8": "eetq"}),
+            "kv_cache_dtype": Flag(values={"fp8": "fp8_e4m3fn"}),
+        },
     )
     kv_defaults: ClassVar[Mapping[str, object]] = {
         "block_size": 1,
-        "gpu_memory_utilization": _WIGGLE_ROOM,
+        "gpu_memory_utilization": WIGGLE_ROOM,
         "enable_prefix_caching": True,
     }
     kv_names: ClassVar[Mapping[str, str]] = {"prefix_caching": "enable_prefix_caching"}
@@ -61,7 +70,7 @@ class TGI(Preset):
         ge=1,
         description="The token budget. Default: what the GPUs compute in a second at peak, else 4096.",
     )
-    prefill_chunking: Annotated[bool, Role.CHUNKING] = Field(
+    prefill_chunking: Annotated[bool, Role.CHUNKING, _variable("PREFILL_CHUNKING")] = Field(
         True, description="Cut prompts to the budget and mix them with decodes (TGI's PREFILL_CHUNKING)."
     )
     waiting_served_ratio: Annotated[float, Role.MIN_BATCH, Flag()] = Field(
@@ -76,7 +85,7 @@ class TGI(Preset):
     max_batch_size: Annotated[int | None, Role.OPTIONAL_SEATS, Flag()] = Field(
         None, ge=1, description="Without chunking: seats. Default: no limit."
     )
-    max_input_tokens: Annotated[int | None, Flag()] = Field(
+    max_input_tokens: Annotated[int | None, Flag(aliases=("--max-input-length",))] = Field(
         None, ge=1, description="Longer prompts are rejected."
     )
     max_total_tokens: Annotated[int | None, Flag()] = Field(
@@ -96,7 +105,7 @@ class TGI(Preset):
         ge=1,
         description="The most output that one admission covers; a request then queues again. Fixed in TGI.",
     )
-    prefix_caching: bool | None = Field(
+    prefix_caching: Annotated[bool | None, _variable("PREFIX_CACHING")] = Field(
         None, description="Sets kv_cache.enable_prefix_caching (TGI's PREFIX_CACHING)."
     )
 
@@ -123,7 +132,7 @@ class TGI(Preset):
     def kv_options(self) -> Mapping[str, object]:
         options = dict(super().kv_options())
         if self.cuda_memory_fraction is not None:
-            options["gpu_memory_utilization"] = self.cuda_memory_fraction * _WIGGLE_ROOM
+            options["gpu_memory_utilization"] = self.cuda_memory_fraction * WIGGLE_ROOM
         if self.max_batch_total_tokens is not None:
             options |= pool_of(self.max_batch_total_tokens, 1, "max_batch_total_tokens")
         return options

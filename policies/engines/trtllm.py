@@ -1,7 +1,7 @@
 """TensorRT-LLM's in-flight batching: the capacity scheduler, then the micro-batch scheduler."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from heapq import merge
 from itertools import chain, islice, takewhile
@@ -14,12 +14,16 @@ from simkit.core.markers import Flag, LaunchCommand, Role
 from simkit.core.policy import Limits
 from simkit.core.schedule.step import Step
 from simkit.core.state.request import Request
-from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS
+from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS, TORCH_DTYPE
 from simkit.policies.engines.chunking import Chunks, equal_progress, first_come, whole
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled
 from simkit.policies.parts import UNLIMITED, by_arrival, decode_evicting, grant_evicting, overlong, shortlist
 
 _FREE_GPU_MEMORY_FRACTION = 0.9
+_MEMORY_FRACTION = Flag(
+    "--kv_cache_free_gpu_memory_fraction",
+    aliases=("--free_gpu_memory_fraction", "kv_cache_config.free_gpu_memory_fraction"),
+)
 
 
 @dataclass(slots=True)
@@ -35,7 +39,15 @@ class TRTLLM(Preset):
     launch_command = LaunchCommand(
         "TensorRT-LLM",
         "trtllm-serve MODEL",
-        {"tensor_parallel_size": Flag("--tp_size"), "max_model_len": Flag("--max_seq_len")},
+        {
+            "tensor_parallel_size": Flag("--tp_size", aliases=("--tensor_parallel_size",)),
+            "pipeline_parallel_size": Flag("--pp_size", aliases=("--pipeline_parallel_size",)),
+            "expert_parallel_size": Flag("--ep_size", aliases=("--moe_expert_parallel_size",)),
+            "gpus_per_node": Flag("--gpus_per_node"),
+            "max_model_len": Flag("--max_seq_len"),
+            "dtype": replace(TORCH_DTYPE, key="dtype"),
+            "kv_cache_dtype": Flag(key="kv_cache_config.dtype", values={"fp8": "fp8", "nvfp4": "nvfp4"}),
+        },
     )
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 32, "enable_prefix_caching": True}
     kv_names: ClassVar[Mapping[str, str]] = {
@@ -50,7 +62,9 @@ class TRTLLM(Preset):
         8192, ge=1, description="The token budget of a step. Decodes count."
     )
     capacity_scheduler_policy: Annotated[
-        Literal["GUARANTEED_NO_EVICT", "MAX_UTILIZATION", "STATIC_BATCH"], Role.RESERVATION
+        Literal["GUARANTEED_NO_EVICT", "MAX_UTILIZATION", "STATIC_BATCH"],
+        Role.RESERVATION,
+        Flag(key="scheduler_config.capacity_scheduler_policy"),
     ] = Field(
         "GUARANTEED_NO_EVICT",
         description="Reserve KV to the output limit; or pause requests when it runs out; or reserve, and "
@@ -59,33 +73,38 @@ class TRTLLM(Preset):
     enable_chunked_prefill: Annotated[bool, Role.CHUNKING, ON_OFF, Flag("--enable_chunked_prefill")] = Field(
         False, description="Cut prompts to the budget, in whole blocks. Otherwise longer ones are rejected."
     )
-    context_chunking_policy: Literal["FIRST_COME_FIRST_SERVED", "EQUAL_PROGRESS"] = Field(
+    context_chunking_policy: Annotated[
+        Literal["FIRST_COME_FIRST_SERVED", "EQUAL_PROGRESS"],
+        Flag(key="scheduler_config.context_chunking_policy"),
+    ] = Field(
         "FIRST_COME_FIRST_SERVED",
         description="Give each prompt in turn all that it can use, or one block at a time in rotation.",
     )
-    batch_wait_timeout_iters: int = Field(
+    batch_wait_timeout_iters: Annotated[int, Flag(key="batch_wait_timeout_iters")] = Field(
         0, ge=0, description="The most steps for which prompts gather while others decode; 0 for none."
     )
-    batch_wait_max_tokens_ratio: float = Field(
+    batch_wait_max_tokens_ratio: Annotated[float, Flag(key="batch_wait_max_tokens_ratio")] = Field(
         0.0, ge=0, le=1, description="They stop gathering once they would fill this share of the budget."
     )
-    disable_overlap_scheduler: bool = Field(
+    disable_overlap_scheduler: Annotated[bool, Flag(key="disable_overlap_scheduler")] = Field(
         False, description="Plan each step only when the one before has ended."
     )
     charge_reused_tokens: bool = Field(
         False, description="Count cached prefixes against the budget, as older releases do. Not the engine's."
     )
-    tokens_per_block: int | None = Field(
+    tokens_per_block: Annotated[int | None, Flag(key="kv_cache_config.tokens_per_block")] = Field(
         None, ge=1, le=MAX_BLOCK_SIZE, description="Sets kv_cache.block_size. A power of two."
     )
-    enable_block_reuse: bool | None = Field(None, description="Sets kv_cache.enable_prefix_caching.")
-    free_gpu_memory_fraction: Annotated[float | None, Flag("--kv_cache_free_gpu_memory_fraction")] = Field(
+    enable_block_reuse: Annotated[bool | None, Flag(key="kv_cache_config.enable_block_reuse")] = Field(
+        None, description="Sets kv_cache.enable_prefix_caching."
+    )
+    free_gpu_memory_fraction: Annotated[float | None, _MEMORY_FRACTION] = Field(
         None,
         gt=0,
         le=1,
         description="The KV pool's share of what weights and activations leave. Default: 0.9.",
     )
-    max_tokens: int | None = Field(
+    max_tokens: Annotated[int | None, Flag(key="kv_cache_config.max_tokens")] = Field(
         None, ge=1, le=MAX_POOL_TOKENS, description="An upper bound on the KV pool, in tokens."
     )
 

@@ -21,6 +21,9 @@ from simkit.policies.engines.vllm_releases import LATEST, release, release_numbe
 from simkit.policies.parts import UNLIMITED, Victim, admit, continue_prompts, grant_evicting, latest_admitted
 
 _GIB = 2**30
+_LARGEST_GRAPH = Flag(
+    aliases=("compilation_config.max_cudagraph_capture_size", "compilation_config.max_capture_size")
+)
 
 
 class VLLM(Preset):
@@ -75,7 +78,7 @@ class VLLM(Preset):
     kv_cache_memory_bytes: Annotated[int | None, Flag()] = Field(
         None, ge=1, le=2**50, description="The pool in bytes on each GPU."
     )
-    max_cudagraph_capture_size: Annotated[int | None, Flag()] = Field(
+    max_cudagraph_capture_size: Annotated[int | None, _LARGEST_GRAPH] = Field(
         None,
         ge=0,
         le=65_536,

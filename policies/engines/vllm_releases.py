@@ -11,9 +11,7 @@ from simkit.core.specs.memory import in_gib, longest_request_bytes
 from simkit.core.specs.overheads import PIVOTING_SAMPLER, SORTING_SAMPLER, Overheads
 from simkit.core.state.kv.settings import KVSettings
 
-LATEST = "0.35.0"
-_COUNTS_LONGEST_REQUESTS = (0, 21)
-"""From here on, the log gives the pool as so many requests of max_model_len."""
+OLDEST, LATEST = "0.10.0", "0.35.0"
 
 
 @dataclass(frozen=True)
@@ -68,6 +66,11 @@ def release(version: str) -> Release:
     return found
 
 
+def counts_longest_requests(version: str) -> bool:
+    """Whether the log gives the pool as so many requests of max_model_len."""
+    return release_number(version) >= (0, 20) and not re.match(r"v?0\.20\.0", version.strip())
+
+
 def start_up_caveats(
     version: str, deployment: Deployment, kv_cache: KVSettings, cache: CacheShape, kv_bytes: int | None
 ) -> Iterator[str]:
@@ -85,7 +88,12 @@ def start_up_caveats(
             f"Prefix caching is on. For a model with {model.recurrent.kind}, vLLM {version} turns it on only "
             "if asked: set enable_prefix_caching to false if your server does not ask."
         )
-    if kv_cache.num_tokens and (cache.state_bytes or (cache.window and number >= _COUNTS_LONGEST_REQUESTS)):
+    if model and model.experts is None and deployment.data_parallel_size > 1:
+        yield (
+            "These ranks step together. Recent releases of vLLM run those of a model without experts apart: "
+            f"for that, set fleet.replicas to {deployment.data_parallel_size} and data_parallel_size to 1."
+        )
+    if kv_cache.num_tokens and (cache.state_bytes or (cache.window and counts_longest_requests(version))):
         yield (
             f"kv_cache.num_tokens counts tokens in every layer that keeps KV, but for this model "
             f"vLLM {version} logs another count. Give its logged KV memory as kv_cache_memory_bytes instead."

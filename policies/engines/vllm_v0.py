@@ -21,6 +21,7 @@ from simkit.policies.parts import UNLIMITED, admit, continue_prompts, overlong, 
 
 _LONG_CONTEXT = 32_768
 _NANOSECOND = 1e-9
+_CHUNKING = Flag(off="--enable-chunked-prefill=False")
 
 
 @dataclass(slots=True)
@@ -34,7 +35,12 @@ class _State:
 class VLLMV0(Watermarked):
     """vLLM V0: whole prompts go first, in steps of their own, while all decodes stall."""
 
-    launch_command = replace(VLLM_SERVE, title="vLLM V0", has_negations=False)
+    launch_command = replace(
+        VLLM_SERVE,
+        title="vLLM V0",
+        flags={**VLLM_SERVE.flags, "kv_cache_dtype": Flag(values={"fp8": "fp8"})},
+        has_negations=False,
+    )
     kv_defaults: ClassVar[Mapping[str, object]] = {"block_size": 16, "gpu_memory_utilization": 0.9}
     kv_names: ClassVar[Mapping[str, str]] = {
         **Watermarked.kv_names,
@@ -48,7 +54,7 @@ class VLLMV0(Watermarked):
         ge=1,
         description="The token budget. Default: 512 if chunked, else max_model_len and at least 2048.",
     )
-    enable_chunked_prefill: Annotated[bool | None, Role.CHUNKING, ON_OFF, Flag()] = Field(
+    enable_chunked_prefill: Annotated[bool | None, Role.CHUNKING, ON_OFF, _CHUNKING] = Field(
         None,
         description="Decodes first, then prompts cut to the budget. Default: on for contexts above 32,768 "
         "without a sliding window.",

@@ -74,6 +74,14 @@ class Flag:
     """The flag's units in one of the option's. A scaled value is rounded to a whole number."""
     values: Mapping[Any, str] = field(default_factory=dict, kw_only=True)
     """The engine's word for each value, where they differ. The flag cannot give any other value."""
+    off: str = field(default="", kw_only=True)
+    """The words that turn a switch off, where leaving it out does not."""
+    variable: str = field(default="", kw_only=True)
+    """The environment variable that gives it, in place of a flag."""
+    key: str = field(default="", kw_only=True)
+    """Its dotted key within a built-in engine's JSON argument or side file, in place of a flag."""
+    aliases: tuple[str, ...] = field(default=(), kw_only=True)
+    """Other flags and keys that are read as this one."""
 
     def name_for(self, setting: str) -> str:
         return self.name or f"--{setting.replace('_', '-')}"
@@ -84,7 +92,8 @@ class LaunchCommand:
     """The command that starts the real engine.
 
     `flags` is for settings outside the policy, as in `{"tensor_parallel_size": Flag("--tp")}`. The others are
-    `max_model_len`, `dtype`, `kv_cache_dtype` and the keys of `kv_cache`.
+    the rest of `hardware`'s parallel sizes, `max_model_len`, `dtype`, `kv_cache_dtype` and the keys of
+    `kv_cache`. With a flag for `quantization` too, that one gives the formats below 16 bits.
     """
 
     title: str
@@ -93,6 +102,8 @@ class LaunchCommand:
     flags: Mapping[str, Flag] = field(default_factory=dict)
     has_negations: bool = False
     """Whether --no-FLAG turns a switch off. Otherwise it is off unless named."""
+    always: tuple[str, ...] = ()
+    """The settings to state even at simkit's defaults, because the engine has others."""
 
 
 def declared(kind: type[Options], marker: type[Marker]) -> dict[str, Marker]:

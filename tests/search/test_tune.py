@@ -203,8 +203,10 @@ def test_ranges_spread_over_round_numbers():
         ),
         (
             {"kind": "trtllm", "max_batch_size": 64, "capacity_scheduler_policy": "MAX_UTILIZATION"},
-            "trtllm-serve MODEL --max_batch_size 64 --max_num_tokens 8192 --tp_size 2",
-            ["capacity_scheduler_policy=MAX_UTILIZATION"],
+            """echo '{"scheduler_config": {"capacity_scheduler_policy": "MAX_UTILIZATION"}}' """
+            "> simkit-options.yaml && trtllm-serve MODEL --max_batch_size 64 --max_num_tokens 8192 "
+            "--tp_size 2 --extra_llm_api_options simkit-options.yaml",
+            [],
         ),
         (
             {"kind": "dynamic", "max_wait_ms": 2.5},
@@ -214,14 +216,15 @@ def test_ranges_spread_over_round_numbers():
         (
             {"kind": "tgi", "max_batch_prefill_tokens": 512, "model": FP8},
             "text-generation-launcher --model-id MODEL --max-concurrent-requests 128 "
-            "--max-batch-prefill-tokens 512 --kv-cache-dtype fp8_e4m3fn --num-shard 2",
-            ["dtype=fp8"],
+            "--max-batch-prefill-tokens 512 --quantize fp8 --kv-cache-dtype fp8_e4m3fn --num-shard 2",
+            [],
         ),
         (
             {"kind": "sglang", "max_running_requests": 64, "enable_mixed_chunk": True, "model": FP8},
             "python -m sglang.launch_server --model-path MODEL --chunked-prefill-size 8192 "
-            "--enable-mixed-chunk --max-running-requests 64 --kv-cache-dtype fp8_e4m3 --tp-size 2",
-            ["dtype=fp8"],
+            "--enable-mixed-chunk --max-running-requests 64 --quantization fp8 --kv-cache-dtype fp8_e4m3 "
+            "--tp-size 2",
+            [],
         ),
     ],
 )

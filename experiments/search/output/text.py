@@ -81,6 +81,8 @@ def command_lines(run: PlannedRun) -> Iterator[str]:
         yield f"    {printable(flags.text)}"  # On one line, to paste.
         if flags.left_over:
             yield wrap(f"Simulated, but not among these flags: {', '.join(flags.left_over)}.", "    ")
+        if flags.remarks:
+            yield wrap(" ".join(flags.remarks), "    ")
 
 
 def _span(amounts: Sequence[int], noun: str) -> str:
