@@ -11,6 +11,7 @@ import typer
 
 from simkit.core.errors import InputError
 from simkit.core.version import VERSION
+from simkit.experiments.commands.advise import advise
 from simkit.experiments.commands.calibrate import calibrate
 from simkit.experiments.commands.capacity import capacity
 from simkit.experiments.commands.explain import explain
@@ -30,6 +31,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     list_built_ins,
     inspect,
     explain,
+    advise,
     report,
     capacity,
     tune,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from simkit.experiments.api import run
     from simkit.experiments.failures import RunError
     from simkit.experiments.results import Results, load
+    from simkit.experiments.search.advice.api import advise
     from simkit.experiments.search.api import capacity, tune
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "Search",
     "Step",
     "__version__",
+    "advise",
     "capacity",
     "load",
     "run",
@@ -59,6 +61,7 @@ _MODULES = {
     "experiments.api": ("run",),
     "experiments.failures": ("RunError",),
     "experiments.results": ("Results", "load"),
+    "experiments.search.advice.api": ("advise",),
     "experiments.search.api": ("capacity", "tune"),
 }
 

@@ -19,20 +19,24 @@ def explain(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `simkit run` wrote.")],
     run: Annotated[str | None, typer.Option(metavar="LABEL", help="One run. Default: each policy.")] = None,
     request: Annotated[int | None, typer.Option(metavar="ID", help="Tell this request's story.")] = None,
+    no_advice: Annotated[bool, typer.Option("--no-advice", help="Simulate no changes to a run.")] = False,
 ) -> None:
-    """Say why requests were slow, and because of whom."""
+    """Say why requests were slow, because of whom, and which changes would meet the SLO."""
     from simkit.experiments.explain.comparison import compare
-    from simkit.experiments.explain.findings import find
+    from simkit.experiments.explain.findings import UNTRIED, find
     from simkit.experiments.explain.selection import select_runs
     from simkit.experiments.explain.story import tell
     from simkit.experiments.results import load
+    from simkit.experiments.search.advice.stored import Stored
 
     results = load(folder)
     labels, note = select_runs(results) if run is None else ([_known(run, results)], "")
     sections = [("All runs", list(compare(results)))] if run is None and request is None else []
+    stored = Stored(results, folder, labels if request is None and not no_advice else [])
     for label in labels:
         own = results.runs[label]
         findings = find(own, results.experiment) if request is None else tell(own, request)
+        findings = [each for each in findings if each.topic != UNTRIED or label not in stored.labels]
         kind = own.summary["kind"]
         sections.append((label if own.summary["policy"] == kind else f"{label} ({kind})", findings))
     notes = [f"Showing {note} Choose another with --run."] if note else []
@@ -43,6 +47,8 @@ def explain(
     typer.echo(
         "\n\n".join([*(_section(title, findings) for title, findings in sections if findings), *notes])
     )
+    if lines := list(stored.lines()):
+        typer.echo("\n" + "\n".join(lines))
 
 
 def _known(label: str, results: "Results") -> str:

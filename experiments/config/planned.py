@@ -84,6 +84,13 @@ class PlannedRun:
         build = _workload.__wrapped__ if input_files(_workload_settings(text), self.folder) else _workload
         return build_scenario(settings, build(text, self.load, seed, self.folder), self.folder, seed)
 
+    def is_valid(self) -> bool:
+        try:
+            self.scenario()
+        except InputError:
+            return False
+        return True
+
     def simulate(self, progress: Callable[[int], None] | None = None) -> Run:
         """The engine's own result, without the run's label or verdict."""
         from simkit.core.simulation import simulate

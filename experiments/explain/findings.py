@@ -24,6 +24,8 @@ from simkit.experiments.explain.tail import (
 )
 from simkit.experiments.explain.wording import count, duration, listing, number, percent, printable, spent_on
 
+UNTRIED = "What to try"
+"""The topic of the advice that follows from the causes, and was not simulated."""
 STALL = 2
 """A wait is worth explaining from this multiple of the median gap between tokens."""
 _WORTH_ADVICE = 0.15
@@ -72,10 +74,12 @@ def find(run: Run, experiment: Mapping[str, Any], num_blockers: int = 3) -> list
         "Token gaps": _gaps(run, requests),
     }
     findings += [Finding(topic, tail.text) for topic, tail in tails.items() if tail]
-    findings += [*_blockers(run, num_blockers), *_speculation(run), *_waste(run)]
+    findings += [*_blockers(run, num_blockers), *_prefix_cache(run), *_speculation(run), *_waste(run)]
     causes = dict.fromkeys(cause for tail in tails.values() if tail for cause in tail.causes)
     advice = advise(list(causes), setup_of(run, experiment))
-    return in_its_terms(run, findings + [Finding("What to try", sentence) for sentence in advice])
+    if run.summary.get("slo_reason"):
+        advice.append("None of this was simulated. `simkit explain` and `simkit advise` try it, and more.")
+    return in_its_terms(run, findings + [Finding(UNTRIED, sentence) for sentence in advice])
 
 
 def explain_gaps(run: Run, policy: Policy) -> str:
@@ -109,7 +113,7 @@ def _split(seconds: "pd.Series[float]", words: Mapping[str, str], most: int = 4)
 
 def _warnings(run: Run) -> Iterator[Finding]:
     if run.summary["overloaded"]:
-        text = "The queue grows for as long as requests arrive, so a longer run would show worse latencies."
+        text = "The backlog grows for as long as requests arrive, so a longer run would show worse latencies."
         yield Finding("Overloaded", f"{text} Lower the load, or add replicas, before quoting these.")
     if run.summary.get("slo_reason"):
         yield Finding("SLO missed", f"{printable(run.summary['slo_reason']).rstrip('.')}.")
@@ -187,6 +191,17 @@ def _blockers(run: Run, most: int) -> Iterator[Finding]:
 
 def _gpu_shares(run: Run) -> "pd.Series[float]":
     return run.ledgers[run.ledgers["ledger"] == "gpu_time"].set_index("item")["share"]
+
+
+def _prefix_cache(run: Run) -> Iterator[Finding]:
+    hit_rate, ceiling = (
+        run.summary.get(column) or 0 for column in ("prefix_hit_rate", "max_prefix_hit_rate")
+    )
+    if ceiling:
+        text = f"The hit rate was {percent(hit_rate)}. One unlimited cache would reach {percent(ceiling)}"
+        if ceiling - hit_rate >= NOTABLE:
+            text += f", and compute {number((1 - hit_rate) / (1 - ceiling))} times fewer prompt tokens"
+        yield Finding("Prefix cache", f"{text}.")
 
 
 def _speculation(run: Run) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """Which options bear on which cause of delay."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,6 +80,11 @@ class Setup:
     """If prefill and decode are apart: by role, the options that each pool sets for itself."""
     most_running: int = 0
     """On one replica at once."""
+
+
+def verbs_for(causes: Iterable[str], role: Role | None) -> set[str]:
+    """What to do with an option of this role, against these causes."""
+    return {_VERBS[cause][role] for cause in causes if role is not None and role in _VERBS.get(cause, ())}
 
 
 def advise(causes: Sequence[str], setup: Setup) -> list[str]:

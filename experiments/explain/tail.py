@@ -39,6 +39,16 @@ def mean_causes(requests: pd.DataFrame) -> "pd.Series[float]":
     return requests[list(CAUSE_COLUMNS)].mean().rename(CAUSE_COLUMNS)
 
 
+def main_causes(run: Run) -> list[str]:
+    """The notable causes of delay among the slowest requests, by any latency."""
+    requests = measured(run)
+    tails = (mean_causes(slowest(requests, f"{metric}_ms")) for metric in ("ttft", "tpot", "max_itl", "e2el"))
+    delays = (seconds.drop("own") for seconds in tails)
+    return sorted(
+        {str(cause) for seconds in delays for cause in seconds.index[seconds > NOTABLE * seconds.sum()]}
+    )
+
+
 def phases_of(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
     return run.phases[run.phases["id"].isin(requests["id"])]
 

@@ -10,7 +10,7 @@ from typing import Any
 from simkit.core.scenario import Scenario
 from simkit.core.simulation import summarize
 from simkit.experiments.config.planned import PlannedRun
-from simkit.experiments.config.slo import SLO, Miss
+from simkit.experiments.config.slo import Miss
 from simkit.experiments.execution.jobs import Job, Progress
 from simkit.experiments.execution.summary import over_repeats
 from simkit.experiments.execution.workers import Workers
@@ -35,6 +35,8 @@ class Probe:
     """How long a request, or a conversation, lasts, as a share of the time over which all of them arrive."""
     num_requests: int = 0
     repeats: int = 1
+    strain: float = 0
+    """Like `excess`, but it is finite, and feels every bound a little. A search can follow it downhill."""
 
     @property
     def latencies(self) -> list[float | None]:
@@ -172,19 +174,17 @@ def _probe_at(repeats: int, load: float, run: PlannedRun, progress: Progress) ->
 def judged(run: PlannedRun, load: float, figures: Mapping[str, Any], crowding: float, repeats: int) -> Probe:
     slo = run.slo
     misses = [*slo.misses(figures), *[Miss(OVERLOADED, OVERLOADED)] * bool(figures[OVERLOADED])]
-    excess = _excess(slo, figures, misses)
-    return Probe(load, figures, tuple(misses), excess, crowding, run.num_requests, repeats)
+    known = {column: ratio for column, ratio in slo.ratios(figures).items() if ratio < math.inf}
+    penalty = _INCURABLE ** sum(miss.column not in (*known, OVERLOADED) for miss in misses)
+    excess = max(known.values(), default=1) * penalty
+    strain = (sum(min(ratio, 1e9) ** 8 for ratio in known.values()) ** (1 / 8) if known else 1) * penalty
+    if figures[OVERLOADED]:
+        excess, strain = math.inf, 1 + 2 * strain
+    return Probe(load, figures, tuple(misses), excess, crowding, run.num_requests, repeats, strain)
 
 
 def is_closed_loop(run: PlannedRun) -> bool:
     return isinstance(run.workload_settings().arrivals, ClosedLoop)
-
-
-def _excess(slo: SLO, figures: Mapping[str, Any], misses: list[Miss]) -> float:
-    if figures[OVERLOADED]:
-        return math.inf
-    known = {column: ratio for column, ratio in slo.ratios(figures).items() if ratio < math.inf}
-    return float(max(known.values(), default=1) * _INCURABLE ** sum(m.column not in known for m in misses))
 
 
 def _crowding(scenario: Scenario, figures: Mapping[str, Any]) -> float:

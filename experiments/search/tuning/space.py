@@ -19,6 +19,7 @@ from simkit.experiments.config.sweep import read_axes
 from simkit.experiments.config.tree import ABSENT, dotted, get, is_within, show
 from simkit.experiments.config.tune import TuneSettings
 from simkit.experiments.search.tuning.knobs import Knob, Values, is_on_off, spread
+from simkit.policies import ROUTERS
 
 Choice = tuple[int, ...]
 """A position for each knob."""
@@ -71,19 +72,19 @@ def build_spaces(experiment: Experiment, settings: TuneSettings) -> dict[str, Sp
         for run in experiment.runs:
             scenario = run.scenario()
             swept = [
-                _in_run(axis.targets[run.policy]) for axis in experiment.axes if run.policy in axis.targets
+                in_run(axis.targets[run.policy]) for axis in experiment.axes if run.policy in axis.targets
             ]
             own = {name: targets[run.policy] for name, targets in ranges.items() if run.policy in targets}
             _check_distinct(own, swept)
             knobs = [_users_knob(run, scenario, key, settings.ranges[name]) for name, key in own.items()]
             _check_values(run, Space(knobs), {name: settings.ranges[name] for name in own})
             if not any("policy" in key for key in own.values()):
-                knobs = [*knobs, *_kinds_knobs(scenario, swept)]
-            knobs += _modes_knobs(run, [*swept, *own.values()])
+                knobs = [*knobs, *kinds_knobs(scenario, swept)]
+            knobs += modes_knobs(run, [*swept, *own.values()])
             sizes = [("fleet", role, key) for role in _ROLES for key in ("replicas", "hardware")]
-            is_set = any(_overlaps(key, [*swept, *own.values()]) for key in sizes)
+            is_set = any(overlaps(key, [*swept, *own.values()]) for key in sizes)
             if settings.split and len(scenario.pools) == 2 and not is_set:
-                knobs.insert(0, _split_knob(scenario))
+                knobs.insert(0, split_knob(scenario))
             spaces[run.label] = Space(knobs)
     return spaces
 
@@ -104,17 +105,17 @@ def _targets(experiment: Experiment, settings: TuneSettings) -> dict[str, dict[s
         axes = read_axes(source.settings | {"sweep": sweep}, source.base_dir)
     except InputError as error:
         raise InputError(error.message, ("tune", "ranges", *error.key[1:])) from None
-    return {axis.name: {policy: _in_run(key) for policy, key in axis.targets.items()} for axis in axes}
+    return {axis.name: {policy: in_run(key) for policy, key in axis.targets.items()} for axis in axes}
 
 
-def _in_run(key: Key) -> Key:
+def in_run(key: Key) -> Key:
     """A key of the experiment, as a key of one run's settings."""
     if key[0] != "policies":
         return key
     return key[2:] if key[2:] and key[2] in ENTRY_KEYS else ("policy", *key[2:])
 
 
-def _overlaps(key: Key, others: Sequence[Key]) -> bool:
+def overlaps(key: Key, others: Sequence[Key]) -> bool:
     return any(is_within(key, other) or is_within(other, key) for other in others)
 
 
@@ -129,7 +130,7 @@ def _users_knob(run: PlannedRun, scenario: Scenario, key: Key, values: list[Any]
     return Knob.of(dotted(key), values, present, keeps_present=False)
 
 
-def _kinds_knobs(scenario: Scenario, swept: Sequence[Key]) -> Iterator[Knob]:
+def kinds_knobs(scenario: Scenario, swept: Sequence[Key]) -> Iterator[Knob]:
     """Separate pools do different work, so each has its own."""
     for role, pool in zip(roles(scenario), scenario.pools, strict=True):
         section = ("fleet", role, "policy") if role else ("policy",)
@@ -139,14 +140,25 @@ def _kinds_knobs(scenario: Scenario, swept: Sequence[Key]) -> Iterator[Knob]:
                 yield Knob.of(dotted((*section, option)), values, present, keeps_present=True)
 
 
-def _modes_knobs(run: PlannedRun, taken: Sequence[Key]) -> Iterator[Knob]:
+def modes_knobs(run: PlannedRun, taken: Sequence[Key]) -> Iterator[Knob]:
     """A run that speculates has its drafts to choose. No search adds a drafter: it has to exist."""
     for option, values in _own_ranges(SpeculativeSettings) if run.settings.get("speculative") else ():
         # A mean length holds only for the number of drafts that it was measured with.
         if not (
-            _overlaps(key := ("speculative", option), taken) or run.settings[key[0]].get("acceptance_length")
+            overlaps(key := ("speculative", option), taken) or run.settings[key[0]].get("acceptance_length")
         ):
             yield Knob.of(dotted(key), values, get(run.settings, key), keeps_present=True)
+
+
+def routing_knobs(run: PlannedRun, scenario: Scenario) -> Iterator[Knob]:
+    """Routing by cache or by session is tried only where the requests have prefixes or sessions."""
+    workload = scenario.workload
+    useless = ["random", *["prefix_aware"] * (workload.hash_ids is None)]
+    given = get(run.settings, ("fleet", "router", "kind"))
+    routers = [name for name in ROUTERS.built_in if name not in useless]
+    yield Knob.of("fleet.router", routers, routers[0] if given is ABSENT else given, keeps_present=True)
+    if workload.session_id is not None:
+        yield Knob.of("fleet.session_affinity", [False, True], scenario.session_affinity, keeps_present=True)
 
 
 def _own_ranges(kind: type[Options]) -> list[tuple[str, Values]]:
@@ -156,7 +168,7 @@ def _own_ranges(kind: type[Options]) -> list[tuple[str, Values]]:
     return sorted(ranges, key=lambda each: (is_on_off(each[1]), each[0] not in leading))
 
 
-def _split_knob(scenario: Scenario) -> Knob:
+def split_knob(scenario: Scenario) -> Knob:
     """Every way to share out the fleet's GPUs."""
     gpus = sum(pool.num_gpus for pool in scenario.pools)
     per_prefill, per_decode = (pool.deployment.num_gpus for pool in scenario.pools)

@@ -1,0 +1,1 @@
+"""Changes that might bring a run within its SLO, each of them simulated."""
