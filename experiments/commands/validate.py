@@ -20,11 +20,13 @@ if TYPE_CHECKING:
 
 def validate(
     experiment: ExperimentArgument,
+    more: Annotated[list[Path] | None, typer.Argument(hidden=True)] = None,
     measured: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Option(
-            metavar="FILE",
-            help="A real server's run: a `vllm bench serve` result, times per request, or a sweep's table.",
+            metavar="FILE...",
+            help="A real server's runs: results of vLLM's benchmark, GuideLLM or AIPerf, times per request, "
+            "or a sweep's table.",
         ),
     ] = None,
     label: Annotated[
@@ -34,7 +36,8 @@ def validate(
     fit: Annotated[
         Path | None,
         typer.Option(
-            metavar="PROFILE.json", help="Fit overhead and a scale to FILE, and save a new profile."
+            metavar="PROFILE.json",
+            help="Fit the step times and the front end to them, and save a new profile.",
         ),
     ] = None,
     device: Annotated[
@@ -51,6 +54,8 @@ def validate(
     """Compare the simulation with real execution in torch, or with a measured run."""
     from simkit.experiments.config.source import read_source
 
+    if measured is None and more:
+        raise InputError(f"give one experiment. If {more[0]} is a measured run, put --measured before it.")
     if measured is None and (fit or label):
         raise InputError(f"{'--fit' if fit else '--run'} applies to a measured run. Add --measured FILE.")
     if measured is not None and device:
@@ -61,9 +66,8 @@ def validate(
     if measured is None:
         _against_execution(experiment, overrides or (), device, partial(_report, folder, no_plots, as_json))
         return
-    comparisons = _against_run(
-        experiment, overrides or (), measured.expanduser(), label, fit and fit.expanduser()
-    )
+    files = [path.expanduser() for path in (*measured, *(more or ()))]
+    comparisons = _against_run(experiment, overrides or (), files, label, fit and fit.expanduser())
     _report(folder, no_plots, as_json, comparisons)
     if fit:
         use = f"To use the new profile: cost_model: {{kind: profile, path: {fit.expanduser().absolute()}}}"
@@ -104,15 +108,16 @@ def _against_execution(
 
 
 def _against_run(
-    experiment: str, overrides: Sequence[str], measured: Path, label: str | None, fit: Path | None
+    experiment: str, overrides: Sequence[str], measured: list[Path], label: str | None, fit: Path | None
 ) -> list["Comparison"]:
     from simkit.experiments.validation.measured import compare, plan_trials
     from simkit.experiments.validation.measured_fit import fit_to_measured
 
     trials = plan_trials(experiment, measured, overrides, label)
+    source = measured[0].name + f" and {len(measured) - 1} more" * (len(measured) > 1)
     if fit is None:
-        return [compare(trials, f"Simulated against {measured.name}", progress=True)]
-    fitted = fit_to_measured(trials, measured.name, progress=True)
+        return [compare(trials, f"Simulated against {source}", progress=True)]
+    fitted = fit_to_measured(trials, source, progress=True)
     fitted.profile.save(fit)
     return [fitted.before, fitted.after]
 

@@ -1,0 +1,183 @@
+"""Results of GuideLLM and AIPerf."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import isfinite, log1p, nan, sqrt
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simkit.core.errors import InputError
+from simkit.experiments.validation.cases import Case, Lengths, Traffic, failure_notes, in_order, replay
+from simkit.workloads.limits import check_size
+
+Record = Mapping[str, Any]
+_COLUMNS = ["arrival_s", "prompt_tokens", "output_tokens", "ttft_ms", "e2el_ms"]
+_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3, "seconds": 1e3}
+
+
+def guidellm_cases(report: Record, name: str) -> Iterator[Case]:
+    """One for each benchmark. Its inter-token latency is vLLM's TPOT; its own TPOT includes the prompt."""
+    for number, benchmark in enumerate(report["benchmarks"], 1):
+        title = name if len(report["benchmarks"]) == 1 else f"{name} #{number}"
+        done, cut, failed = (
+            _at(benchmark, f"requests.{kind}") or [] for kind in ("successful", "incomplete", "errored")
+        )
+        total = _number(benchmark, "metrics.request_totals.successful", "request_totals.successful")
+        if len(done) < total:
+            yield _guidellm_totals(benchmark, title, int(total))
+            continue
+        rows = [*map(_guidellm_row, done), *((*_guidellm_row(each)[:3], nan, nan) for each in cut)]
+        yield _per_request(title, rows, len(failed))
+
+
+def _guidellm_row(request: Record) -> tuple[float, ...]:
+    tokens, ttft_ms = _number(request, "output_tokens"), _number(request, "time_to_first_token_ms")
+    e2el_ms = ttft_ms + _number(request, "inter_token_latency_ms") * (tokens - 1)
+    e2el_ms = e2el_ms if isfinite(e2el_ms) else _number(request, "request_latency") * 1e3
+    start_s = _number(request, "request_start_time", "start_time")
+    return start_s, _number(request, "prompt_tokens"), tokens, ttft_ms, e2el_ms
+
+
+def _guidellm_totals(benchmark: Record, name: str, count: int) -> Case:
+    def metric(name: str, figure: str) -> float:
+        return _number(benchmark, f"metrics.{name}.successful.{figure}")
+
+    latencies = {
+        "ttft": "time_to_first_token_ms",
+        "tpot": "inter_token_latency_ms",
+        "e2el": "request_latency",
+    }
+    figures = {
+        f"{ours}_{latency}_ms": metric(name, theirs) * (1 if name.endswith("ms") else 1e3)
+        for latency, name in latencies.items()
+        for ours, theirs in (("mean", "mean"), ("median", "median"), ("p99", "percentiles.p99"))
+    }
+    lengths = [
+        [metric(f"{side}_token_count", f) for f in ("mean", "std_dev")] for side in ("prompt", "output")
+    ]
+    strategy = _at(benchmark, "config.strategy") or _at(benchmark, "args.strategy") or {}
+    kind = strategy.get("type_")
+    clients = 1 if kind == "synchronous" else _number(strategy, "streams", "max_concurrency")
+    load = (_number(strategy, "rate"), clients, np.inf if kind == "constant" else 1.0)
+    is_known = kind in ("synchronous", "concurrent", "throughput", "constant", "poisson")
+    return _totals(name, figures, count, lengths, load if is_known else None)
+
+
+def is_aiperf_record(record: Record) -> bool:
+    return "metadata" in record and "metrics" in record
+
+
+def aiperf_case(records: Sequence[Record], name: str) -> Case:
+    """From `profile_export.jsonl`."""
+    phases = ("metadata.benchmark_phase", "metadata.credit_phase", "metadata.phase_kind")
+    sent = [record for record in records if all(_at(record, key) != "warmup" for key in phases)]
+    rows = [
+        (
+            _number(record, "metadata.request_start_ns", "metadata.timestamp_ns") / 1e9,
+            *(_number(record, f"metrics.{side}_sequence_length.value") for side in ("input", "output")),
+            *(
+                _ms(record, f"metrics.{metric}", "value")
+                for metric in ("time_to_first_token", "request_latency")
+            ),
+        )
+        for record in sent
+        if not record.get("error") and not _at(record, "metadata.was_cancelled")
+    ]
+    return _per_request(name, rows, len(sent) - len(rows))
+
+
+def aiperf_totals(summary: Record, name: str) -> Case:
+    """From `profile_export_aiperf.json`. Its inter-token latency is each request's mean: vLLM's TPOT."""
+    latencies = {"ttft": "time_to_first_token", "tpot": "inter_token_latency", "e2el": "request_latency"}
+    figures = {
+        f"{ours}_{latency}_ms": _ms(summary, metric, theirs)
+        for latency, metric in latencies.items()
+        for ours, theirs in (("mean", "avg"), ("median", "p50"), ("p99", "p99"))
+    }
+    figures["output_throughput"] = _number(summary, "output_token_throughput.avg")
+    lengths = [
+        [_number(summary, f"{side}_sequence_length.{f}") for f in ("avg", "std")]
+        for side in ("input", "output")
+    ]
+    phases = [
+        each
+        for each in _at(summary, "input_config.phases") or ()
+        if "warmup" not in (each.get("kind"), each.get("name"))
+    ]
+    given = phases[0] if len(phases) == 1 else _at(summary, "input_config.loadgen") or {}
+    rate, clients = _number(given, "rate", "request_rate"), _number(given, "concurrency")
+    is_even = "constant" in (given.get("type"), given.get("request_rate_mode"), given.get("arrival_pattern"))
+    notes = failure_notes(int(np.nan_to_num(_number(summary, "error_request_count.avg"))))
+    in_flight = _number(summary, "request_throughput.avg") * figures["mean_e2el_ms"] / 1e3
+    if not (rate > 0 or clients > 0) and in_flight > 0.5 and abs(in_flight - round(in_flight)) < 0.03:
+        clients = round(in_flight)
+        notes += (
+            f"{name} states no load. It had {in_flight:.2f} requests in flight, so a closed loop stands in.",
+        )
+    burstiness = np.inf if is_even else float(np.nan_to_num(_number(given, "smoothness"), nan=1))
+    load = (rate, clients, burstiness) if rate > 0 or clients > 0 else None
+    count = int(np.nan_to_num(_number(summary, "request_count.avg")))
+    return _totals(name, figures, count, lengths, load).with_notes(*notes)
+
+
+def _per_request(name: str, rows: Sequence[tuple[float, ...]], num_failed: int) -> Case:
+    table = pd.DataFrame(rows, columns=_COLUMNS, dtype=float)
+    is_sent = table.arrival_s.notna() & (table.prompt_tokens > 0)
+    is_usable = is_sent & ((table.output_tokens > 0) | table.e2el_ms.isna())
+    num_failed += int((~is_usable & table.e2el_ms.notna()).sum())
+    table = table[is_usable].assign(output_tokens=table.output_tokens[is_usable].fillna(1).clip(lower=1))
+    if table.e2el_ms.isna().all():
+        raise InputError(f"{name} has no finished request with its time, lengths and latency. Run it again.")
+    requests = in_order(table.astype({"prompt_tokens": int, "output_tokens": int}))
+    case = Case(name, requests=requests, notes=failure_notes(num_failed)).with_traffic(replay(requests))
+    if requests.ttft_ms.isna().all():
+        return case.with_notes(f"{name} was not streamed, so it has no TTFT or TPOT.")
+    return case
+
+
+def _totals(
+    name: str,
+    figures: dict[str, float],
+    count: int,
+    lengths: Sequence[Sequence[float]],
+    load: tuple[float, float, float] | None,
+) -> Case:
+    """`lengths` are means and deviations, and `load` is the rate, the concurrency and the burstiness."""
+    case = Case(
+        name, {key: value for key, value in figures.items() if value > 0}, num_completed=count or None
+    )
+    if load is None or not count or not all(mean >= 1 for mean, _ in lengths):
+        return case
+    check_size(count, ())
+    rate, clients, burstiness = load
+    prompts, outputs = (Lengths(m, sqrt(log1p((std / m) ** 2)) if std >= 0 else None) for m, std in lengths)
+    rates = np.full(count, rate) if rate > 0 else None
+    limit = int(clients) if clients >= 1 else None
+    return case.with_traffic(Traffic(count, (prompts, outputs), None, rates, burstiness or 1, limit))
+
+
+def _at(record: Any, path: str) -> Any:
+    for key in path.split("."):
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
+def _number(record: Record, *paths: str) -> float:
+    """At the first of these dotted paths that has one, or else NaN."""
+    for path in paths:
+        if (value := _at(record, path)) is not None:
+            try:
+                if isinstance(value, bool) or not 0 <= float(value) < np.inf:
+                    raise ValueError
+            except (TypeError, ValueError):
+                raise InputError(f"should be a number from 0, not {value!r:.40}.", (path,)) from None
+            return float(value)
+    return nan
+
+
+def _ms(record: Record, metric: str, figure: str) -> float:
+    unit = _at(record, f"{metric}.unit") or "ms"
+    if unit not in _MS:
+        raise InputError(f"should be one of {', '.join(_MS)}, not {unit!r:.40}.", (metric, "unit"))
+    return _number(record, f"{metric}.{figure}") * _MS[unit]
