@@ -9,3 +9,4 @@ workload:
 policies:
   fcfs: {kind: continuous, max_num_seqs: 32}
   mlfq: {kind: mlfq.py:SkipJoinMLFQ, seats: 32}
+report: {plots: [slowdown]}

@@ -12,3 +12,4 @@ policies:
   shedding: {kind: shedding.py:Shedding, seats: 64}
 slo: {per_request: {e2el_ms: 5000}}
 sweep: {workload.arrivals.rate: [10, 20, 30, 40, 50, 60]}
+report: {plots: [sweep-1], metrics: [request_goodput, slo_attainment, p99_e2el_ms]}

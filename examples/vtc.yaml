@@ -10,3 +10,4 @@ workload:
 policies:
   fcfs: {kind: continuous}
   vtc: {kind: vtc.py:VTC}
+report: {plots: [service]}

@@ -66,6 +66,7 @@ PLOTS = {
     ),
     "latency": Plot("Distributions of TTFT, TPOT, worst gap and E2EL", _in("load.latency")),
     "queue-kv": Plot("The queue, the running requests and KV memory over the run", _in("load.occupancy")),
+    "service": Plot("The tokens served to each class over the run", _in("load.service"), "several classes"),
     "replicas": Plot("The load on each replica", _in("load.replicas"), "several replicas"),
 }
 """By file name. No user's text goes into one."""

@@ -19,6 +19,7 @@ def telling_plots(view: View) -> list[str]:
     ledgers = [shown.run.ledgers for shown in view.served]
     reasons = {
         "causes": True,
+        "service": any(len(shown.run.classes) > 1 for shown in view.served),
         "timeline": any(map(is_lockstep, rows)),
         "queue-kv": any(row["overloaded"] or row["preemptions"] for row in rows),
         "gpu-time": any(own.loc[own["item"].isin(_WASTE), "share"].sum() > NOTABLE for own in ledgers),

@@ -146,7 +146,12 @@ def test_a_fit_without_attention_is_refused(toy):
         fit_profile(Samples(samples.header, [s for s in samples.samples if isinstance(s.kernel, Matmul)]))
 
 
-def test_the_plot_is_drawn(toy, toy_profile, tmp_path):
+def test_the_plot_has_each_samples_error_against_its_time(toy, toy_profile, tmp_path, drawn_points):
     samples = toy.samples()
-    plot_fit(toy_profile, Samples(samples.header, samples.samples[:70]), tmp_path / "fit.png")
+    # The profile fits the toy, so it is a fifth short of samples that take a quarter longer.
+    slower = [Sample(sample.kernel, 1.25 * sample.median_s) for sample in samples.samples[:70]]
+    plot_fit(toy_profile, Samples(samples.header, slower), tmp_path / "fit.png")
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    times, errors = zip(*(point for panel in drawn_points for point in panel if point[1]), strict=True)
+    assert sorted(times) == sorted(sample.median_s for sample in slower)
+    assert errors == pytest.approx([-0.2] * 70, abs=0.03)

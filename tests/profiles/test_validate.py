@@ -43,13 +43,14 @@ def errors(result, *metrics):
     return {row["metric"]: row["error"] for row in json.loads(result.stdout) if row["metric"] in metrics}
 
 
-def test_times_per_request_give_signed_errors_and_a_plot(validate, tmp_path):
+def test_times_per_request_give_signed_errors_and_a_plot(validate, tmp_path, drawn_points):
     result = validate({**BY_HAND, "workload": TWO_REQUESTS}, TIMES)
     rows = {line.split()[0]: line.split()[1:] for line in result.stdout.splitlines() if line.strip()}
     assert rows["mean_ttft_ms"] == ["20", "10", "-50.0%"]
     assert rows["p99_tpot_ms"] == ["8", "10", "+25.0%"]
     assert rows["median_e2el_ms"] == ["52", "50", "-3.8%"]
     assert (tmp_path / "results/e-validation/errors.png").read_bytes().startswith(b"\x89PNG")
+    assert {-0.5, 0.25, -0.038} <= {round(error, 3) for error, _ in drawn_points[0]}
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import simkit
 from simkit.calibration.samples import read_samples
 from simkit.experiments.results.folder import writing
 from tests.experiments.helpers import cli
+from tests.helpers import rows
 from tests.release.surface import RECORDED, surface
 
 STORED = Path(__file__).with_name("stored") / "v1"
@@ -73,13 +74,17 @@ def test_a_newer_experiment_is_refused_before_its_keys_are():
         simkit.run({**STALL, "some_later_key": 1, "format_version": 2})
 
 
-def test_a_stored_profile_prices_a_run():
+def test_a_stored_profile_prices_a_run_as_its_release_did():
     settings = {
         **STALL,
         "model": "smollm2-135m",
         "cost_model": {"kind": "profile", "path": STORED / "cpu.json"},
+        "workload": {"requests": rows((0, 20, 50), (0, 20, 50), (0.5, 600, 10))},
     }
-    assert simkit.run(settings).summary.mean_ttft_ms[0] > 0
+    requests = simkit.run(settings).runs["p"].requests
+    # Recorded with simkit 0.1.0.
+    assert requests["ttft_ms"].tolist() == pytest.approx([172.4716, 172.4716, 2031.3590])
+    assert requests["tpot_ms"].tolist() == pytest.approx([114.80116, 114.80116, 90.66276])
 
 
 def test_stored_samples_open_whole():

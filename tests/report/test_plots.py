@@ -246,3 +246,14 @@ def test_kv_plots_show_the_pool_however_little_is_used(simulate):
         [80 / 256, 80 / 512]
     )  # five blocks
     assert pool.get_ydata()[0] == 1
+
+
+def test_service_adds_up_each_classes_tokens():
+    requests = [
+        {"arrival_s": 0, "prompt_tokens": prompt, "output_tokens": output, "class": name}
+        for name, prompt, output in (("a", 100, 10), ("b", 7, 50))
+    ]
+    experiment = {"cost_model": {"kind": "linear", "step_ms": 20}, "workload": {"requests": requests}}
+    [axes] = chart_of("service", simkit.run(experiment | {"policies": CONTINUOUS})).figure.axes
+    assert [line.get_ydata()[-1] for line in axes.lines] == [100 + 2 * 10, 7 + 2 * 50]
+    assert np.interp(0.51, *axes.lines[1].get_data()) == 7 + 2 * 25

@@ -16,13 +16,15 @@ def seat(tmp_path):
     return saved(one_seat(SLO, tune={"ranges": {"policy.max_num_seqs": [1, 2]}}), tmp_path / "seat.yaml")
 
 
-def test_capacity_prints_saves_and_draws(seat, tmp_path):
+def test_capacity_prints_saves_and_draws(seat, tmp_path, drawn_points):
     result = cli("capacity", seat)
     assert result.exit_code == 0
     assert "What gave way" in result.stdout
     folder = tmp_path / "results" / "seat"
     assert pd.read_csv(folder / "capacity.csv")["max_rate"][0] == pytest.approx(10, rel=0.02)
     assert (folder / "plots" / "capacity.png").read_bytes().startswith(b"\x89PNG")
+    probed = set(pd.read_csv(folder / "capacity-probes.csv")["rate"].round(6))
+    assert len(probed & {round(rate, 6) for rate, _ in drawn_points[0]}) >= 3
 
     result = cli("capacity", seat, "--no-plots", "--json", "--set", "policy.max_num_seqs=2")
     assert json.loads(result.stdout)[0]["max_rate"] == pytest.approx(20, rel=0.02)
