@@ -17,6 +17,7 @@ from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS, TORCH_DTYPE
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled
 from simkit.policies.engines.sglang_scheduler.loop import Scheduler
+from simkit.policies.engines.sglang_scheduler.prefill import queue_full
 from simkit.policies.engines.sglang_scheduler.settings import MOST_SEATS, Settings
 from simkit.policies.parts import UNLIMITED
 
@@ -169,8 +170,10 @@ class SGLang(Preset):
         return True
 
     def refusal(self, request: Request, step: Step) -> str | None:
-        if self.max_queued_requests and step.num_requests - len(step.running) >= self.max_queued_requests:
-            return f"the queue was full: it held max_queued_requests ({self.max_queued_requests})"
+        most = self.max_queued_requests
+        # With priorities, another request may have to make way, so the next plan decides.
+        if most and not self.enable_priority_scheduling and step.num_requests - len(step.running) >= most:
+            return queue_full(most)
         return None
 
     def may_refuse(self) -> bool:
@@ -198,6 +201,7 @@ class SGLang(Preset):
                 order=self.schedule_policy,
                 conservativeness=self.schedule_conservativeness,
                 seats=self.max_running_requests,
+                max_queued=self.max_queued_requests,
                 context=self._context,
                 recv_interval=self.scheduler_recv_interval,
                 urgency=self.enable_priority_scheduling

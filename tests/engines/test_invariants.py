@@ -50,6 +50,10 @@ VARIANTS = [
     ),
     ("sglang", {"scheduler_recv_interval": 6, "schedule_conservativeness": 0}),
     ("sglang", {**PRIORITIES, "max_running_requests": 3, "chunked_prefill_size": 32}),
+    (
+        "sglang",
+        {**PRIORITIES, "max_running_requests": 4, "max_queued_requests": 2, "schedule_conservativeness": 0},
+    ),
     ("tgi", {"max_batch_prefill_tokens": 40, "generation_length": 7}),
     ("trtllm", {"max_num_tokens": 150, **BATCH_WAITING}),
     ("trtllm", {**GREEDY, "max_num_tokens": 150, **BATCH_WAITING}),

@@ -222,3 +222,24 @@ def test_serving_modes_change_the_defaults_as_at_the_engines_start(mode, default
     policy = plan(settings | mode | {"policies": {"p": "sglang"}}).runs[0].scenario().pools[0].policy
     names = "chunked_prefill_size max_running_requests schedule_conservativeness disable_overlap_schedule"
     assert tuple(getattr(policy, name) for name in names.split()) == defaults
+
+
+def test_a_full_queue_drops_its_least_urgent_request_for_a_more_urgent_one():
+    policy = SGLANG | {
+        "max_running_requests": 1,
+        "max_queued_requests": 2,
+        "enable_priority_scheduling": True,
+    }
+    requests = [(0, 4, 9), *((second, 4, 1, {"priority": p}) for second, p in enumerate((1, 1, 1, 2), 1))]
+    # Request 3 is no more urgent than those that wait. Request 4 is, and the later of them makes way.
+    assert [reason is not None for reason in reasons(policy, requests)] == [False, False, True, True, False]
+
+
+def test_a_retracted_request_that_finds_the_queue_full_is_rejected():
+    # Requests 0 and 1 outgrow the 60 tokens, while request 2 waits for a seat.
+    policy = SGLANG | {"max_running_requests": 2, "max_total_tokens": 60, "schedule_conservativeness": 0}
+    requests = [(0, 4, 40), (1, 5, 40), (3, 4, 1)]
+    assert reasons(policy | {"max_queued_requests": 2}, requests, {"max_tokens": 40}) == [None] * 3
+    first, second, third = reasons(policy | {"max_queued_requests": 1}, requests, {"max_tokens": 40})
+    assert (first, third) == (None, None)
+    assert "queue was full" in second

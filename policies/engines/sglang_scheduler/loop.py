@@ -47,11 +47,13 @@ class Scheduler:
         self._running.leave(request)
         if not request.is_running:
             self.queue.forget(request)
-        if self._settings.urgency:
+        if self._settings.urgency or self._settings.max_queued:
             self._adder.forget(request)
 
     def plan(self, step: Step) -> None:
         settings, adder, running = self._settings, self._adder, self._running
+        if settings.max_queued and adder.num_joined:
+            adder.shed(step, settings.max_queued)
         repeats = self.queue.poll(step, self._has_prefilled) if settings.recv_interval > 1 else UNLIMITED
         if self._has_prefilled or self._gone or running.in_flight:
             self._take_results(step)
@@ -66,7 +68,7 @@ class Scheduler:
         else:
             self._decode(step)
         self._num_seated = len(step.running)
-        self._promise(step, repeats)
+        self._promise(step, 1 if settings.max_queued and adder.num_joined else repeats)
 
     def _take_results(self, step: Step) -> None:
         adder, running, tree = self._adder, self._running, step.tree

@@ -13,12 +13,16 @@ RETRACT_STEPS = 20
 """The decode steps that a retraction leaves room for."""
 
 
+def queue_full(most: int) -> str:
+    return f"the queue was full: it held max_queued_requests ({most})"
+
+
 class PrefillAdder:
     """Memory is counted in tokens, as it stood before the step's prompts took theirs."""
 
     __slots__ = (
         "_entries", "_entry", "_granted", "_last_need", "_now", "_queue", "_ratio", "_rest", "_running",
-        "_settings", "_taken", "_total", "_used", "chunked", "closed", "completed",
+        "_settings", "_taken", "_total", "_used", "chunked", "closed", "completed", "num_joined",
     )  # fmt: skip
 
     def __init__(self, settings: Settings, queue: WaitingQueue, running: RunningList) -> None:
@@ -28,14 +32,27 @@ class PrefillAdder:
         """The prompts that the step completes, with their lengths."""
         self.chunked: dict[Request, int] = {}
         """The prompt that it leaves unfinished, with its tokens so far."""
+        self.num_joined = 0
+        """Requests that have joined the queue unchecked since the last plan."""
         self._settings, self._queue, self._running = settings, queue, running
-        # Only for priorities: the order of joining the queue, and the uncached tokens when last looked up.
+        # Kept only where needed: the order of joining the queue, and the uncached tokens when last looked up.
         self._entries = count()
         self._entry: dict[Request, int] = {}
         self._last_need: dict[Request, int] = {}
 
     def note_queued(self, request: Request) -> None:
         self._entry[request] = next(self._entries)
+        self.num_joined += 1
+
+    def shed(self, step: Step, most: int) -> None:
+        """Those beyond the queue's limit are rejected: the least urgent, and of these the last to join."""
+        count, self.num_joined = min(self.num_joined, len(step.waiting) - most), 0
+        if count > 0:
+            urgency, entry = self._settings.urgency, self._entry
+            for request in sorted(step.waiting, key=lambda r: (urgency * r.priority, -entry.get(r, -1)))[
+                :count
+            ]:
+                step.reject(request, queue_full(most))
 
     def forget(self, request: Request) -> None:
         self._entry.pop(request, None)
@@ -46,7 +63,7 @@ class PrefillAdder:
         step.preempt(request, to_back=True)
         if step.tree is not None:
             step.tree.evict(-((taken - RETRACT_STEPS * num_others) // self._settings.page))
-        if self._settings.urgency:
+        if self._settings.urgency or self._settings.max_queued:
             self.note_queued(request)
 
     def fill(self, step: Step, ratio: float) -> None:

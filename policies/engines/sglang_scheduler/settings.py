@@ -18,6 +18,7 @@ class Settings:
     order: str
     conservativeness: float
     seats: int | None
+    max_queued: int | None
     context: int
     recv_interval: int
     urgency: int  # times a priority, the larger the more urgent; 0 without priorities
