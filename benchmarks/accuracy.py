@@ -42,25 +42,33 @@ def _experiment(model: object, gpu: str, policy: dict[str, Any]) -> dict[str, An
     }
 
 
-def per_request_run(data: Path, gpu: str, overrides: Sequence[str] = ()) -> Comparison:
-    stem = data / "gpu-runs" / f"{gpu}_llama-3.1-8b"
+def per_request_experiment(data: Path, gpu: str) -> dict[str, Any]:
     policy = {"version": "0.19.0", "max_num_batched_tokens": 2048, **PER_REQUEST_RUNS[gpu]}
-    experiment = _experiment("llama-3.1-8b", gpu, policy)
-    experiment["workload"] = {"trace": f"{stem}.workload.jsonl", "hash_block_size": 16, "max_tokens": "exact"}
-    return compare(plan_trials(experiment, Path(f"{stem}.measured.csv"), overrides), f"Llama 3.1 8B on {gpu}")
+    trace = data / "gpu-runs" / f"{gpu}_llama-3.1-8b.workload.jsonl"
+    workload = {"trace": str(trace), "hash_block_size": 16, "max_tokens": "exact"}
+    return {**_experiment("llama-3.1-8b", gpu, policy), "workload": workload}
 
 
-def sweep(data: Path, osl: int, overrides: Sequence[str] = ()) -> Comparison:
+def per_request_run(data: Path, gpu: str, overrides: Sequence[str] = ()) -> Comparison:
+    measured = data / "gpu-runs" / f"{gpu}_llama-3.1-8b.measured.csv"
+    trials = plan_trials(per_request_experiment(data, gpu), measured, overrides)
+    return compare(trials, f"Llama 3.1 8B on {gpu}")
+
+
+def sweep_experiment(kv_cache_dtype: str) -> dict[str, Any]:
     policy = {
         "version": "0.10.2",
         "max_num_batched_tokens": 8192,
         "async_scheduling": True,
         "kv_cache": {"enable_prefix_caching": False},
     }
-    experiment = _experiment(
-        {"name": "llama-3.1-70b", "dtype": "fp8", "kv_cache_dtype": "fp8"}, "h100-sxm", policy
-    )
-    trials = plan_trials(experiment, data / "gpu-runs" / "h100-sxm_llama-70b-fp8.sweep.csv", overrides)
+    model = {"name": "llama-3.1-70b", "dtype": "fp8", "kv_cache_dtype": kv_cache_dtype}
+    return _experiment(model, "h100-sxm", policy)
+
+
+def sweep(data: Path, osl: int, overrides: Sequence[str] = ()) -> Comparison:
+    measured = data / "gpu-runs" / "h100-sxm_llama-70b-fp8.sweep.csv"
+    trials = plan_trials(sweep_experiment("fp8"), measured, overrides)
     chosen = [trial for trial in trials if f"osl={osl}," in trial.case.name]
     return compare(chosen, f"Llama 70B in FP8 on H100s, osl {osl}", progress=True)
 

@@ -10,9 +10,11 @@ from pydantic import Field
 from simkit.core.cost import Attention, CostModel, Reach
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError
+from simkit.core.front_end import FrontEnd
 from simkit.core.specs.matrix import Matrix
 from simkit.core.specs.work import RankWork, chunk_pairs, rank_work
 from simkit.cost_models.communication import Communication, data_sheet_all_reduce
+from simkit.cost_models.fitted.constants import engine_front_end, scaled_front_end, shipped_constants
 from simkit.cost_models.graphs import padded
 
 _SMOOTHNESS = 3.0
@@ -188,6 +190,9 @@ class Roofline(CostModel):
 
     def swap_s(self, num_tokens: int) -> float:
         return super().swap_s(num_tokens) * self.scale
+
+    def front_end(self) -> FrontEnd | None:
+        return scaled_front_end(engine_front_end(self.deployment, shipped_constants()), self.scale)
 
     def describe(self) -> str:
         return "roofline"

@@ -131,9 +131,12 @@ def predict(profile: Profile, kernel: Kernel) -> float:
     """The fitted time of a kernel. Raises `KeyError` if the profile lacks its kind or data type."""
     costs = profile.kernels
     match kernel:
-        case Matmul() | Head() | Experts():
-            table = {Matmul: costs.matmul, Head: costs.head, Experts: costs.experts}[type(kernel)]
+        case Matmul() | Head():
+            table = costs.matmul if isinstance(kernel, Matmul) else costs.head
             return table[kernel.dtype].time_s(*product_shape(kernel))
+        case Experts():
+            rows, n, k = product_shape(kernel)
+            return costs.experts[kernel.dtype].layer_s(rows, kernel.active, n / kernel.active, k)
         case Prefill():
             return _prefill_s(kernel, costs.prefill[kernel.heads.kv_dtype])
         case Decode(heads, batch):

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simkit.calibration.fit.kernels import (
     fit_curve,
@@ -36,9 +37,9 @@ from simkit.core.errors import InputError
 from simkit.core.specs.dtypes import BYTES
 from simkit.cost_models.profile.curve import Curve
 from simkit.cost_models.profile.format import FitError, Kernels, Lack, MeasuredRange, Origin, Profile
-from simkit.cost_models.profile.kernels import PASSES, MatmulCost
+from simkit.cost_models.profile.kernels import PASSES, ExpertsCost, MatmulCost
 
-_HELD_OUT = 5
+HELD_OUT = 5
 """One shape in this many is held out of the trial fit."""
 
 # For kernels without samples. Both are as measured under vLLM on the RTX 4090 and RTX PRO 6000.
@@ -142,7 +143,10 @@ def _fit_kernels(samples: Samples) -> Kernels:
             for dtype, timed in mixed.items()
         },
         head={k: fit_product(v) for k, v in grouped(samples.timed(Head), lambda k: k.dtype).items()},
-        experts={k: fit_product(v) for k, v in grouped(samples.timed(Experts), lambda k: k.dtype).items()},
+        experts={
+            dtype: ExpertsCost(**dict(fit_product(timed)))
+            for dtype, timed in grouped(samples.timed(Experts), lambda k: k.dtype).items()
+        },
         elementwise={
             name: fit_curve(elementwise[name]) if name in elementwise else _streaming(matmul, 1, 1)
             for name in PASSES
@@ -184,7 +188,7 @@ def _held_out_errors(samples: Samples) -> dict[str, FitError]:
         # By shape, so that a repeat of a held-out sample is not seen either.
         kernels = list(dict.fromkeys(sample.kernel for sample in members))
         order = np.random.default_rng(0).permutation(len(kernels))
-        hidden = {kernels[index] for index in order[: len(kernels) // _HELD_OUT]}
+        hidden = {kernels[index] for index in order[: len(kernels) // HELD_OUT]}
         held_out[name] = [sample for sample in members if sample.kernel in hidden]
         seen += [sample for sample in members if sample.kernel not in hidden]
     trial = _fit(Samples(samples.header, seen))
@@ -192,11 +196,15 @@ def _held_out_errors(samples: Samples) -> dict[str, FitError]:
     for name, members in sorted(held_out.items()):
         if members:
             signed = np.array([predict(trial, s.kernel) / s.median_s - 1 for s in members if s.median_s])
-            errors[name] = FitError(
-                samples=len(families[name]),
-                held_out=len(members),
-                mean=round(float(signed.mean()), 4),
-                mean_absolute=round(float(np.abs(signed).mean()), 4),
-                p90_absolute=round(float(np.percentile(np.abs(signed), 90)), 4),
-            )
+            errors[name] = fit_error(signed, len(families[name]))
     return errors
+
+
+def fit_error(signed: NDArray[np.float64], num_samples: int) -> FitError:
+    return FitError(
+        samples=num_samples,
+        held_out=len(signed),
+        mean=round(float(signed.mean()), 4),
+        mean_absolute=round(float(np.abs(signed).mean()), 4),
+        p90_absolute=round(float(np.percentile(np.abs(signed), 90)), 4),
+    )

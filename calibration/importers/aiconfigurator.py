@@ -65,7 +65,13 @@ def _attention(path: Path) -> Iterator[tuple[Kernel, float]]:
 
 def _all_reduce(path: Path) -> Iterator[tuple[Kernel, float]]:
     rows = read_table(
-        path, backend=str, allreduce_dtype=str, num_gpus=int, message_size=int, latency=Positive
+        path,
+        {"backend": "graph"},
+        backend=str,
+        allreduce_dtype=str,
+        num_gpus=int,
+        message_size=int,
+        latency=Positive,
     )
     for backend, dtype, gpus, elements, latency in rows:
         if backend.endswith("graph"):

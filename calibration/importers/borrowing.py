@@ -20,14 +20,6 @@ def with_mixed_steps(profile: Profile, donor: Profile) -> Profile:
     return _borrowing(profile, note, mixed={"bf16": scaled})
 
 
-def with_experts(profile: Profile, donor: Profile) -> Profile:
-    """From the same chip with other memory."""
-    ratio = profile.kernels.matmul["bf16"].weight_s(1) / donor.kernels.matmul["bf16"].weight_s(1)
-    experts = {dtype: cost.converted(ratio, 1.0) for dtype, cost in donor.kernels.experts.items()}
-    note = f"Experts are the {donor.origin.gpu}'s, with memory-bound time multiplied by {ratio:.2f}."
-    return _borrowing(profile, note, experts=experts)
-
-
 def with_tuned_fp8(profile: Profile) -> Profile:
     """For a table whose FP8 kernel leaves the tensor cores idle, so that it is no faster than bf16.
 
@@ -58,6 +50,7 @@ def with_slower_memory(profile: Profile, name: str) -> Profile:
     ratio = GPUS[profile.origin.gpu].bandwidth_gb_per_s / gpu.bandwidth_gb_per_s
     changes = {
         "matmul": {dtype: cost.converted(ratio, 1.0) for dtype, cost in kernels.matmul.items()},
+        "experts": {dtype: cost.converted(ratio, 1.0) for dtype, cost in kernels.experts.items()},
         "decode": {
             dtype: DecodeCost(call_s=cost.call_s, key_s=cost.key_s.scaled(y=ratio))
             for dtype, cost in kernels.decode.items()

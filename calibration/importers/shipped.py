@@ -16,11 +16,11 @@ from simkit.calibration.fit.plot import plot_fit
 from simkit.calibration.fit.profile import family
 from simkit.calibration.importers.aiconfigurator import import_aiconfigurator
 from simkit.calibration.importers.borrowing import (
-    with_experts,
     with_mixed_steps,
     with_slower_memory,
     with_tuned_fp8,
 )
+from simkit.calibration.importers.layer_kernels import with_layer_kernels
 from simkit.calibration.importers.llmservingsim import import_llmservingsim
 from simkit.calibration.samples import (
     Decode,
@@ -73,6 +73,9 @@ def _tables(gemm: str, prefill: str, decode: str, all_reduce: str) -> tuple[tupl
 # Some versions' prefill attention implies rates over the chip's peak: 0.19.0 on the H200, whose chip the H100
 # shares, and with an FP8 cache those before 0.24.0 on the L40S and RTX PRO 6000.
 _HOPPER = _tables("0.19.0", "0.14.0", "0.19.0", "0.19.0")
+_FUSED_ALL_REDUCE = "1.3.0rc10"
+"""TensorRT-LLM's, timed on the B200. On Blackwell, vLLM and SGLang call its kernels through FlashInfer."""
+_BLACKWELL = _tables(*["0.19.0"] * 3, _FUSED_ALL_REDUCE)
 SOURCES = {
     "rtx-4090": Source("NVIDIA GeForce RTX 4090", "FlashAttention 2", llmservingsim="RTX4090"),
     "rtx-pro-6000": Source(
@@ -100,10 +103,12 @@ SOURCES = {
         "NVIDIA H100 80GB HBM3",
         "FlashAttention 3",
         aiconfigurator="h100_sxm",
-        tables=(*_HOPPER, ("moe", "0.19.0")),
+        tables=_HOPPER,
     ),
     "h200-sxm": Source("NVIDIA H200", "FlashAttention 3", aiconfigurator="h200_sxm", tables=_HOPPER),
-    "b200": Source("NVIDIA B200", "FlashInfer", aiconfigurator="b200_sxm", tables=_tables(*["0.19.0"] * 4)),
+    "b200": Source("NVIDIA B200", "FlashInfer", aiconfigurator="b200_sxm", tables=_BLACKWELL),
+    "b300": Source("NVIDIA B300 SXM6 AC", "FlashInfer", aiconfigurator="b300_sxm", tables=_BLACKWELL),
+    "gb200": Source("NVIDIA GB200", "FlashInfer", aiconfigurator="gb200", tables=_BLACKWELL),
 }
 
 
@@ -129,7 +134,10 @@ def gather(name: str, data: Path) -> Samples:
         samples += [sample for sample in served if is_uneven or not isinstance(sample.kernel, Mixed)]
         versions["vllm"] = "0.19.0"
     for table, version in source.tables:
-        pattern = f"aiconfigurator/data/{source.aiconfigurator}/*/vllm/{version}/{table}_perf.parquet"
+        folder, library = source.aiconfigurator, "vllm"
+        if version == _FUSED_ALL_REDUCE:
+            folder, library = "b200_sxm", "trtllm"
+        pattern = f"aiconfigurator/data/{folder}/*/{library}/{version}/{table}_perf.parquet"
         timed = {family(sample.kernel) for sample in samples}
         samples += [
             sample
@@ -138,7 +146,7 @@ def gather(name: str, data: Path) -> Samples:
             and family(sample.kernel) not in timed
             and not (source.has_large_cache and _is_cached_decode(sample.kernel))
         ]
-        key = f"vllm ({table.replace('_', ' ')})"
+        key = f"{library} ({table.replace('_', ' ')})"
         versions[key] = f"{versions[key]} and {version}" if key in versions else version
     if source.has_large_cache:
         samples = [sample for sample in samples if not _is_cached_product(sample.kernel)]
@@ -207,10 +215,9 @@ def build_profiles(data: Path) -> Iterator[tuple[Profile, Samples | None]]:
         profile = fit_profile(samples)
         if name in ("l40s", "a100-80gb"):
             profile = with_mixed_steps(profile, profiles["rtx-4090"])
-        if name == "h200-sxm":
-            profile = with_experts(profile, profiles["h100-sxm"])
-        if name == "b200":
+        if SOURCES[name].tables == _BLACKWELL:
             profile = with_tuned_fp8(profile)
+        profile = with_layer_kernels(profile, data / "aiconfigurator" / "data", SOURCES[name].aiconfigurator)
         profiles[name] = profile
         yield profile, samples
     yield with_slower_memory(profiles["a100-80gb"], "a100-40gb"), None

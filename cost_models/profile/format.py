@@ -5,18 +5,29 @@ import re
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, NonNegativeFloat, field_validator
 
 from simkit.core.errors import InputError, suggest
 from simkit.core.files import read_text, write_text
 from simkit.core.front_end import FrontEnd
 from simkit.core.options import Options
 from simkit.core.specs.dtypes import BYTES
+from simkit.cost_models.profile.corrections import Corrections
 from simkit.cost_models.profile.curve import Curve
-from simkit.cost_models.profile.kernels import DecodeCost, MatmulCost, Operation, PrefillCost
+from simkit.cost_models.profile.kernels import (
+    DecodeCost,
+    ExpertsCost,
+    LatentCost,
+    MatmulCost,
+    Operation,
+    PrefillCost,
+    ScanCost,
+)
 
 FORMAT = "simkit-profile"
 VERSION = 1
+
+EagerLayer = Literal["experts", "latent", "recurrent"]
 
 
 class Origin(Options):
@@ -41,7 +52,12 @@ class Kernels(Options):
     decode: dict[str, DecodeCost] = Field(min_length=1, description="Attention of decodes alone.")
     mixed: dict[str, DecodeCost] = Field({}, description="What decodes add to a prompt chunk's attention.")
     head: dict[str, MatmulCost] = Field({}, description="The output head. Default: as `matmul`.")
-    experts: dict[str, MatmulCost] = Field({}, description="Routed MLPs, by rows per active expert.")
+    experts: dict[str, ExpertsCost] = Field({}, description="Routed MLPs, by rows per active expert.")
+    block_matmul: MatmulCost | None = Field(None, description="FP8 with a scale for each block of weights.")
+    block_experts: ExpertsCost | None = Field(None, description="The same, for experts.")
+    latent: dict[str, LatentCost] = Field({}, description="Decodes of latent attention.")
+    sparse: dict[str, LatentCost] = Field({}, description="Latent attention on the top k of each query.")
+    scan: ScanCost | None = Field(None, description="Prompt chunks in linear attention and Mamba.")
     elementwise: dict[Operation, Curve] = Field(
         min_length=5, description="Seconds by bytes read and written."
     )
@@ -50,13 +66,20 @@ class Kernels(Options):
     host: Curve | None = Field(None, description="A step's host work in simkit's own decoder, by sequences.")
     all_reduce: dict[int, Curve] = Field({}, description="Seconds by bytes, for each count of GPUs.")
 
-    @field_validator("matmul", "prefill", "decode", "mixed", "head", "experts")
+    @field_validator("matmul", "prefill", "decode", "mixed", "head", "experts", "latent", "sparse")
     @classmethod
     def _check_dtypes(cls, table: dict[str, object]) -> dict[str, object]:
         for dtype in table:
             if dtype not in BYTES:
                 raise InputError(f"unknown data type. {suggest(dtype, BYTES)}", (dtype,))
         return table
+
+    @field_validator("experts", mode="before")
+    @classmethod
+    def _accept_products(cls, table: object) -> object:
+        if not isinstance(table, dict):
+            return table
+        return {name: dict(cost) if isinstance(cost, MatmulCost) else cost for name, cost in table.items()}
 
     def __hash__(self) -> int:
         # So that prices can be cached by content, which a rewritten file cannot leave stale.
@@ -72,6 +95,12 @@ class Overhead(Options):
         0.0, ge=0, description="Per all-reduce and doubling of the ranks: the wait for the last to arrive."
     )
     eager_kernel_s: float = Field(0.0, ge=0, description="Host time to launch a kernel outside a CUDA graph.")
+    eager_layer_s: dict[EagerLayer, NonNegativeFloat] = Field({}, description="More of it, by kind of layer.")
+    sequence_s: float = Field(0.0, ge=0, description="Per sequence; async scheduling does not hide it.")
+    graphs: Literal["by_tokens", "decodes"] = Field(
+        "by_tokens", description="Which steps have CUDA graphs: the small ones, or those without a prompt."
+    )
+    corrections: Corrections = Field(Corrections(), description="How kernels differ within this engine.")
 
 
 class MeasuredRange(Options):
@@ -111,7 +140,9 @@ class Profile(Options):
     lacks: dict[str, Lack] = Field({}, description="By kernel, what an unfinished sweep did not time.")
     measured_range: MeasuredRange = Field(description="Runs that go far beyond it get a warning.")
     errors: dict[str, FitError] = Field({}, description="Held-out errors by kernel.")
-    overhead: Overhead | None = Field(None, description="Default: vLLM's on a GPU, else `kernels.host`.")
+    overhead: Overhead | None = Field(
+        None, description="Default: the engine's on a GPU, else `kernels.host`."
+    )
     front_end: FrontEnd | None = Field(
         None, description="From a fit to a measured run. Default: the engine's."
     )

@@ -39,6 +39,16 @@ class MatmulCost(Options):
         return self.model_copy(update={"weight_s": self.weight_s.scaled(x=memory / compute, y=memory)})
 
 
+class ExpertsCost(MatmulCost):
+    """A layer's active experts as one wide product, with the rows that each of them gets."""
+
+    routed_s: float = Field(0.0, ge=0, description="Per element taken to an expert, and summed afterwards.")
+
+    def layer_s(self, rows: float, active: float, n: float, k: float) -> float:
+        """`k` x `n` is all of one expert's weights."""
+        return self.time_s(rows, active * n, k) + self.routed_s * rows * active * k
+
+
 class PrefillCost(Options):
     """Causal attention of prompt chunks. A chunk has one row per token and query head."""
 
@@ -70,3 +80,18 @@ class DecodeCost(Options):
     def batch_line(self, batch: int, num_heads: int, head_dim: float) -> tuple[float, float]:
         """Seconds with no context, and seconds per token of context."""
         return self.call_s(batch * num_heads), self.key_s(batch * num_heads) * num_heads * head_dim
+
+
+class LatentCost(Options):
+    """Attention on latent vectors of DeepSeek's size, which all heads read together."""
+
+    call_s: Curve = Field(description="Whatever the contexts, by sequences.")
+    pair_s: Curve = Field(description="Per query and vector that it reads, by heads: level within a tile.")
+
+
+class ScanCost(Options):
+    """A prompt's pass through a recurrence. Its chunks follow each other, so few heads leave the GPU idle."""
+
+    call_s: float = Field(ge=0, description="Per prompt chunk.")
+    token_s: float = Field(ge=0, description="Per token, whatever the width.")
+    flop_s: float = Field(ge=0, description="Per FLOP.")

@@ -6,17 +6,25 @@ from math import inf, log2
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from simkit.core.cost import Attention, CostModel, Reach
 from simkit.core.deployment import Deployment
-from simkit.core.errors import InputError
+from simkit.core.errors import InputError, suggest
 from simkit.core.front_end import FrontEnd
 from simkit.core.specs.dtypes import BYTES
 from simkit.core.specs.gpu import GIB, GPU
 from simkit.core.specs.presets import GPUS
+from simkit.cost_models.fitted.constants import (
+    CONSTANTS,
+    Constants,
+    engine_front_end,
+    scaled_front_end,
+    shipped_constants,
+)
 from simkit.cost_models.graphs import padded
 from simkit.cost_models.profile.curve import Curve
+from simkit.cost_models.profile.engines import eager_floor_s, engine_overhead
 from simkit.cost_models.profile.format import Overhead, Profile
 from simkit.cost_models.profile.pricing import Pricing
 from simkit.cost_models.profile.shipped import (
@@ -40,9 +48,12 @@ class _Bound:
     factor: float
     """On kernels: the option's scale times the profile's."""
     overhead: Overhead
+    front_end: FrontEnd | None
     graph_sizes: tuple[int, ...]
+    largest_graph: float
     eager_floor_s: float
     rank_wait_s: float
+    sequence_s: float
     kv_token_bytes: int
 
 
@@ -53,10 +64,14 @@ class Profiled(CostModel):
         None, description="A profile from `simkit calibrate` or `validate`. Default: the GPU's shipped one."
     )
     enforce_eager: bool = Field(False, description="Use no CUDA graphs, and so no padding to their sizes.")
-    engine: Literal["auto", "torch"] = Field(
+    engine: Literal["auto", "flat", "torch"] = Field(
         "auto",
         description="Whose overhead is added to the kernels. auto: the profile's own if it was fitted to a "
-        "measured run, else vLLM's on a GPU. torch: that of simkit's decoder, as always on a CPU.",
+        "measured run, else that of the policy's engine on a GPU. flat: one for all engines, with even "
+        "routing and no front end. torch: that of simkit's decoder, as always on a CPU.",
+    )
+    constants: dict[str, float] | None = Field(
+        None, description="Other values for the fitted constants, by name, such as routing_skew."
     )
     launch_ms: float | None = Field(
         None,
@@ -80,6 +95,17 @@ class Profiled(CostModel):
         None, ge=0, le=1e6, description="Host time per sequence in a step. Default: the profile's."
     )
     scale: float = Field(1.0, ge=1e-6, le=1e6, description="A factor on every time, for what-if checks.")
+
+    @field_validator("constants")
+    @classmethod
+    def _check_names(cls, constants: dict[str, float] | None) -> dict[str, float] | None:
+        for name, value in (constants or {}).items():
+            if name not in CONSTANTS:
+                raise InputError(f"unknown constant. {suggest(name, CONSTANTS)}", (name,))
+            least, most = CONSTANTS[name].bounds
+            if not least <= value <= most:
+                raise InputError(f"should be from {least:g} to {most:g}, not {value:g}.", (name,))
+        return constants
 
     def device(self) -> GPU:
         """The device that the profile describes: a preset, or else the rates that it reached."""
@@ -122,17 +148,29 @@ class Profiled(CostModel):
         # An unknown device's link and peak rates can come only from the experiment.
         gpu = _device(profile) if has_data_sheet or deployment.gpu is None else deployment.gpu
         tp = deployment.tensor_parallel_size
-        pricing = _pricing(profile.kernels, deployment.model, gpu, deployment.layout, has_data_sheet)
-        overhead = self._overhead(profile)
-        has_graphs = profile.origin.device_type == "cuda" and self.engine == "auto" and not self.enforce_eager
+        constants = self._constants(profile)
+        overhead = self._overhead(profile, gpu, constants)
+        model, corrections = deployment.model, overhead.corrections
+        pricing = _pricing(
+            profile.kernels, model, gpu, deployment.layout, has_data_sheet, corrections, deployment.num_drafts
+        )
+        has_graphs = (
+            profile.origin.device_type == "cuda" and self.engine != "torch" and not self.enforce_eager
+        )
+        sizes = deployment.graph_sizes if has_graphs else ()
+        largest_graph = inf if sizes and overhead.graphs == "decodes" else max(sizes, default=0)
+        front_end = None if self.engine == "torch" else profile.front_end
         return _Bound(
             profile=profile,
             pricing=pricing,
             factor=self.scale * profile.scale,
             overhead=overhead,
-            graph_sizes=deployment.graph_sizes if has_graphs else (),
-            eager_floor_s=pricing.work.num_kernels * overhead.eager_kernel_s * self.scale,
+            front_end=front_end or (engine_front_end(deployment, constants) if constants else None),
+            graph_sizes=sizes,
+            largest_graph=largest_graph,
+            eager_floor_s=eager_floor_s(overhead, model, pricing.work.num_kernels) * self.scale,
             rank_wait_s=pricing.work.num_all_reduces * log2(tp) * overhead.rank_wait_s * self.scale,
+            sequence_s=overhead.sequence_s * self.scale,
             kv_token_bytes=deployment.model.kv_bytes_per_token_per_gpu(tp),
         )
 
@@ -146,12 +184,24 @@ class Profiled(CostModel):
             )
         return shipped_profile(gpu.name)
 
-    def _overhead(self, profile: Profile) -> Overhead:
-        overhead = Overhead(host_s=profile.kernels.host or Curve.level(0.0))
-        if self.engine == "auto":
-            overhead = profile.overhead or (
-                VLLM_OVERHEAD if profile.origin.device_type == "cuda" else overhead
+    def _constants(self, profile: Profile) -> Constants | None:
+        """None where the engines' constants do not apply."""
+        if self.engine == "auto" and profile.origin.device_type == "cuda" and profile.overhead is None:
+            return {**shipped_constants(), **(self.constants or {})}
+        if self.constants:
+            message = (
+                "they apply only with engine: auto, and a GPU's profile that has no overhead of its own."
             )
+            raise InputError(f"{message} Remove this key.", ("constants",))
+        return None
+
+    def _overhead(self, profile: Profile, gpu: GPU, constants: Constants | None) -> Overhead:
+        if constants:
+            overhead = engine_overhead(self.deployment, gpu, constants)
+        elif self.engine != "torch" and (profile.overhead or profile.origin.device_type == "cuda"):
+            overhead = profile.overhead or VLLM_OVERHEAD
+        else:
+            overhead = Overhead(host_s=profile.kernels.host or Curve.level(0.0))
         if self.launch_ms is not None:
             overhead = overhead.model_copy(update={"launch_s": self.launch_ms / 1e3})
         if self.rank_wait_us is not None:
@@ -171,9 +221,14 @@ class Profiled(CostModel):
 
     def tokens_s(self, num_tokens: int) -> float:
         bound = self._bound
-        sizes = bound.graph_sizes
-        seconds = bound.pricing.tokens(padded(num_tokens, sizes)) * bound.factor
-        return seconds if sizes and num_tokens <= sizes[-1] else max(seconds, bound.eager_floor_s)
+        seconds = bound.pricing.tokens(padded(num_tokens, bound.graph_sizes)) * bound.factor
+        if num_tokens <= bound.largest_graph or seconds >= bound.eager_floor_s:
+            return seconds
+        return max(seconds, bound.eager_floor_s - self.all_reduce_s(num_tokens))
+
+    def prompt_floor_s(self) -> float:
+        bound = self._bound
+        return bound.eager_floor_s if bound.overhead.graphs == "decodes" else 0.0
 
     def all_reduce_s(self, num_tokens: int) -> float:
         bound = self._bound
@@ -187,7 +242,7 @@ class Profiled(CostModel):
 
     def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
         bound = self._bound
-        return bound.pricing.sequences_s(num_seqs, has_prefill) * bound.factor
+        return bound.pricing.sequences_s(num_seqs, has_prefill) * bound.factor + bound.sequence_s * num_seqs
 
     def prefill(self, num_tokens: int) -> Attention:
         bound = self._bound
@@ -210,7 +265,7 @@ class Profiled(CostModel):
         return (copy(size) if copy and size else size / pricing.gpu.host_link_bytes_per_s) * self.scale
 
     def front_end(self) -> FrontEnd | None:
-        return self.profile.front_end if self.engine == "auto" else None
+        return scaled_front_end(self._bound.front_end, self.scale)
 
     def describe(self) -> str:
         return f"profile:{self.path.stem if self.path else self.profile.origin.gpu}"

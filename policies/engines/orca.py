@@ -49,7 +49,7 @@ class Orca(Policy):
         return {} if self.n_slots is None else pool_of(self.n_slots, 1, "n_slots")
 
     def profile(self, deployment: Deployment) -> Deployment:
-        return profiled(deployment, self.max_bs, None)
+        return profiled(deployment, self.max_bs, None, "orca")
 
     def limits(self) -> Limits:
         return Limits(num_seqs=self.max_bs)

@@ -54,10 +54,13 @@ class Preset(Policy):
         return copy
 
 
-def profiled(deployment: Deployment, seats: int | None, budget: int | None) -> Deployment:
+def profiled(
+    deployment: Deployment, seats: int | None, budget: int | None, engine: str | None = None
+) -> Deployment:
     """The deployment, with the largest step that memory is set aside for."""
     return replace(
         deployment,
+        engine=engine,
         max_num_seqs=min(seats or _PROFILED_SEQS, _PROFILED_SEQS),
         max_num_batched_tokens=budget or deployment.max_num_batched_tokens,
     )

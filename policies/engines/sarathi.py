@@ -75,7 +75,7 @@ class Sarathi(Watermarked):
         return self
 
     def profile(self, deployment: Deployment) -> Deployment:
-        return profiled(deployment, self.max_num_seqs, self._budget())
+        return profiled(deployment, self.max_num_seqs, self._budget(), "sarathi")
 
     def limits(self) -> Limits:
         return Limits(self.max_num_seqs, max(self._budget(), self.max_num_seqs))

@@ -154,7 +154,9 @@ class SGLang(Preset):
             raise InputError(message, ("chunked_prefill_size",))
 
     def profile(self, deployment: Deployment) -> Deployment:
-        return profiled(deployment, self.max_running_requests, self._chunk_size() or self.max_prefill_tokens)
+        return profiled(
+            deployment, self.max_running_requests, self._chunk_size() or self.max_prefill_tokens, "sglang"
+        )
 
     def limits(self) -> Limits:
         seats, chunk_size = self.max_running_requests or MOST_SEATS, self._chunk_size()

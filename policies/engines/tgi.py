@@ -138,7 +138,7 @@ class TGI(Preset):
         return options
 
     def profile(self, deployment: Deployment) -> Deployment:
-        return profiled(deployment, self.max_concurrent_requests, self.max_batch_prefill_tokens)
+        return profiled(deployment, self.max_concurrent_requests, self.max_batch_prefill_tokens, "tgi")
 
     def limits(self) -> Limits:
         # The budget is rounded up to blocks, whose size is not one of the options.

@@ -130,7 +130,7 @@ class TRTLLM(Preset):
         )
 
     def profile(self, deployment: Deployment) -> Deployment:
-        return profiled(deployment, self.max_batch_size, self.max_num_tokens)
+        return profiled(deployment, self.max_batch_size, self.max_num_tokens, "trtllm")
 
     def limits(self) -> Limits:
         return Limits(self.max_batch_size, self.max_num_tokens)

@@ -157,6 +157,7 @@ class VLLM(Preset):
             max_num_batched_tokens=self.max_num_batched_tokens or deployment.max_num_batched_tokens,
             max_cudagraph_capture_size=0 if self.enforce_eager else self.max_cudagraph_capture_size,
             overheads=release(self.version).overheads,
+            engine="vllm",
         )
 
     def cache_caveats(

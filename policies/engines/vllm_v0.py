@@ -103,7 +103,9 @@ class VLLMV0(Watermarked):
 
     def profile(self, deployment: Deployment) -> Deployment:
         budget = self.max_num_batched_tokens or deployment.max_num_batched_tokens
-        return replace(deployment, max_num_seqs=self.max_num_seqs, max_num_batched_tokens=budget)
+        return replace(
+            deployment, max_num_seqs=self.max_num_seqs, max_num_batched_tokens=budget, engine="vllm_v0"
+        )
 
     def limits(self) -> Limits:
         return Limits(self.max_num_seqs, self.max_num_batched_tokens)

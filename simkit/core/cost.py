@@ -54,6 +54,13 @@ class CostModel(Options):
         """Communication between tensor-parallel ranks."""
         return 0.0
 
+    def prompt_floor_s(self) -> float:
+        """The least that `tokens_s` and `all_reduce_s` take together in a step with a prompt chunk.
+
+        An engine that has no CUDA graphs for such steps waits for the host to launch each kernel.
+        """
+        return 0.0
+
     def sequences_s(self, num_seqs: int, has_prefill: bool) -> float:
         """Work that depends on the step's sequences: the output head, sampling, starting attention."""
         return 0.0
@@ -90,10 +97,14 @@ class CostModel(Options):
 
     def drafter(self) -> "CostModel | None":
         """What prices a pass of the speculative drafter: by default, this cost model bound to it."""
-        speculation = self.deployment.speculation
-        if speculation is None or speculation.drafter is None or not self.needs_hardware:
+        target = self.deployment
+        if target.drafter is None or not self.needs_hardware:
             return None
-        return self.bind(replace(self.deployment, model=speculation.drafter, speculation=None))
+        # Its first pass takes the drafts too, so it has the target's graphs.
+        largest = max(target.graph_sizes, default=0)
+        return self.bind(
+            replace(target, model=target.drafter, speculation=None, max_cudagraph_capture_size=largest)
+        )
 
     def swap_s(self, num_tokens: int) -> float:
         """Copying this much KV between GPU and host, one way."""
@@ -110,6 +121,10 @@ class CostModel(Options):
     def describe(self) -> str:
         """A short name for the summary's `cost_model` column."""
         return type(self).__name__
+
+    def stated_error(self) -> str | None:
+        """One line on how far such runs have been from measurement."""
+        return None
 
     def caveats(self, reach: "Reach") -> list[str]:
         """Warnings about a run that went this far, such as steps well outside the measured range."""

@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parent
 VLLM_OVERHEAD = Overhead(
     launch_s=0.4e-3, rank_wait_s=2.5e-6, host_s=Curve(x=(1, 257), y=(0.5e-3, 3.06e-3)), eager_kernel_s=40e-6
 )
-"""The same for every GPU and model. docs/accuracy.md says how each figure was set."""
+"""That of `engine: flat`. The engines keep its `launch_s` and `host_s`."""
 
 
 def shipped_names() -> list[str]:

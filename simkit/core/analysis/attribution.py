@@ -94,7 +94,9 @@ class Attribution:
             attention, tokens = sum_by(line.chunk_rows, per_chunk, line.size), tokens - times.padding_tokens
             is_whole &= times.padding_tokens[rows] == 0
         num_chunks, work = line.num_chunks[rows], times.work[rows]
-        gpu = prices.term("tokens", tokens[rows], rows) + prices.term("mixed_sequences", num_chunks, rows)
+        gpu = prices.term("mixed_tokens", tokens[rows], rows) + prices.term(
+            "mixed_sequences", num_chunks, rows
+        )
         alone = np.zeros(line.size, np.int64)
         alone[rows] = np.where(
             is_whole, work, np.minimum(self._with_host(gpu + attention[rows], num_chunks, rows), work)
@@ -150,7 +152,7 @@ class Attribution:
         marks, rows, redone = line.chunks[block], line.chunk_rows[block], times.redone_tokens[block]
         ids, context = line.id[marks], (line.context[marks] - line.chunk_tokens[block]).astype(np.int64)
         tokens, prompts = line.chunk_tokens[block] - times.chunk_padding[block], prompts_alone[rows]
-        gpu = prices.term("tokens", tokens, rows) + prices.term("mixed_sequences", 1, rows)
+        gpu = prices.term("mixed_tokens", tokens, rows) + prices.term("mixed_sequences", 1, rows)
         alone = self._with_host(gpu + prices.chunk_attention(tokens, context, rows), 1, rows)
         alone = np.where(line.num_chunks[rows] == 1, prompts, np.minimum(alone, prompts))
         moved = prompts - self.row_times["others_prefill"][rows]

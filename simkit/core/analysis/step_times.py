@@ -32,10 +32,10 @@ class StepTimes:
         """Rows with a chunk. Each is one step."""
         pure = np.flatnonzero(line.num_chunks == 0)
         self.decode_attention = np.zeros(line.size, np.int64)
-        gpu = prices.term("tokens", self.num_tokens, rows)
+        gpu = np.zeros(line.size, np.int64)
         for which, prefix in ((self.mixed, "mixed_"), (pure, "")):
             self.decode_attention[which] = self.decoding(f"{prefix}decode", which)
-            gpu[which] += prices.term(
+            gpu[which] = prices.term(f"{prefix}tokens", self.num_tokens[which], which) + prices.term(
                 f"{prefix}sequences", (line.decode_seqs + line.num_chunks)[which], which
             )
         gpu *= line.num_steps

@@ -33,6 +33,8 @@ class Deployment:
     node_link_gb_per_s: float | None = None
     """For these two, None stands for the GPU's own."""
     speculation: Speculation | None = None
+    engine: str | None = None
+    """The kind of the preset whose server this is, such as `sglang`. None under any other policy."""
 
     @property
     def split(self) -> tuple[int, int, int]:

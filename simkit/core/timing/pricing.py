@@ -48,6 +48,12 @@ class Pricer:
         self.tokens = Table(
             lambda count: ps(costs.tokens_s(count) * slowdown) + self.all_reduce[count] + self.overhead[count]
         )
+        floor = ps(costs.prompt_floor_s())
+        self.mixed_tokens = (
+            Table(lambda count: max(self.tokens[count], floor + self.overhead[count]))
+            if floor
+            else self.tokens
+        )
         self.host = Table(lambda count: ps(costs.host_s(count)))
         self.prefill = Table(lambda count: rates(costs.prefill(count)))
         self.sequences = Table(lambda count: ps(costs.sequences_s(count, False) * slowdown))
@@ -74,7 +80,7 @@ class Pricer:
             if per_window_token:
                 total += per_window_token * min(context, self.window)
             num_tokens += tokens
-        return total + self.tokens[num_tokens]
+        return total + self.mixed_tokens[num_tokens]
 
     def verifying(self, num_chunks: int, decode_seqs: int, num_tokens: int, num_drafts: int) -> int:
         """What the drafts among a step's tokens add: each is one more decode, but reads no KV of its own."""
@@ -83,7 +89,7 @@ class Pricer:
         rates = self._by_batch[num_chunks]
         more = rates[decode_seqs + num_drafts][0] - rates[decode_seqs][0]
         if num_chunks:
-            more += self.tokens[num_tokens] - self.tokens[num_tokens - num_drafts]
+            more += self.mixed_tokens[num_tokens] - self.mixed_tokens[num_tokens - num_drafts]
         return more if more > 0 else 0
 
     def growth(self, decode_seqs: int, short_seqs: int) -> int:
