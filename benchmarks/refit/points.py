@@ -60,6 +60,11 @@ class Point:
     trust: float = 1.0
     """Its weight in the fit."""
 
+    @property
+    def fold(self) -> str:
+        """Points of one model and GPU are left out together. DeepSeek's checkpoints share one shape."""
+        return f"{re.sub('^DeepSeek.*', 'DeepSeek', self.model)} on {self.gpu}"
+
 
 def read_points(data: Path) -> list[Point]:
     folder = data / "gpu-runs"

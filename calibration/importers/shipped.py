@@ -75,7 +75,7 @@ def _tables(gemm: str, prefill: str, decode: str, all_reduce: str) -> tuple[tupl
 _HOPPER = _tables("0.19.0", "0.14.0", "0.19.0", "0.19.0")
 _FUSED_ALL_REDUCE = "1.3.0rc10"
 """TensorRT-LLM's, timed on the B200. On Blackwell, vLLM and SGLang call its kernels through FlashInfer."""
-_BLACKWELL = _tables(*["0.19.0"] * 3, _FUSED_ALL_REDUCE)
+_BLACKWELL = _tables("0.19.0", "0.19.0", "0.19.0", _FUSED_ALL_REDUCE)
 SOURCES = {
     "rtx-4090": Source("NVIDIA GeForce RTX 4090", "FlashAttention 2", llmservingsim="RTX4090"),
     "rtx-pro-6000": Source(

@@ -17,7 +17,18 @@ from simkit.cost_models.profile.shipped import shipped_names, shipped_profile
 
 LLAMA = MODELS["llama-3.1-8b"]
 H100 = Deployment(LLAMA, GPUS["h100-sxm"])
-SHIPPED = ["a100-40gb", "a100-80gb", "b200", "h100-sxm", "h200-sxm", "l40s", "rtx-4090", "rtx-pro-6000"]
+SHIPPED = [
+    "a100-40gb",
+    "a100-80gb",
+    "b200",
+    "b300",
+    "gb200",
+    "h100-sxm",
+    "h200-sxm",
+    "l40s",
+    "rtx-4090",
+    "rtx-pro-6000",
+]
 
 
 def step_s(costs, chunk=0, context=0, decodes=0, kv_tokens=0):
