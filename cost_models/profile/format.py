@@ -102,6 +102,13 @@ class Overhead(Options):
     )
     corrections: Corrections = Field(Corrections(), description="How kernels differ within this engine.")
 
+    def scaled(self, factor: float) -> Self:
+        times = {name: value * factor for name, value in self if isinstance(value, float)}
+        layers = {kind: seconds * factor for kind, seconds in self.eager_layer_s.items()}
+        return self.model_copy(
+            update={**times, "host_s": self.host_s.scaled(y=factor), "eager_layer_s": layers}
+        )
+
 
 class MeasuredRange(Options):
     """The largest samples."""

@@ -14,7 +14,6 @@ from simkit.core.errors import InputError
 from simkit.core.front_end import FrontEnd
 from simkit.core.scenario import Scenario
 from simkit.cost_models.profile import Profile, Profiled
-from simkit.cost_models.profile.curve import Curve
 from simkit.experiments.execution.meter import Meter
 from simkit.experiments.validation.errors import METRICS, Comparison
 from simkit.experiments.validation.estimation import (
@@ -200,14 +199,9 @@ def _compare_with(solution: _Solution, costs: Profiled, trials: list[Trial]) -> 
 def _profile_at(costs: Profiled, found: Estimate) -> Profile:
     """With the options folded in, since the new profile will stand without them."""
     costs = costs_at(costs, found.point)
-    times = {
-        name: value.scaled(y=costs.scale) if isinstance(value, Curve) else value * costs.scale
-        for name, value in costs.overhead
-        if name.endswith("_s")
-    }
     update = {
         "scale": round(costs.scale * costs.profile.scale, 4),
-        "overhead": costs.overhead.model_copy(update=times),
+        "overhead": costs.overhead.scaled(costs.scale),
         "front_end": front_end_at(found.point),
     }
     return costs.profile.model_copy(update=update)

@@ -58,7 +58,7 @@ def test_a_step_is_the_sum_of_its_kernels(toy, toy_path, chunk, decodes):
 
 
 def test_communication_and_copies_come_from_the_profile(toy_path):
-    costs = Profiled(path=toy_path, rank_wait_us=4).bind(Deployment(LLAMA, tensor_parallel_size=2))
+    costs = Profiled(path=toy_path, engine="flat", rank_wait_us=4).bind(Deployment(LLAMA, None, 2))
     assert costs.all_reduce_s(1000) == pytest.approx(65 * (4e-6 + 6e-6 + 1000 * 8192 / 100e9), rel=0.003)
     assert costs.swap_s(1000) == pytest.approx(10e-6 + 1000 * 65536 / 20e9, rel=0.003)
     assert costs.swap_s(0) == 0
@@ -79,7 +79,7 @@ def test_other_quantisation_reads_fewer_bytes_and_computes_as_much(toy_path):
 
 
 def test_only_active_experts_are_read(toy_path):
-    costs = Profiled(path=toy_path).bind(Deployment(MODELS["mixtral-8x7b"]))
+    costs = Profiled(path=toy_path, engine="flat").bind(Deployment(MODELS["mixtral-8x7b"]))
     # Going from 1 token to 64 adds six experts of 176M weights in each of 32 layers.
     assert costs.tokens_s(64) - costs.tokens_s(1) == pytest.approx(32 * 6 * 176_160_768 * 2 / 1e12, rel=0.01)
 
@@ -103,6 +103,7 @@ def test_window_layers_pay_only_within_their_window(toy_path):
 def test_shipped_profiles_are_monotone_and_no_faster_than_the_hardware(name, model, dtype, tp):
     model, gpu = MODELS[model].with_dtypes(dtype, dtype), GPUS[name]
     costs, work = Profiled().bind(Deployment(model, gpu, tp)), rank_work(model, tp)
+    even = Profiled(constants={"routing_skew": 0}).bind(costs.deployment)
     counts = [*range(1, 20), *range(20, 700, 23), 1024, 2047, 2048, 2049, 8192, 40_000, 10**6]
     for series in (
         [step_s(costs, chunk=count, context=100) for count in counts],
@@ -116,7 +117,7 @@ def test_shipped_profiles_are_monotone_and_no_faster_than_the_hardware(name, mod
             m.num_layers * m.flops(count) / gpu.peak_flops(m.compute_dtype) for m in work.matrices
         )
         weights = sum(m.num_layers * m.weight_bytes * m.experts_touched(count) for m in work.matrices)
-        assert costs.tokens_s(count) > max(compute_s, weights / gpu.bandwidth_bytes_per_s)
+        assert even.tokens_s(count) > max(compute_s, weights / gpu.bandwidth_bytes_per_s)
     reading_s = model.kv_bytes_per_token_per_gpu(tp) / gpu.bandwidth_bytes_per_s
     assert sum(costs.decode(32, False)[1:]) >= reading_s * (1 - 1e-12)
 
