@@ -44,7 +44,8 @@ def groups(deployment: Deployment) -> list[str]:
 def traits(deployment: Deployment) -> list[str]:
     """What a measured run must have had, for its errors to say anything about this one."""
     model, gpu, engine = deployment.model, deployment.gpu, deployment.engine or "vllm"
-    assert model is not None and gpu is not None
+    assert model is not None
+    assert gpu is not None
     is_spread = deployment.num_gpus > (deployment.gpus_per_node or gpu.gpus_per_node)
     modes = {
         "pipeline stages": deployment.pipeline_parallel_size > 1,
