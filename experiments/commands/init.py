@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from simkit.core.errors import InputError, suggest
+from simkit.experiments.explain.wording import printable
+from simkit.experiments.failures import fail
 from simkit.experiments.recipes import recipes
 
 _SERVER = "In place of a recipe: your server's launch command, or a file with that or its start-up log."
@@ -38,16 +40,24 @@ def init(
 
         text, notes = draft_experiment(server, gpu, model, out.expanduser().parent)
         content = text.encode()
-    try:
-        with out.expanduser().open("xb") as file:
-            file.write(content)
-    except FileExistsError:
-        raise InputError("this file already exists. Name another with --out.", place=str(out)) from None
-    except OSError as error:
-        raise InputError(f"cannot write here: {error.strerror}. Check the path.", place=str(out)) from None
+    _create(out.expanduser(), content)
     for note in notes:
         typer.echo(wrap(note, "Note: "))
-    typer.echo(f"Wrote {out}. Edit it, and then: simkit run {shlex.quote(str(out))}")
+    typer.echo(printable(f"Wrote {out}. Edit it, and then: simkit run {shlex.quote(str(out))}"))
+
+
+def _create(path: Path, content: bytes) -> None:
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        raise InputError("this file already exists. Name another with --out.", place=str(path)) from None
+    except OSError as error:
+        raise InputError(f"cannot write here: {error.strerror}. Check the path.", place=str(path)) from None
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        path.unlink()  # A stub would stand in the way of the next try.
+        fail([f"{path}: cannot write it: {error.strerror}. Make room, or name another with --out."], 1)
 
 
 def _recipe(name: str, server_option: str | None) -> bytes:

@@ -48,8 +48,15 @@ class Experiment:
         return _locate(error, run, self.source, self.axes)
 
 
-def plan(experiment: ExperimentLike, overrides: Overrides = ()) -> Experiment:
-    """Read and check an experiment. Raises `InputError`, with the place, for the first fault."""
+def plan(
+    experiment: ExperimentLike,
+    overrides: Overrides = (),
+    visit: Callable[[str, Scenario], None] = lambda label, scenario: None,
+) -> Experiment:
+    """Read and check an experiment. Raises `InputError`, with the place, for the first fault.
+
+    `visit` sees each run's scenario, which is slow to build again and too large to keep.
+    """
     source, server_notes = expand_servers(apply_overrides(read_source(experiment), overrides))
     with source.locating():
         settings = ExperimentSettings.parse(source.settings)
@@ -73,6 +80,7 @@ def plan(experiment: ExperimentLike, overrides: Overrides = ()) -> Experiment:
                 )
             raise located from error.__cause__
         defaults[draft.label], about[draft.label] = settled(draft, scenario), facts(scenario)
+        visit(draft.label, scenario)
         if own := roles_to_store(scenario):
             roles[draft.policy] = roles.get(draft.policy, {}) | own
     name = settings.name or source.name

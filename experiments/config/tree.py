@@ -123,4 +123,5 @@ def show(value: object) -> str:
         return "[" + ", ".join(map(show, value)) + "]"
     if isinstance(value, bool):
         return str(value).lower()
-    return "null" if value is None else value.__name__ if isinstance(value, type) else str(value)
+    text = "null" if value is None else value.__name__ if isinstance(value, type) else str(value)
+    return text.encode(errors="backslashreplace").decode()  # Tables cannot hold a name that is not UTF-8.

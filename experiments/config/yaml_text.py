@@ -45,6 +45,10 @@ _LOOKALIKES = (
 _BARE_KEY = re.compile(r"\d+$|\w+[:=]\S")
 """Within braces, a slip of punctuation makes such a key, with no value."""
 _ODD_SPACES = str.maketrans(dict.fromkeys("\u00a0\u2007\u202f", " "))
+# Python holds each byte of a file name that is not UTF-8 as a lone surrogate, which YAML forbids.
+# A private-use character stands in for it there.
+STAND_INS = {code: code + 0xF0000 for code in range(0xDC80, 0xDD00)}
+_STOOD_FOR = {stand_in: code for code, stand_in in STAND_INS.items()}
 
 
 class Document(NamedTuple):
@@ -65,7 +69,7 @@ def read_yaml(path: Path) -> Document:
 def parse_yaml(text: str, name: str) -> Document:
     """One YAML document. `name` stands for it in errors."""
     # Text copied from a web page is often indented with no-break spaces.
-    text = text.translate(_ODD_SPACES)
+    text = text.translate(_ODD_SPACES | STAND_INS)
     try:
         return _Reader(text, name).document()
     except yaml.MarkedYAMLError as error:
@@ -95,7 +99,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     is_plain = isinstance(_plain_value(text), str) and text[0] not in _CURLY_QUOTES
     style = '"' if not text.isprintable() else None if is_plain else "'"
-    return dumper.represent_scalar(_TEXT, text, style)
+    return dumper.represent_scalar(_TEXT, text.translate(STAND_INS), style)
 
 
 _Dumper.add_representer(str, _represent_text)
@@ -146,7 +150,8 @@ class _Reader:
             is_text = event.tag == _TEXT if event.tag else event.style
             if not is_text and event.value and event.value[0] in _CURLY_QUOTES:
                 self._fail(_CURLY_MEND, key, line)
-            found = Document(event.value if is_text else _plain_value(event.value), line, {})
+            text = event.value if event.value.isascii() else event.value.translate(_STOOD_FOR)
+            found = Document(text if is_text else _plain_value(text), line, {})
         self._anchors[event.anchor] = found, self._num_values - before
         return found
 
@@ -161,7 +166,7 @@ class _Reader:
             line = self._read(event, key, num_values=0).line
             if not isinstance(event, yaml.ScalarEvent):
                 self._fail("a key must be plain text. Remove the brackets, or quote it.", key, line)
-            name = event.value
+            name = event.value.translate(_STOOD_FOR)
             part = self._read(next(self._events), (*key, name))
             if name == "<<" and not event.style:
                 for source in part.parts.values() if isinstance(part.value, list) else [part]:

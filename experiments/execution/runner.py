@@ -68,7 +68,7 @@ def executing(
     with writing(out, labels) if out else nullcontext() as folder:
         keys = [_key(run) if folder else "" for run in runs]
         done: list[Any] = [
-            folder.find(run.label, key, run.repeat) if folder and not fresh else None
+            folder.reuse(run.label, key, run.repeat) if folder and not fresh else None
             for run, key in zip(runs, keys, strict=True)
         ]
         todo = [index for index, saved in enumerate(done) if saved is None]

@@ -15,7 +15,8 @@ def labels(run: PlannedRun, swept: Sequence[str]) -> dict[str, Any]:
     """The columns that say which run a row is."""
     values = {key: run.swept.get(key) for key in swept}
     cells = {
-        key: show(value) if isinstance(value, dict | list | type) else value for key, value in values.items()
+        key: show(value) if isinstance(value, dict | list | type | str) else value
+        for key, value in values.items()
     }
     return {"run": run.label, "policy": run.policy, "kind": show(run.settings["policy"]["kind"]), **cells}
 

@@ -21,12 +21,22 @@ from simkit.experiments.overwriting import is_signed, refuse_others
 from simkit.experiments.plots.catalog import CHROME_TRACE, FORMATS, PLOTS
 from simkit.experiments.results.manifest import MANIFEST, claimed, holding, read_manifest, write_manifest
 from simkit.experiments.results.results import Results
-from simkit.experiments.results.runs import SavedRun, check_run, copy_run, find_run, folder_names, remove_run
+from simkit.experiments.results.runs import (
+    SavedRun,
+    check_run,
+    checksum,
+    copy_run,
+    find_run,
+    folder_names,
+    is_whole,
+    remove_run,
+)
 from simkit.experiments.results.tables import format_rows
 
 _UNFINISHED = "unfinished"
 _COMMITTED = ".committed"
 _FIELDS = ("name", "swept", "repeats", "inputs", "failures")
+_DAMAGED = "it is damaged. Run the experiment again."
 
 Entries = dict[str, dict[str, Any]]
 """What the manifest holds of each run, by label."""
@@ -50,14 +60,20 @@ class ResultsFolder:
         """Where `save_run` is to put a run."""
         return _run_path(self._workspace.absolute(), self._names[label])
 
-    def find(self, label: str, key: str, repeat: int = 0) -> SavedRun | None:
-        """The run with this key, if it has been saved, now or by an earlier command."""
+    def reuse(self, label: str, key: str, repeat: int = 0) -> SavedRun | None:
+        """The run with this key, if an earlier command saved it and it has not been damaged since."""
         path, earlier = self.run_path(label), _run_path(self.path, self._names[label])
-        if find_run(path, key, repeat) is None and find_run(earlier, key, repeat) is not None:
+        if not is_whole(path, key, repeat):
+            if not is_whole(earlier, key, repeat):
+                return None
             copy_run(earlier, path, repeat)
+        return self.find(label, key, repeat)
+
+    def find(self, label: str, key: str, repeat: int = 0) -> SavedRun | None:
+        """The run with this key that has just been saved."""
         if repeat == 0:
             self._keys[label] = key
-        return find_run(path, key, repeat)
+        return find_run(self.run_path(label), key, repeat)
 
     def publish(self, results: Results) -> tuple[Results, Path]:
         """Make whole results of runs that `find` has found. Returns them, and the folder that they are in.
@@ -74,7 +90,8 @@ class ResultsFolder:
         write_text(folder / "summary.csv", format_rows(results.rows))
         write_text(folder / "experiment.yaml", format_yaml(results.experiment))
         about = {field: getattr(results, field) for field in (*_FIELDS, "by_repeat")}
-        write_manifest(folder, about | {"folders": sorted(self._names.values()), "runs": entries})
+        about |= {"folders": sorted(self._names.values()), "runs": entries}
+        write_manifest(folder, about | {"checksum": _checksum(about)})
         if not results.failures or self._is_bettered_by(entries):
             folder.rename(self.path / _COMMITTED)
             _complete_commit(self.path)
@@ -119,6 +136,10 @@ def load(folder: str | os.PathLike[str]) -> Results:
     if "runs" not in manifest:
         raise InputError("the experiment has not finished. Run it again to resume it.", place=str(path))
     experiment = read_yaml(path / "experiment.yaml").value
+    if not isinstance(experiment, dict) or not isinstance(experiment.get("policies", {}), dict):
+        raise InputError(_DAMAGED, place=str(path / "experiment.yaml"))
+    if manifest.get("checksum") not in (None, _checksum(manifest)):
+        raise InputError(_DAMAGED, place=str(path / MANIFEST))
     try:
         about = {field: manifest[field] for field in _FIELDS}
         about["swept"] = tuple(about["swept"])
@@ -126,7 +147,7 @@ def load(folder: str | os.PathLike[str]) -> Results:
         about["by_repeat"] = manifest.get("by_repeat") or _stored_repeats(runs, about["repeats"])
         return Results(runs=runs, experiment=experiment, **about)
     except (KeyError, TypeError, AttributeError):
-        raise InputError("it is damaged. Run the experiment again.", place=str(path / MANIFEST)) from None
+        raise InputError(_DAMAGED, place=str(path / MANIFEST)) from None
 
 
 @contextmanager
@@ -156,6 +177,10 @@ def check_report(folder: Path, formats: Iterable[str] = (), also: Iterable[str] 
     if manifest := read_manifest(folder):
         names = {*_report_files(("png", *formats)), *also}.difference(manifest.get("derived", ()))
         refuse_others((folder / name for name in sorted(names)), option="")
+
+
+def _checksum(manifest: Mapping[str, Any]) -> int:
+    return checksum([manifest.get("runs"), manifest.get("by_repeat")])
 
 
 def _report_files(formats: Sequence[str]) -> list[str]:

@@ -19,14 +19,19 @@ MANIFEST = "manifest.json"
 _GENERATOR = "simkit"
 _LOCK = ".simkit-lock"
 _COLLECTIONS = {"folders": list, "derived": list, "runs": dict}
+_DAMAGED = "it is damaged. Run the experiment into a new folder."
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     """The manifest, or None if the folder is not simkit's. It has no `runs` until the results are whole."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError):
+    except OSError:
         return None
+    except ValueError:
+        manifest = None
+    if not isinstance(manifest, dict) and any(folder.glob("runs/*/run.json")):
+        raise InputError(_DAMAGED, place=str(folder / MANIFEST))
     if not isinstance(manifest, dict) or manifest.get("generator") != _GENERATOR:
         return None
     if (version := manifest.get("format_version")) not in range(1, FORMAT_VERSION + 1):
@@ -36,7 +41,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
             place=str(folder / MANIFEST),
         )
     if not all(isinstance(manifest.get(field, kind()), kind) for field, kind in _COLLECTIONS.items()):
-        raise InputError("it is damaged. Run the experiment into a new folder.", place=str(folder / MANIFEST))
+        raise InputError(_DAMAGED, place=str(folder / MANIFEST))
     return manifest
 
 

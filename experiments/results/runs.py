@@ -7,6 +7,7 @@ import re
 import shutil
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +45,9 @@ class SavedRun(Run):
         if table not in TABLES:
             raise AttributeError(table)
         record = _read_record(self.path, 0)
+        if not record and self.path.is_dir():
+            message = "it is missing or damaged. Run the experiment again."
+            raise InputError(message, place=str(_record_path(self.path, 0)))
         if record.get("key") != self.key:
             raise InputError(
                 "this run has since been replaced or removed. Load it again.", place=str(self.path)
@@ -62,7 +66,7 @@ class SavedRun(Run):
                 raise ValueError("rows have been added or removed")
             if table == "requests" and not frame["id"].is_monotonic_increasing:
                 frame = frame.sort_values("id", ignore_index=True)  # as a spreadsheet may leave it
-        except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             message = f"this is no longer the table that simkit wrote ({error}). Run the experiment again."
             raise InputError(message, place=str(path)) from None
         frame = with_all_columns(table, frame)
@@ -86,7 +90,7 @@ def folder_names(labels: Iterable[str]) -> dict[str, str]:
         if _RESERVED_ON_WINDOWS.match(name):
             name = f"_{name}"
         if name != label or _folded(name) in taken:
-            name += f"~{hashlib.sha256(label.encode()).hexdigest()[:8]}"
+            name += f"~{hashlib.sha256(label.encode(errors='surrogatepass')).hexdigest()[:8]}"
         taken.add(_folded(name))
         names[label] = name
     return names
@@ -99,9 +103,9 @@ def save_run(run: Run, path: Path, key: str, repeat: int = 0) -> None:
     for table in () if repeat else TABLES:
         frame, file = getattr(run, table), path / _FILES[table]
         columns = write_table(frame, file)
-        tables[table] = {"rows": len(frame), "bytes": file.stat().st_size, "columns": columns}
+        tables[table] = {"rows": len(frame), **_fingerprint(file), "columns": columns}
     record = {"key": key, "summary": run.summary, "notes": run.notes, "tables": tables}
-    write_text(_record_path(path, repeat), json.dumps(record))
+    write_text(_record_path(path, repeat), json.dumps(record | {"checksum": checksum(record)}))
 
 
 def unpack_run(files: Mapping[str, bytes], path: Path, repeat: int = 0) -> None:
@@ -111,14 +115,27 @@ def unpack_run(files: Mapping[str, bytes], path: Path, repeat: int = 0) -> None:
 
 
 def find_run(path: Path, key: str, repeat: int = 0) -> SavedRun | None:
-    """The run saved here under this key, if it is whole."""
+    """The run saved here under this key. Its tables are not looked at."""
+    record = _read_record(path, repeat)
+    return SavedRun(path, record) if record.get("key") == key else None
+
+
+def is_whole(path: Path, key: str, repeat: int = 0) -> bool:
+    """Whether the run with this key is here, with each file just as it was written."""
     record = _read_record(path, repeat)
     try:
-        sizes = (((path / _FILES[table]).stat().st_size, about) for table, about in record["tables"].items())
-        is_whole = record["key"] == key and all(size == about["bytes"] for size, about in sizes)
+        return record["key"] == key and all(
+            about.get(name, found) == found
+            for table, about in record["tables"].items()
+            for name, found in _fingerprint(path / _FILES[table]).items()
+        )
     except (OSError, KeyError):
-        return None
-    return SavedRun(path, record) if is_whole else None
+        return False
+
+
+def checksum(value: object) -> int:
+    """Of plain values, however their JSON has been laid out since."""
+    return zlib.crc32(json.dumps(value, sort_keys=True).encode())
 
 
 def check_run(path: Path) -> None:
@@ -161,10 +178,20 @@ def _record_path(path: Path, repeat: int) -> Path:
 
 
 def _read_record(path: Path, repeat: int) -> dict[str, Any]:
+    """Empty if it is missing or damaged. simkit 0.1.0 wrote no checksum."""
     try:
-        return dict(json.loads(_record_path(path, repeat).read_bytes()))
+        record = dict(json.loads(_record_path(path, repeat).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
+    return record if record.pop("checksum", None) in (None, checksum(record)) else {}
+
+
+def _fingerprint(path: Path) -> dict[str, int]:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 18):
+            crc = zlib.crc32(block, crc)
+        return {"bytes": file.tell(), "crc32": crc}
 
 
 def _folded(name: str) -> str:

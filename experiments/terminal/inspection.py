@@ -1,13 +1,14 @@
 """What `simkit inspect` prints."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from simkit.core.errors import InputError
-from simkit.core.pool import Pool
-from simkit.experiments.config.experiment import Experiment, plan
+from simkit.core.scenario import Scenario
+from simkit.experiments.config.experiment import plan
 from simkit.experiments.config.facts import roles
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.yaml_text import format_yaml, read_yaml
@@ -28,7 +29,7 @@ Lines = tuple[Line, ...]
 
 def inspection_lines(subject: str, overrides: list[str]) -> Iterator[str]:
     if _is_experiment(subject):
-        return _experiment_lines(plan(subject, overrides))
+        return _experiment_lines(subject, overrides)
     if overrides:
         return _trace_lines(subject, *_described_with(subject, overrides))
     try:
@@ -63,13 +64,31 @@ def _trace_lines(name: str, lines: list[tuple[str, str]], notes: tuple[str, ...]
     yield from note_lines({name: notes})
 
 
-def _experiment_lines(experiment: Experiment) -> Iterator[str]:
-    yield from setup_lines(experiment)
-    yield from _sections("Workload", _workloads(experiment.runs), len(experiment.runs))
+class _PoolText(NamedTuple):
+    name: str
+    layers: Lines
+    memory: Lines
+    notes: tuple[str, ...]
+
+
+def _pool_texts(label: str, scenario: Scenario) -> Iterator[_PoolText]:
+    for role, pool in zip(roles(scenario), scenario.pools, strict=True):
+        name = f"{label} ({role})" if role else label
+        yield _PoolText(name, tuple(layer_lines(pool)), tuple(memory_lines(pool)), tuple(pool.notes()))
+
+
+def _experiment_lines(subject: str, overrides: list[str]) -> Iterator[str]:
+    texts: dict[str, list[_PoolText]] = {}
+    experiment = plan(
+        subject, overrides, lambda label, own: texts.update({label: [*_pool_texts(label, own)]})
+    )
     runs = experiment.runs
-    yield from _sections("Layers, on each GPU", _by_pool(runs, layer_lines), len(runs))
-    yield from _sections("Memory of each replica", _by_pool(runs, memory_lines), len(runs))
-    yield from note_lines({run.label: _notes(run) for run in runs})
+    pools = [pool for run in runs for pool in texts[run.label]]
+    yield from setup_lines(experiment)
+    yield from _sections("Workload", _workloads(runs), len(runs))
+    yield from _sections("Layers, on each GPU", _grouped((p.layers, p.name) for p in pools), len(runs))
+    yield from _sections("Memory of each replica", _grouped((p.memory, p.name) for p in pools), len(runs))
+    yield from note_lines({run.label: _notes(run, texts[run.label]) for run in runs})
     settings = dict(experiment.resolved)
     if len(rows := (settings.get("workload") or {}).get("requests") or ()) > _MAX_ROWS_SHOWN:
         settings["workload"] = settings["workload"] | {"requests": f"({len(rows):,} rows)"}
@@ -77,10 +96,8 @@ def _experiment_lines(experiment: Experiment) -> Iterator[str]:
     yield from (f"  {printable(line)}" for line in format_yaml(settings).splitlines())
 
 
-def _notes(run: PlannedRun) -> list[str]:
-    return list(
-        dict.fromkeys([*run.notes, *(note for pool in run.scenario().pools for note in pool.notes())])
-    )
+def _notes(run: PlannedRun, pools: list[_PoolText]) -> list[str]:
+    return list(dict.fromkeys([*run.notes, *(note for pool in pools for note in pool.notes)]))
 
 
 def _workloads(runs: list[PlannedRun]) -> dict[Lines, list[str]]:
@@ -94,13 +111,11 @@ def _workloads(runs: list[PlannedRun]) -> dict[Lines, list[str]]:
     return sections
 
 
-def _by_pool(runs: list[PlannedRun], describe: Callable[[Pool], Iterable[Line]]) -> dict[Lines, list[str]]:
+def _grouped(described: Iterable[tuple[Lines, str]]) -> dict[Lines, list[str]]:
     sections: dict[Lines, list[str]] = {}
-    for run in runs:
-        scenario = run.scenario()
-        for role, pool in zip(roles(scenario), scenario.pools, strict=True):
-            if lines := tuple(describe(pool)):
-                sections.setdefault(lines, []).append(f"{run.label} ({role})" if role else run.label)
+    for lines, name in described:
+        if lines:
+            sections.setdefault(lines, []).append(name)
     return sections
 
 

@@ -1,5 +1,6 @@
 """The errors that users are meant to read."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -36,8 +37,14 @@ class PolicyError(InputError):
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The mend for an unknown name: the nearest valid one, and all of them unless that would bury it."""
     names = sorted(valid)
-    nearest = get_close_matches(name.lower(), names, n=1)
+    # A name that is only cut short beats one that looks alike: h200 means h200-sxm, not b200.
+    longer = [each for each in names if set() < _words(name) <= _words(each)]
+    nearest = get_close_matches(name.lower(), longer or names, n=1, cutoff=0 if longer else 0.6)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     if nearest and len(names) > _MOST_LISTED:
         return hint.strip()
     return f"{hint}Choose from: {', '.join(names)}."
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.lower()))

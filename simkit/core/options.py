@@ -79,6 +79,8 @@ def _translate(fault: ErrorDetails, settings: object) -> InputError:
         return InputError("this key is required; add it.", (*key, fault["loc"][-1]))
     if cause is not None:
         return InputError(str(cause), tuple(key))
+    if fault["type"] == "string_unicode":
+        return InputError(f"{fault['input']!r:.80} is not valid UTF-8. Rename it.", tuple(key))
     kind = _KINDS.get(fault["type"].partition("_")[0])
     wanted = f"should be {kind}" if kind and fault["type"].endswith(_WRONG_KIND) else fault["msg"]
     return InputError(f"{wanted.removeprefix('Input ')}, not {fault['input']!r:.80}.", tuple(key))

@@ -58,7 +58,7 @@ def test_stored_results_resume_wherever_they_were_stopped(tmp_path, place, is_wh
         (out / place / "manifest.json").write_text(json.dumps(head | {"folders": stored["folders"]}))
     with writing(out, stored["runs"]) as folder:
         for label, entry in stored["runs"].items():
-            assert len(folder.find(label, entry["key"]).requests) == 3
+            assert len(folder.reuse(label, entry["key"]).requests) == 3
     simkit.run(STORED / "results/experiment.yaml", out=out, plots=False)
     assert simkit.load(out).summary.max_itl_ms.tolist() == pytest.approx([320, 45.5])
     assert {file.name for file in out.iterdir()} == {file.name for file in (STORED / "results").iterdir()}

@@ -14,6 +14,7 @@ from simkit.experiments.config.experiment import Experiment, plan
 from simkit.experiments.config.servers.models import UnknownModel
 from simkit.experiments.config.servers.vllm_log import is_log
 from simkit.experiments.config.tree import Tree
+from simkit.experiments.config.yaml_text import STAND_INS
 
 _GPUS = ("h100-sxm", "h200-sxm", "b200", "b300")
 _LONGEST_PROMPT, _LONGEST_OUTPUT = 2000, 500
@@ -128,7 +129,9 @@ def _lines(settings: Tree) -> str:
         if key == "server" and isinstance(value, str) and re.sub(r"[\n\t]", "", value).isprintable():
             lines.append(f"{key}: |\n{textwrap.indent(value, '  ')}\n")
         else:
-            lines.append(f"{key}: {json.dumps(value, ensure_ascii=not str(value).isprintable())}\n")
+            text = json.dumps(value, ensure_ascii=False).translate(STAND_INS)
+            escaped = "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
+            lines.append(f"{key}: {escaped}\n")
     return "".join(lines)
 
 
