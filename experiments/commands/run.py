@@ -1,6 +1,7 @@
 """`simkit run`."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ from simkit.experiments.failures import Failures
 if TYPE_CHECKING:
     from simkit.experiments.execution.runner import Outcome
 
+_FEW_REQUESTS = 20_000
+"""Up to here, tables stay in memory for the plots, which is quicker than reading them back."""
+
 
 def run(
     experiment: options.ExperimentArgument,
@@ -34,6 +38,8 @@ def run(
     plot: options.PlotOption = None,
 ) -> None:
     """Simulate an experiment, and write its tables, plots and report. Run it again to resume."""
+    # NumPy would start a thread for each core, and they spin for a while though no run needs them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from simkit.experiments.api import draw
     from simkit.experiments.config.experiment import plan
     from simkit.experiments.execution.runner import executing
@@ -55,7 +61,9 @@ def run(
             check_report(folder, formats)
         if not as_json:
             typer.echo("\n".join(setup_lines(planned)) + "\n")
-        with executing(planned, Workers(jobs, dask, shows_progress=True), folder, fresh=fresh) as outcome:
+        keep = not no_plots and sum(run.num_requests for run in planned.runs) <= _FEW_REQUESTS
+        workers = Workers(jobs, dask, shows_progress=True)
+        with executing(planned, workers, folder, fresh=fresh, keep=keep) as outcome:
             if not as_json and outcome.results.runs:
                 typer.echo("\n".join(summary_lines(outcome.results)) + "\n")
             plot_failures = [] if no_plots else draw(outcome, formats, also)

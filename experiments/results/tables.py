@@ -82,30 +82,43 @@ def _cell(value: object) -> str:
 
 
 def _csv_chunks(frame: "pd.DataFrame") -> Iterator[bytes]:
+    whole = [_numbers(column) if column.dtype.kind in "iuf" else column.array for _, column in frame.items()]
     for start in range(0, len(frame), _ROWS_AT_ONCE):
-        columns = (column for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items())
         parts: list[list[bytes]] = []
-        for is_number, group in groupby(columns, lambda column: column.dtype.kind in "iuf"):
-            alike = list(group)
-            parts += [_number_cells(alike)] if is_number else map(_text_cells, alike)
+        for kind, group in groupby((column[start : start + _ROWS_AT_ONCE] for column in whole), _kind):
+            alike: list[Any] = list(group)
+            if kind == "constant":
+                parts.append(_number_cells(column[:1] for column in alike) * len(alike[0]))
+            else:
+                parts += [_number_cells(alike)] if kind == "numbers" else map(_text_cells, alike)
         yield b"\n".join(map(b",".join, zip(*parts, strict=True))) + b"\n"
 
 
-def _number_cells(columns: Iterable["pd.Series[Any]"]) -> list[bytes]:
+def _numbers(column: "pd.Series[Any]") -> "np.ndarray[Any, Any]":
+    return (
+        column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=np.nan)
+    )
+
+
+def _kind(column: object) -> str:
+    """Most causes are zero throughout a run, and need be formatted only once."""
+    if not isinstance(column, np.ndarray):
+        return "text"
+    return "constant" if column.tobytes() == column[:1].tobytes() * len(column) else "numbers"
+
+
+def _number_cells(columns: Iterable["np.ndarray[Any, Any]"]) -> list[bytes]:
     """Each row's cells in these columns. A JSON array of numbers is nearly CSV, and far faster to make."""
-    values = [
-        (column if isinstance(column.dtype, np.dtype) else column.to_numpy(object, na_value=np.nan)).tolist()
-        for column in columns
-    ]
-    text = to_json(list(zip(*values, strict=True)), inf_nan_mode="constants")
-    return text[2:-2].replace(b"NaN", b"").split(b"],[")
+    rows = list(zip(*(column.tolist() for column in columns), strict=True))
+    return to_json(rows, inf_nan_mode="constants")[2:-2].replace(b"NaN", b"").split(b"],[")
 
 
-def _text_cells(column: "pd.Series[Any]") -> list[bytes]:
+def _text_cells(column: "pd.api.extensions.ExtensionArray") -> list[bytes]:
     codes, values = column.factorize()
     # A missing value has the code -1, and so takes the last entry.
     cells = np.array([*(_cell(value).encode() for value in values), b""], dtype=object)
-    return list(cells[codes])
+    texts: list[bytes] = cells[codes].tolist()
+    return texts
 
 
 def _describe(column: "pd.Series[Any]") -> dict[str, Any]:

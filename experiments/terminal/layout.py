@@ -8,9 +8,6 @@ from typing import NamedTuple
 
 import typer
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from simkit.experiments.explain.wording import printable
 
@@ -82,10 +79,10 @@ def table(heading: str, labels: Sequence[str], columns: Sequence[Column]) -> lis
 
 def _render(name: str, columns: Iterable[Column]) -> list[str]:
     """The lines of neighbouring columns, all of one width, under their shared heading."""
-    grid = Table.grid(padding=(0, 0, 0, len(_GAP)), pad_edge=True)
-    texts = ("\n".join([column.heading, *map(printable, column.cells)]) for column in columns)
-    grid.add_row(*(Text(text, justify="right") for text in texts))
-    rendered = Console(width=1 << 16).render_lines(grid, pad=False)
-    lines = [_GAP + name, *("".join(segment.text for segment in line) for line in rendered)]
-    size = max(map(cell_len, lines))
-    return [" " * (size - cell_len(line)) + line for line in lines]
+    texts = [_right_aligned([column.heading, *map(printable, column.cells)]) for column in columns]
+    return _right_aligned([_GAP + name, *(_GAP + _GAP.join(row) for row in zip(*texts, strict=True))])
+
+
+def _right_aligned(texts: Sequence[str]) -> list[str]:
+    size = max(map(cell_len, texts))
+    return [" " * (size - cell_len(text)) + text for text in texts]

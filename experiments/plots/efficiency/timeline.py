@@ -1,7 +1,5 @@
 """The slot timeline: what the same few requests did, moment by moment, under each policy."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -84,8 +82,8 @@ def _bars(run: Run, ids: range) -> pd.DataFrame:
     )
     has_begun = phases["start_s"] >= phases["id"].map(run.requests["first_token_s"]) - GRACE_S
     decoding = phases[(phases["phase"] == "decode") | ((phases["phase"] == "skipped") & has_begun)]
-    overlays = [*_overlay(decoding, _stalls(run), "stalled"), *_overlay(decoding, run.halts, "halted")]
-    return pd.concat([phases, padding, *overlays])
+    overlays = [_overlay(decoding, _stalls(run), "stalled"), _overlay(decoding, run.halts, "halted")]
+    return pd.concat([phases, *filter(len, [padding, *overlays])])
 
 
 def _stalls(run: Run) -> pd.DataFrame:
@@ -95,21 +93,25 @@ def _stalls(run: Run) -> pd.DataFrame:
     return slow.assign(end_s=slow["start_s"] + slow["duration_s"])
 
 
-def _overlay(phases: pd.DataFrame, spans: pd.DataFrame, kind: str) -> Iterator[pd.DataFrame]:
+def _overlay(phases: pd.DataFrame, spans: pd.DataFrame, kind: str) -> pd.DataFrame:
     """A bar for each of its replica's spans that a phase lasts through."""
     spans = spans[spans["start_s"].between(phases["start_s"].min() - GRACE_S, phases["end_s"].max())]
-    middle_s = (spans["start_s"] + spans["end_s"]) / 2
-    for phase in phases.to_dict("records") if len(spans) else ():
-        is_met = middle_s.between(phase["start_s"], phase["end_s"]) & (spans["replica"] == phase["replica"])
-        if is_met.any():
-            yield spans.loc[is_met, ["start_s", "end_s"]].assign(id=phase["id"], phase=kind)
+    middle_s, replicas = (spans["start_s"] + spans["end_s"]).to_numpy() / 2, spans["replica"].to_numpy()
+    met = [
+        np.flatnonzero((start_s <= middle_s) & (middle_s <= end_s) & (replicas == replica))
+        for start_s, end_s, replica in zip(phases["start_s"], phases["end_s"], phases["replica"], strict=True)
+    ]
+    bars = spans[["start_s", "end_s"]].iloc[np.concatenate([np.empty(0, int), *met])]
+    return bars.assign(id=phases["id"].to_numpy().repeat([len(rows) for rows in met]), phase=kind)
 
 
 def _paint(axes: Axes, bars: pd.DataFrame) -> None:
     waits = bars[bars["phase"].isin(_WAITING)]
     axes.hlines(waits["id"], waits["start_s"], waits["end_s"], GREY, linewidth=0.6, zorder=1)
+    by_kind = dict(list(bars.groupby("phase")))
     for kind, (_, fill) in _BARS.items():
-        rows = bars[bars["phase"] == kind]
+        if (rows := by_kind.get(kind)) is None:
+            continue
         boxes = [
             [(start, row - 0.4), (end, row - 0.4), (end, row + 0.4), (start, row + 0.4)]
             for row, start, end in zip(rows["id"], rows["start_s"], rows["end_s"], strict=True)
