@@ -18,20 +18,24 @@ MAX_CLASSES = 1000
 MAX_TITLE_LINES = 199
 MAX_JSON_CHARS = 1 << 30
 """In one JSON document, or in one line of JSON Lines."""
-BYTES_PER_REQUEST = 600
-"""The least that a run takes at its peak, with its tables. `benchmarks.scaling` measures it."""
+BYTES_PER_REQUEST = 650
+"""What a run takes at its peak, with its tables. `benchmarks.scaling` measures it."""
+_BYTES_PER_HASH_ID = 40
+"""A list's slot and a Python integer."""
+_BYTES_AT_START = 200_000_000
 
 
-def check_size(count: int, key: Key) -> None:
+def check_size(count: int, key: Key, hash_ids_each: float = 0) -> None:
     """Refuse a workload that has too many requests, for simkit or for this machine."""
     if count > MAX_REQUESTS:
         raise InputError(f"this makes {count:,} requests, and the limit is {MAX_REQUESTS:,}. Lower it.", key)
-    needed, memory = count * BYTES_PER_REQUEST, memory_bytes()
-    if needed > memory:
+    each, memory = BYTES_PER_REQUEST + hash_ids_each * _BYTES_PER_HASH_ID, memory_bytes()
+    if (needed := _BYTES_AT_START + count * each) > memory:
+        most = float(f"{max(memory - _BYTES_AT_START, 0) // each:.2g}")
         raise InputError(
-            f"a run of {count:,} requests needs at least {needed / 1e9:,.1f} GB of memory, and there are "
-            f"{memory / 1e9:,.1f} GB. Keep well under {memory // BYTES_PER_REQUEST:,.0f} requests, and use "
-            "`repeats` for more samples.",
+            f"a run of {count:,} requests needs about {needed / 1e9:,.1f} GB of memory, and there are "
+            f"{memory / 1e9:,.1f} GB. Keep well under {most:,.0f} requests, and use `repeats` for more "
+            "samples.",
             key,
         )
 

@@ -10,13 +10,13 @@ from typing import Any
 from simkit.core.errors import InputError
 from simkit.experiments.execution.jobs import CAN_FORK, Crash, Job, T
 from simkit.experiments.execution.meter import Meter
+from simkit.workloads.limits import BYTES_PER_REQUEST, memory_bytes
 
 Cluster = Any
 """A `concurrent.futures.Executor`, a Dask `Client`, or the address of a Dask scheduler."""
 
 _REQUESTS_WORTH_A_WORKER = 4_000 if CAN_FORK else 50_000
 _BYTES_PER_WORKER = 150 << 20
-_BYTES_PER_REQUEST = 1_500
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _worthwhile_workers(jobs: Sequence[Job[Any]]) -> int:
     """All cores, unless the work is too small to repay starting them or too large for memory to hold."""
     sizes = [job.run.num_requests for job in jobs]
     workers = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    if sys.platform != "win32":
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        workers = min(workers, memory // (_BYTES_PER_WORKER + _BYTES_PER_REQUEST * max(sizes, default=0)))
+    # Twice a run's peak, since this process holds the results that the workers send.
+    each = _BYTES_PER_WORKER + 2 * BYTES_PER_REQUEST * max(sizes, default=0)
+    workers = int(min(workers, memory_bytes() / each))
     return max(1, min(workers, sum(sizes) // _REQUESTS_WORTH_A_WORKER))

@@ -20,6 +20,7 @@ from simkit.experiments.validation.other_results import (
     guidellm_cases,
     is_aiperf_record,
 )
+from simkit.experiments.validation.printed_results import HEADING, printed_results
 from simkit.experiments.validation.vllm_results import is_vllm_result, vllm_case
 
 _TIMES = ("arrival_s", "first_token_s", "finish_s")
@@ -118,10 +119,11 @@ def _read_results(path: Path, name: str) -> list[Case] | None:
         text = read_text(path, _MAX_RESULT_BYTES)
     except InputError:
         return None
-    if not (start := _JSON_START.search(text)) or not _RESULT_KEYS.search(text):
+    start = _RESULT_KEYS.search(text) and _JSON_START.search(text)
+    if not (start or HEADING in text):
         return None
     try:
-        records = list(_objects(text, start.start()))
+        records = list(_objects(text, start.start()) if start else printed_results(text))
         if records and all(map(is_aiperf_record, records)):
             return [aiperf_case(records, name)]
         return [case for record in records for case in _cases(record, name)]

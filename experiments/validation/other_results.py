@@ -13,6 +13,7 @@ from simkit.workloads.limits import check_size
 
 Record = Mapping[str, Any]
 _COLUMNS = ["arrival_s", "prompt_tokens", "output_tokens", "ttft_ms", "e2el_ms"]
+_LATEST_EPOCH_S = 1e10
 _MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3, "seconds": 1e3}
 
 
@@ -23,7 +24,7 @@ def guidellm_cases(report: Record, name: str) -> Iterator[Case]:
         done, cut, failed = (
             _at(benchmark, f"requests.{kind}") or [] for kind in ("successful", "incomplete", "errored")
         )
-        total = _number(benchmark, "metrics.request_totals.successful", "request_totals.successful")
+        total = number_at(benchmark, "metrics.request_totals.successful", "request_totals.successful")
         if len(done) < total:
             yield _guidellm_totals(benchmark, title, int(total))
             continue
@@ -32,16 +33,18 @@ def guidellm_cases(report: Record, name: str) -> Iterator[Case]:
 
 
 def _guidellm_row(request: Record) -> tuple[float, ...]:
-    tokens, ttft_ms = _number(request, "output_tokens"), _number(request, "time_to_first_token_ms")
-    e2el_ms = ttft_ms + _number(request, "inter_token_latency_ms") * (tokens - 1)
-    e2el_ms = e2el_ms if isfinite(e2el_ms) else _number(request, "request_latency") * 1e3
-    start_s = _number(request, "request_start_time", "start_time")
-    return start_s, _number(request, "prompt_tokens"), tokens, ttft_ms, e2el_ms
+    tokens, ttft_ms = number_at(request, "output_tokens"), number_at(request, "time_to_first_token_ms")
+    e2el_ms = ttft_ms + number_at(request, "inter_token_latency_ms") * (tokens - 1)
+    e2el_ms = e2el_ms if isfinite(e2el_ms) else number_at(request, "request_latency") * 1e3
+    start_s = number_at(request, "request_start_time", "start_time")
+    if start_s > _LATEST_EPOCH_S:
+        raise InputError(f"should be in seconds, not {start_s:.0f}.", ("request_start_time",))
+    return start_s, number_at(request, "prompt_tokens"), tokens, ttft_ms, e2el_ms
 
 
 def _guidellm_totals(benchmark: Record, name: str, count: int) -> Case:
     def metric(name: str, figure: str) -> float:
-        return _number(benchmark, f"metrics.{name}.successful.{figure}")
+        return number_at(benchmark, f"metrics.{name}.successful.{figure}")
 
     latencies = {
         "ttft": "time_to_first_token_ms",
@@ -58,8 +61,8 @@ def _guidellm_totals(benchmark: Record, name: str, count: int) -> Case:
     ]
     strategy = _at(benchmark, "config.strategy") or _at(benchmark, "args.strategy") or {}
     kind = strategy.get("type_")
-    clients = 1 if kind == "synchronous" else _number(strategy, "streams", "max_concurrency")
-    load = (_number(strategy, "rate"), clients, np.inf if kind == "constant" else 1.0)
+    clients = 1 if kind == "synchronous" else number_at(strategy, "streams", "max_concurrency")
+    load = (number_at(strategy, "rate"), clients, np.inf if kind == "constant" else 1.0)
     is_known = kind in ("synchronous", "concurrent", "throughput", "constant", "poisson")
     return _totals(name, figures, count, lengths, load if is_known else None)
 
@@ -74,8 +77,8 @@ def aiperf_case(records: Sequence[Record], name: str) -> Case:
     sent = [record for record in records if all(_at(record, key) != "warmup" for key in phases)]
     rows = [
         (
-            _number(record, "metadata.request_start_ns", "metadata.timestamp_ns") / 1e9,
-            *(_number(record, f"metrics.{side}_sequence_length.value") for side in ("input", "output")),
+            number_at(record, "metadata.request_start_ns", "metadata.timestamp_ns") / 1e9,
+            *(number_at(record, f"metrics.{side}_sequence_length.value") for side in ("input", "output")),
             *(
                 _ms(record, f"metrics.{metric}", "value")
                 for metric in ("time_to_first_token", "request_latency")
@@ -95,9 +98,9 @@ def aiperf_totals(summary: Record, name: str) -> Case:
         for latency, metric in latencies.items()
         for ours, theirs in (("mean", "avg"), ("median", "p50"), ("p99", "p99"))
     }
-    figures["output_throughput"] = _number(summary, "output_token_throughput.avg")
+    figures["output_throughput"] = number_at(summary, "output_token_throughput.avg")
     lengths = [
-        [_number(summary, f"{side}_sequence_length.{f}") for f in ("avg", "std")]
+        [number_at(summary, f"{side}_sequence_length.{f}") for f in ("avg", "std")]
         for side in ("input", "output")
     ]
     phases = [
@@ -106,18 +109,18 @@ def aiperf_totals(summary: Record, name: str) -> Case:
         if "warmup" not in (each.get("kind"), each.get("name"))
     ]
     given = phases[0] if len(phases) == 1 else _at(summary, "input_config.loadgen") or {}
-    rate, clients = _number(given, "rate", "request_rate"), _number(given, "concurrency")
+    rate, clients = number_at(given, "rate", "request_rate"), number_at(given, "concurrency")
     is_even = "constant" in (given.get("type"), given.get("request_rate_mode"), given.get("arrival_pattern"))
-    notes = failure_notes(int(np.nan_to_num(_number(summary, "error_request_count.avg"))))
-    in_flight = _number(summary, "request_throughput.avg") * figures["mean_e2el_ms"] / 1e3
+    notes = failure_notes(int(np.nan_to_num(number_at(summary, "error_request_count.avg"))))
+    in_flight = number_at(summary, "request_throughput.avg") * figures["mean_e2el_ms"] / 1e3
     if not (rate > 0 or clients > 0) and in_flight > 0.5 and abs(in_flight - round(in_flight)) < 0.03:
         clients = round(in_flight)
         notes += (
             f"{name} states no load. It had {in_flight:.2f} requests in flight, so a closed loop stands in.",
         )
-    burstiness = np.inf if is_even else float(np.nan_to_num(_number(given, "smoothness"), nan=1))
+    burstiness = np.inf if is_even else float(np.nan_to_num(number_at(given, "smoothness"), nan=1))
     load = (rate, clients, burstiness) if rate > 0 or clients > 0 else None
-    count = int(np.nan_to_num(_number(summary, "request_count.avg")))
+    count = int(np.nan_to_num(number_at(summary, "request_count.avg")))
     return _totals(name, figures, count, lengths, load).with_notes(*notes)
 
 
@@ -163,7 +166,7 @@ def _at(record: Any, path: str) -> Any:
     return record
 
 
-def _number(record: Record, *paths: str) -> float:
+def number_at(record: Record, *paths: str) -> float:
     """At the first of these dotted paths that has one, or else NaN."""
     for path in paths:
         if (value := _at(record, path)) is not None:
@@ -177,7 +180,7 @@ def _number(record: Record, *paths: str) -> float:
 
 
 def _ms(record: Record, metric: str, figure: str) -> float:
-    unit = _at(record, f"{metric}.unit") or "ms"
+    unit = str(_at(record, f"{metric}.unit") or "ms").strip().lower()
     if unit not in _MS:
         raise InputError(f"should be one of {', '.join(_MS)}, not {unit!r:.40}.", (metric, "unit"))
-    return _number(record, f"{metric}.{figure}") * _MS[unit]
+    return number_at(record, f"{metric}.{figure}") * _MS[unit]

@@ -1,4 +1,4 @@
-"""Results of `vllm bench serve`."""
+"""Results of `vllm bench serve`, and of SGLang's benchmark, which descends from it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,6 +13,7 @@ from simkit.core.options import Options
 from simkit.core.workload import Floats
 from simkit.experiments.validation.cases import Case, Lengths, Traffic, failure_notes, in_order, replay
 from simkit.experiments.validation.errors import METRICS
+from simkit.experiments.validation.other_results import number_at
 from simkit.workloads.limits import check_size
 
 
@@ -77,10 +78,8 @@ def is_vllm_result(record: Mapping[str, Any]) -> bool:
 
 
 def vllm_case(record: Mapping[str, Any], name: str) -> Case:
-    figures = {metric: record[metric] for metric in METRICS if record.get(metric) is not None}
-    for metric, value in figures.items():
-        if type(value) not in (int, float) or value < 0:
-            raise InputError(f"should be a number from 0, not {value!r:.40}.", (metric,))
+    record = {key.replace("_e2e_latency_", "_e2el_"): value for key, value in record.items()}
+    figures = {metric: number_at(record, metric) for metric in METRICS if record.get(metric) is not None}
     result = _Result.parse({key: record[key] for key in _Result.model_fields if record.get(key) is not None})
     requests = _requests(result)
     completed = result.completed if requests is None else len(requests)

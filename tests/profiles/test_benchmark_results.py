@@ -160,6 +160,61 @@ def test_a_workload_that_cannot_be_the_measured_traffic_gives_way_to_it(save):
         assert plan_trials(experiment, save(TOTALS))[0].run.num_requests == count
 
 
+PRINTED = """\
+{before}
+============ Serving Benchmark Result ============
+Successful requests:                     4
+{within}
+Benchmark duration (s):                  9.00
+Total input tokens:                      4,000
+Total generated tokens:                  20
+Total generated tokens (retokenized):    19
+Peak output token throughput (tok/s):    7.00
+---------------Time to First Token----------------
+Mean TTFT (ms):                          20.50
+P99 TPOT (ms):                           8.00
+Mean E2E Latency (ms):                   52.00
+==================================================
+"""
+
+
+def test_printed_tables_read_as_saved_results(tmp_path):
+    runs = [
+        ("Traffic request rate: inf\nMaximum request concurrency: 2", ""),
+        (
+            "Burstiness factor: inf (Gamma distribution)",
+            "Failed requests: 3\nRequest rate configured (RPS): 0.50",
+        ),
+        ("", "Traffic request rate: inf\nMax request concurrency: not set"),
+        ("", "Failed requests: 0"),
+        ("", ""),
+    ]
+    (path := tmp_path / "bench.txt").write_text("".join(PRINTED.format(before=a, within=b) for a, b in runs))
+    closed, paced, at_once, recent, unknown = cases = read_measured(path)
+    for case in cases:
+        assert case.figures == {"mean_ttft_ms": 20.5, "p99_tpot_ms": 8, "mean_e2el_ms": 52}
+    assert closed.workload["arrivals"] == {"kind": "closed_loop", "concurrency": 2}
+    assert closed.workload["requests"][0] == {"arrival_s": 0, "prompt_tokens": 1000, "output_tokens": 5}
+    assert sent(paced) == pytest.approx([0, 2, 4, 6], abs=1e-3)
+    assert paced.notes[0].startswith("3 of the measured requests failed")
+    assert sent(at_once) == sent(recent) == [0] * 4
+    assert unknown.workload is None
+    path.write_text(PRINTED.format(before="", within="Median TTFT (ms): 20,5"))
+    with pytest.raises(InputError, match="line 4 should end in a number"):
+        read_measured(path)
+
+
+def test_numbers_may_be_text_but_times_keep_their_unit(save):
+    assert read_measured(save(TOTALS | {"mean_ttft_ms": "20.5"}))[0].figures["mean_ttft_ms"] == 20.5
+    with pytest.raises(InputError, match="request_start_time: should be in seconds"):
+        read_measured(save({"benchmarks": [{"requests": {"successful": [guidellm(1.79e12)]}}]}))
+
+
+def test_sglangs_result_has_its_own_name_for_e2el(save):
+    (case,) = read_measured(save(TOTALS | {"request_rate": float("inf"), "p99_e2e_latency_ms": 77}))
+    assert case.figures["p99_e2el_ms"] == 77
+
+
 def test_several_files_are_several_runs(validate, tmp_path):  # noqa: F811
     (tmp_path / "more.json").write_text("Run 2\n" + json.dumps(TOTALS, indent=2))
     for options in (["more.json"], ["--measured", "more.json"]):

@@ -35,6 +35,18 @@ SAME_AS_PLAIN = [
     f'srun --gres=gpu:2 bash -lc "vllm serve {LLAMA} {FLAGS}"',
     f"cat > c.yaml <<EOF\nmodel: {LLAMA}\nmax-num-seqs: 8\ntensor_parallel_size: 2\nEOF\n"
     "vllm serve --max-num-seqs 64 --config c.yaml",
+    f"```bash\nvllm serve {LLAMA} {FLAGS}\n```",
+    f"!vllm serve {LLAMA} {FLAGS}",  # in a notebook
+    f"docker run -e M={LLAMA} --entrypoint sh my/image -c 'vllm serve $M {FLAGS}'",
+    f"x-base: &base\n  image: vllm/vllm-openai\nservices:\n  db: {{image: postgres}}\n  llm:\n    <<: *base\n"
+    f"    command: >\n      --model {LLAMA}\n      --max-num-seqs ${{SEATS:-64}} -tp 2\n",
+    f"kind: Service\n---\ncontainers:\n- name: llm\n  image: vllm/vllm-openai\n  env:\n"
+    f"  - {{name: M, value: {LLAMA}}}\n  - {{name: HF_TOKEN, valueFrom: {{}}}}\n"
+    "  args: [--model, $(M), --max-num-seqs, 64, -tp=2]\n",
+    f"containers:\n- name: llm\n  image: mine\n  command: [sh, -c]\n  args:\n  - |\n    set -e\n"
+    f"    vllm serve {LLAMA} \\\n      {FLAGS}\n",
+    f"FROM mine\nENV M={LLAMA} A='b c'\nCMD vllm serve $M \\\n  {FLAGS}\n",
+    f'FROM mine\nENTRYPOINT ["vllm", "serve"]\nCMD ["{LLAMA}", "--max-num-seqs", "64", "-tp", "2"]\n',
     ["vllm", "serve", LLAMA, "--max-num-seqs", 64, "-tp", "2"],
 ]
 
@@ -81,6 +93,11 @@ MEANINGS = [
         f"{VLLM} --speculative-config.model Qwen/Qwen3-8B --speculative-config.num_speculative_tokens=4",
         drafts("draft_model", 4, model="Qwen/Qwen3-8B"),
     ),
+    (f"""{VLLM} -cc '{{"cudagraph_mode": "NONE"}}'""", {"enforce_eager": True}),
+    (f"{VLLM} -O0", {"enforce_eager": True}),
+    (f"{VLLM} --optimization-level 0 -cc.cudagraph_mode=FULL_AND_PIECEWISE -O 2", {}),
+    (f"{VLLM} --speculative-model [ngram] --num-speculative-tokens 5", drafts("ngram", 5)),
+    (f"{TGI} --quantize eetq", {"model": {"name": EXPERTS, "dtype": "int8"}}),
     (f"uvx vllm@0.11.0 serve {EXPERTS}", {"version": "0.11.0"}),
     (f"docker run vllm/vllm-openai:v0.10.2-x86_64 --model {EXPERTS}", {"version": "0.10.2"}),
     (
@@ -152,6 +169,7 @@ def test_flags_mean_what_they_do_to_their_engine(command, keys):
         (f"{SGLANG} --enable-hierarchical-cache", "kv_cache.offload_gib"),
         (f"{TRTLLM} --backend tensorrt", "--backend"),
         (with_file("tensor_parallel_size: 2"), "contradicts --tp_size"),
+        (f"{VLLM} -cc.cudagraph_mode=PIECEWISE", "-cc.cudagraph_mode PIECEWISE"),
         (f"{TGI} --sharded true", "all the GPUs"),
         (f"if true; then {VLLM}; fi", "conditions"),
     ],
@@ -164,6 +182,9 @@ def test_what_is_not_simulated_is_named(command, note):
     ("command", "fault"),
     [
         ("ollama serve", "starts no server"),
+        ("services:\n  a:\n    image: {{ .Values.image }}\n", "render its templates"),
+        ("vllm serve /models/Llama-3.3-70B-Instruct-FP8", "{name: llama-3.3-70b, dtype: fp8}"),
+        ("vllm serve /models/Qwen3-8B-quantized.w4a16", "{name: qwen3-8b, dtype: int4}"),
         (f"{VLLM} & {SGLANG}", "starts 2 servers"),
         (f"{VLLM} --port '80", "never closed"),
         (f"{VLLM} -tp $TP", "-tp is ${TP}, which the command does not set"),

@@ -1,5 +1,6 @@
 """`simkit init --server`."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,22 @@ def test_a_command_gives_an_experiment_that_runs_and_holds_no_keys():
     assert "hf_abc" not in text
     assert "sk-def" not in text
     assert simkit.run("experiment.yaml", overrides={"workload.num_requests": 30}).summary.completed[0] == 30
+
+
+def test_a_manifest_becomes_a_command_without_its_secrets():
+    Path("compose.yaml").write_text(
+        "services:\n  db: {image: postgres, environment: {PW: hunter2}}\n  llm:\n"
+        "    image: vllm/vllm-openai:v0.11.0\n    environment:\n      hf_token: abc123\n"
+        "    command: [--model, /m/mine, --api-key, sk-def, --max-num-seqs, 9]\n"
+    )
+    assert cli("init", "--server", "compose.yaml", "--model", "{name: qwen3-8b, dtype: fp8}").exit_code == 0
+    assert not re.search("hunter2|abc123|sk-def", Path("experiment.yaml").read_text())
+    pool = pool_of(plan("experiment.yaml"))
+    assert (pool.policy.version, pool.policy.max_num_seqs, pool.deployment.model.dtype) == (
+        "0.11.0",
+        9,
+        "fp8",
+    )
 
 
 def test_a_log_gets_a_gpu_that_holds_its_pool():

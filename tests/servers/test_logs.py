@@ -40,8 +40,9 @@ def pool_from(text, entry=(), **experiment):
         PREFIX + "ERROR RuntimeError: CUDA error, hours later\n",
         "".join(json.dumps({"log": line, "stream": "stdout"}) + "\n" for line in PREFIX.splitlines(True)),
         PREFIX.replace("\n", "\r\n").encode("utf-16"),
+        PREFIX.replace(" ", "\u00a0"),
     ],
-    ids=["failed first", "restarted", "crashed later", "docker's JSON", "UTF-16"],
+    ids=["failed first", "restarted", "crashed later", "docker's JSON", "UTF-16", "from a web page"],
 )
 def test_the_last_start_counts_however_the_log_was_kept(text):
     pool = pool_from(text)
@@ -118,3 +119,14 @@ def test_the_logged_pool_holds_only_for_the_logged_deployment():
     assert pool_from(PREFIX, {"kv_cache": {"num_blocks": 9}}).num_blocks == 9
     assert pool_from(PREFIX, {"hardware": {"tensor_parallel_size": 4}}).memory is not None
     assert pool_from(PREFIX, sweep={"hardware.gpu": ["h100-sxm", "b200"]}).memory is not None
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_eager"), [("<CUDAGraphMode.NONE: 0>", True), ("0", True), ("<CUDAGraphMode.FULL: 2>", False)]
+)
+def test_the_engines_line_says_whether_there_are_graphs(mode, is_eager):
+    text = started(
+        arguments="'compilation_config': {'level': 0, 'cudagraph_mode': None}",
+        config=f"enforce_eager=False, compilation_config={{'cudagraph_mode': {mode}}}",
+    )
+    assert pool_from(text).policy.enforce_eager is is_eager

@@ -108,6 +108,7 @@ SETTINGS = [
     (NOT_TGI, {"kv_cache": {"num_blocks": 2000}}),
     (ALL, drafts("ngram")),
     (("vllm", "sglang", "tgi"), {"model": {"dtype": "fp8"}}),
+    (("tgi",), {"model": {"dtype": "int8"}}),
     (("vllm", "tgi"), {"kv_cache": {"gpu_memory_utilization": 0.72}}),
     (("vllm", "trtllm"), split(tensor=2) | {"kv_cache": {"offload_gib": 100}}),
     (("vllm", "sglang"), split(tensor=2, data=2, expert=4)),

@@ -1,5 +1,6 @@
 """Durations, caps on requests in flight, classes with arrivals of their own, and columns of the user's."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from simkit.workloads import limits
 from simkit.workloads.build import build_workload, own_load, with_load
 from simkit.workloads.describe import reusable_tokens
 from simkit.workloads.settings import WorkloadSettings
+from tests.experiments.helpers import cli
 from tests.workloads.helpers import build, generated, refusal, row, simulate
 
 LENGTHS = {"prompt_tokens": 10, "output_tokens": 5}
@@ -178,12 +180,22 @@ def test_a_full_context_starts_a_new_conversation():
 
 
 @pytest.mark.parametrize(
-    ("rate", "words"), [(1, "1,157 days"), (20, "at least 60.0 GB of memory, and there are 6.0")]
+    ("case", "words"),
+    [("days", "after 1,157 days"), ("requests", r"needs about \d\d\.\d GB of memory, and there are 6\.0")],
 )
-def test_too_much_is_refused_before_anything_is_drawn(monkeypatch, rate, words):
+def test_too_much_is_refused_in_one_line_before_anything_is_drawn(monkeypatch, case, words):
     monkeypatch.setattr(limits, "memory_bytes", lambda: 6e9)
     monkeypatch.setattr(building, "class_of_each", None)
-    assert words in refusal(generated, count=100_000_000, arrivals=poisson(rate)).message
+    result = cli("run", str(Path(__file__).parent / f"cases/too-many-{case}/experiment.yaml"))
+    assert result.exit_code == 2
+    assert re.fullmatch(rf"Error: .*, line \d: workload\..*{words}.*\n", result.output)
+
+
+def test_copies_of_hash_ids_count_towards_memory(monkeypatch):
+    monkeypatch.setattr(limits, "memory_bytes", lambda: 1e9)
+    assert len(build(requests=[row(0, 16_000)], repeat=50_000)) == 50_000
+    error = refusal(requests=[row(0, 16_000, hash_ids=list(range(1000)))], repeat=50_000)
+    assert (error.key, "needs about 2.2 GB" in error.message) == (("repeat",), True)
 
 
 def test_too_many_classes_and_title_lines_are_counted(tmp_path):
@@ -191,3 +203,14 @@ def test_too_many_classes_and_title_lines_are_counted(tmp_path):
     path = tmp_path / "trace.csv"
     path.write_text("A title\n" * 250 + "arrival_s,prompt_tokens,output_tokens\n0,1,1\n")
     assert "line 251: trace: the header has 250 lines above it" in str(refusal(trace=path))
+    path.write_text("A title\n" * 250 + '{"arrival_s": 0, "prompt_tokens": 1, "output_tokens": 1}\n')
+    assert "line 251: trace: the header has 250 lines above it" in str(refusal(trace=path))
+    named = [row(0, **{"class": f"c{n}"}) for n in range(1001)]
+    assert "names 1,001 classes, and the limit is 1,000." in refusal(requests=named).message
+
+
+def test_a_trace_of_text_is_told_to_give_counts(tmp_path):
+    (path := tmp_path / "trace.jsonl").write_text(
+        '{"session_id": "a", "turns": [{"text": "Hi", "delay": 9}]}'
+    )
+    assert "has no tokenizer" in refusal(trace=path).message

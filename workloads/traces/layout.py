@@ -125,6 +125,14 @@ def _unrecognised(table: Table) -> InputError:
         return InputError(f"{table.title} holds only totals. Run `vllm bench serve` with --save-detailed.")
     if "requestthroughputavg" in present:
         return InputError(f"{table.title} holds only totals. Give AIPerf's profile_export.jsonl.")
+    if present & {"turns", "messages", "text", "textinput", "conversations"} and not any(
+        _has(present, each.columns["prompt_tokens"]) for each in FORMATS
+    ):
+        return InputError(
+            f"{table.title} holds text, and simkit has no tokenizer. Give the counts of tokens, as in a "
+            "benchmark's results. If it has them, name them: "
+            "`columns: {prompt_tokens: NAME, output_tokens: NAME}`."
+        )
     if table.delimiter and len(table.names) == 1:
         mend = "Separate cells by commas, semicolons or tabs, and put no quotes around whole lines."
         return InputError(f"{table.title} has just one column, {listed}. {mend}")

@@ -30,7 +30,8 @@ def select(rows: Rows, window: Window | None, repeat: int | None, num_requests: 
     available = len(rows) * (repeat or 1)
     count = min(available, num_requests or available)
     if count > len(rows):
-        check_size(count, ("repeat",))
+        num_ids = sum(len(ids or ()) for ids in rows.columns.get("hash_ids", ()))
+        check_size(count, ("repeat",), num_ids / len(rows))
     if num_requests and count < num_requests:
         rows = rows.with_notes(
             f"num_requests is {num_requests:,}, but there are only {count:,} rows. Set `repeat` for more."

@@ -114,7 +114,8 @@ def _settings(server: Server, own: Tree, experiment: Tree, folder: Path) -> tupl
         model = load_model(setting, folder)
     except InputError as error:
         if name and error.key in ((), ("name",)):
-            raise models.UnknownModel(f"{error.message} Or set model, beside server.") from None
+            mend = f"Or set model, beside server.{models.stand_in(name)}"
+            raise models.UnknownModel(f"{error.message} {mend}") from None
         raise error.under("model") from None
     has_drafter = any(get(tree, ("speculative", "model")) is not ABSENT for tree in (own, experiment))
     sections = {

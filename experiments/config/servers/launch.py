@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from simkit.core.errors import InputError
 from simkit.core.files import read_text
+from simkit.experiments.config.servers.manifests import as_commands
 from simkit.experiments.config.servers.shell import ASSIGNMENT, parse_script
 
 _PROGRAMS = {
@@ -20,6 +21,7 @@ _STARTS_ITSELF = ("vllm", "tgi")  # the images whose entry point is the server
 _CONTAINER_SWITCHES = re.compile(
     r"-[ditPq]+|--(rm|detach|interactive|tty|privileged|init|read-only|replace|quiet|publish-all|no-\S+)"
 )
+_FENCE = re.compile(r"^[ \t]*```\w*[ \t\r]*$", re.MULTILINE)
 _MOST_NESTED = 4
 
 
@@ -55,8 +57,16 @@ class Launch:
         raise InputError(f"the command reads {path}, which is not here. Copy it to {folder / name}.")
 
 
+def as_script(text: str, folder: Path) -> str:
+    """A script stays as it is. Of a manifest, only the containers that start a server are kept."""
+    text = _FENCE.sub("", text)
+    if (commands := as_commands(text)) is None:
+        return text
+    return "\n".join(each for each in commands if any(_launches(each, Launch(), folder, _MOST_NESTED)))
+
+
 def find_launch(text: str, folder: Path) -> Launch:
-    launches = list(_launches(text, Launch(), folder, _MOST_NESTED))
+    launches = list(_launches(as_script(text, folder), Launch(), folder, _MOST_NESTED))
     if not launches:
         raise InputError(
             "this starts no server that simkit knows: vllm serve, sglang serve, sglang.launch_server, "
@@ -72,7 +82,7 @@ def find_launch(text: str, folder: Path) -> Launch:
 
 
 def _launches(text: str, outer: Launch, folder: Path, depth: int) -> Iterator[Launch]:
-    script = parse_script(text)
+    script = parse_script(text, outer.environment)
     outer = replace(
         outer, files=outer.files | script.files, has_branches=outer.has_branches or script.has_branches
     )
@@ -85,7 +95,7 @@ def _launches(text: str, outer: Launch, folder: Path, depth: int) -> Iterator[La
 def _within(words: list[str], launch: Launch, folder: Path, depth: int) -> Iterator[Launch]:
     """Words before the program, such as `sudo` or `srun`, are passed over but for the variables."""
     for index, word in enumerate(words):
-        name, rest = word.rpartition("/")[2], words[index + 1 :]
+        name, rest = word.rpartition("/")[2].lstrip("!"), words[index + 1 :]
         if match := ASSIGNMENT.fullmatch(word):
             launch = replace(launch, environment=launch.environment | {match[1]: match[3]})
         elif name in ("docker", "podman", "nerdctl") and "run" in rest[:2]:

@@ -17,10 +17,14 @@ _CACHE_FOLDER = re.compile(r"models--([\w.]+(?:-[\w.]+)*)--([\w.-]+)")
 _QUANTIZATIONS = {
     "fp8": r"(\w+_)?fp8(_per_\w+)?",
     "int4": r"(auto_)?(awq|gptq)(_marlin)?|marlin|bitsandbytes-[nf]\w4",
-    "int8": r"eetq|w8a8_int8|int8_per_channel_weight_only",
+    "int8": r"int8|eetq|w8a8_int8|int8_per_channel_weight_only",
     "mxfp4": "mxfp4",
     "nvfp4": r"modelopt_fp4|nvfp4\w*",
 }
+_SUFFIXES = {"nvfp4": "nvfp4|fp4", "fp8": "fp8", "int8": "int8|w8a\\d+", "int4": "int4|awq|gptq|w4a16"}
+_QUANTIZED_COPY = re.compile(
+    rf"(.*?)[-_](?:quantized\.)?((?:{'|'.join(_SUFFIXES.values())}).*)", re.IGNORECASE
+)
 _KV_FORMATS = {
     "fp8": r"fp8\w*",
     "nvfp4": r"nvfp4\w*",
@@ -40,7 +44,9 @@ def model_name(server: Server, folder: Path, other: object) -> str | None:
         return f"{name}@{revision}" if revision and _needs_download(name, folder) else name
     if other:
         if given and given != MODEL:
-            server.notes.append(f"The server's model {given:.80} is not here, so {other} is simulated.")
+            server.notes.append(
+                f"The server's model {given:.80} is not here, so {other} is simulated.{stand_in(given)}"
+            )
         return None
     if given and served and (name := _preset_like(served)):
         server.notes.append(
@@ -48,7 +54,8 @@ def model_name(server: Server, folder: Path, other: object) -> str | None:
         )
         return name
     fault = f"its model {given:.200} is not here" if given and given != MODEL else "it names no model"
-    raise UnknownModel(f"{fault}. Set model to a preset, a Hugging Face id, or the path of the config.json.")
+    mend = "Set model to a preset, a Hugging Face id, or the path of the config.json."
+    raise UnknownModel(f"{fault}. {mend}{stand_in(given or '')}")
 
 
 def formats(server: Server, model: Model) -> Tree:
@@ -103,6 +110,15 @@ def _found(given: str, folder: Path, server: Server) -> str | None:
     if name := _preset_like(given):
         server.notes.append(f"The server's model {given:.80} is not here. By its name, it is {name}.")
     return name
+
+
+def stand_in(name: str) -> str:
+    """Advice for a checkpoint that is named as a quantised copy of a preset. Empty for any other."""
+    match = _QUANTIZED_COPY.fullmatch(name.partition("@")[0].rstrip("/"))
+    if not (match and (preset := _preset_like(match[1]))):
+        return ""
+    dtype = next(ours for ours, words in _SUFFIXES.items() if re.search(words, match[2], re.IGNORECASE))
+    return f" By its name, `model: {{name: {preset}, dtype: {dtype}}}` comes near."
 
 
 def _preset_like(path: str) -> str | None:

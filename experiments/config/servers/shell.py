@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from simkit.core.errors import InputError
@@ -51,15 +51,16 @@ class Script:
     has_branches: bool = False
 
 
-def parse_script(text: str) -> Script:
-    return _Parser(text).parse()
+def parse_script(text: str, environment: Mapping[str, str]) -> Script:
+    """`environment` is what the command that starts the script gives it."""
+    return _Parser(text, environment).parse()
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, environment: Mapping[str, str]) -> None:
         self._text, self._at = text.replace("\r\n", "\n").removeprefix("\ufeff") + "\n", 0
         self._script = Script()
-        self._variables: dict[str, list[str]] = {}
+        self._variables = {name: [value] for name, value in environment.items()}
         self._exported: set[str] = set()
 
     def parse(self) -> Script:

@@ -11,22 +11,26 @@ from simkit.core.errors import InputError
 from simkit.core.files import read_text
 from simkit.core.specs.loading import read_hardware
 from simkit.experiments.config.experiment import Experiment, plan
+from simkit.experiments.config.servers.launch import as_script
 from simkit.experiments.config.servers.models import UnknownModel
 from simkit.experiments.config.servers.vllm_log import is_log
 from simkit.experiments.config.tree import Tree
-from simkit.experiments.config.yaml_text import STAND_INS
+from simkit.experiments.config.yaml_text import STAND_INS, parse_yaml
 
 _GPUS = ("h100-sxm", "h200-sxm", "b200", "b300")
 _LONGEST_PROMPT, _LONGEST_OUTPUT = 2000, 500
 _SECRET = re.compile(
-    r"""((?:--[\w-]*(?:api[-_]key|token|password)[= ]+|\b[A-Z_]*(?:TOKEN|KEY|SECRET|PASSWORD)=)["']?)"""
-    r"""(?![$<-])[^\s"'\\]+"""
+    r"""((?:--[\w-]*(?:api[-_]key|token|password)[= ]+|(?<![\w-])\w*(?:token|key|secret|password)=)["']?)"""
+    r"""(?![$<-])[^\s"'\\]+|\bhf_[a-z0-9]{30,}""",
+    re.IGNORECASE,
 )
 _TEMPLATE = """\
 # A twin of your server. Set its GPU and its traffic below, and then:
 #
 #   simkit inspect THIS_FILE    the settings that were read, and those that are not simulated
 #   simkit run THIS_FILE        its latencies
+#   simkit validate THIS_FILE --measured BENCHMARK.json --fit fitted.json
+#                               how near it comes to the real server, and step times that come nearer
 #   simkit tune THIS_FILE       the flags that let it carry the most load within the SLO
 
 {head}hardware: {gpu}   # {gpu_comment}
@@ -59,9 +63,7 @@ def draft_experiment(server: str, gpu: str | None, model: str | None, folder: Pa
     if isinstance(setting, str) and (redacted := _SECRET.sub(r"\1REDACTED", setting)) != setting:
         setting = redacted
         notes.append("The command's keys and tokens were left out of the file.")
-    entry: Tree = {"server": setting} | (
-        {"model": os.path.abspath(model) if os.path.exists(model) else model} if model else {}
-    )
+    entry: Tree = {"server": setting} | ({"model": _model(model)} if model else {})
     if gpu:
         _check_gpu(gpu)
     chosen, experiment = _fitting(entry, [gpu] if gpu else list(_GPUS), base)
@@ -89,11 +91,17 @@ def _setting(server: str) -> tuple[object, Path]:
         if len(server.split()) < 2:
             mend = "Give a launch command in quotes, or a file that holds one or a start-up log."
             raise InputError(f"there is no file {server!r:.80}. {mend}", place="--server")
-        return server.strip(), Path()
+        return as_script(server, Path()).strip() or server, Path()
     text = read_text(path, 1 << 30)
     if is_log(text) or path.suffix == ".log":
         return {"log": server}, Path()
-    return text.strip(), path.parent
+    return as_script(text, path.parent).strip() or text, path.parent
+
+
+def _model(given: str) -> object:
+    if os.path.exists(given):
+        return os.path.abspath(given)
+    return parse_yaml(given, "--model").value if given.startswith("{") else given
 
 
 def _check_gpu(gpu: str) -> None:

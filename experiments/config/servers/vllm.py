@@ -55,14 +55,18 @@ class VLLMDialect(VLLMV0Dialect):
         "kv_connector": Flag(key="kv_transfer_config.kv_connector"),
         "kv_role": Flag(key="kv_transfer_config.kv_role"),
         "method": Flag(key="speculative_config.method", aliases=("--spec-method",)),
-        "drafter": Flag(key="speculative_config.model", aliases=("--spec-model",)),
+        "drafter": Flag(key="speculative_config.model", aliases=("--spec-model", "--speculative-model")),
         "num_speculative_tokens": Flag(
-            key="speculative_config.num_speculative_tokens", aliases=("--spec-tokens",)
+            key="speculative_config.num_speculative_tokens",
+            aliases=("--spec-tokens", "--num-speculative-tokens"),
         ),
         "graph_sizes": Flag(
             "--cudagraph-capture-sizes", aliases=("compilation_config.cudagraph_capture_sizes",)
         ),
         "old_graph_sizes": Flag("--cuda-graph-sizes"),
+        "graph_mode": Flag(key="compilation_config.cudagraph_mode", values={"off": "NONE"}),
+        "optimization_level": Flag(aliases=("compilation_config", "compilation_config.level")),
+        "is_unoptimized": Flag("-O0"),
     }
     kv_options: ClassVar[Mapping[str, str]] = {
         "num_blocks": "num_gpu_blocks_override",
@@ -90,9 +94,7 @@ class VLLMDialect(VLLMV0Dialect):
             values |= sizes | {
                 "expert_parallel_size": sizes["tensor_parallel_size"] * sizes["data_parallel_size"]
             }
-        if sizes_given := values.pop("graph_sizes", values.pop("old_graph_sizes", None)):
-            largest = max(sizes_given, key=_as_number) if isinstance(sizes_given, list) else sizes_given
-            values.setdefault("max_cudagraph_capture_size", largest)
+        _read_graphs(server)
         if size := server.amount("offload_bytes"):
             values["offload_gib"] = size / GIB
         values.pop("kv_role", None)
@@ -176,6 +178,23 @@ def start_server(version: str | None, is_v0: bool) -> Server:
         note = f"vLLM {version} is older than any that simkit knows, so it is simulated as {OLDEST}."
         return Server("vllm", {"version": OLDEST}, notes=[note])
     return Server("vllm", {"version": version})
+
+
+def _read_graphs(server: Server) -> None:
+    values = server.values
+    if sizes := values.pop("graph_sizes", values.pop("old_graph_sizes", None)):
+        largest = max(sizes, key=_as_number) if isinstance(sizes, list) else sizes
+        values.setdefault("max_cudagraph_capture_size", largest)
+    # Level 0 captures no graphs, unless a mode asks for them.
+    is_lowest = values.pop("is_unoptimized", False) or values.get("optimization_level") == 0
+    if values.get("graph_mode", "off" if is_lowest else None) in ("off", 0):
+        values["enforce_eager"] = True
+        values.pop("graph_mode", None)
+        values.pop("optimization_level", None)
+    for name, usual in (("graph_mode", "FULL_AND_PIECEWISE"), ("optimization_level", 2)):
+        if values.get(name) == usual:
+            del values[name]
+        server.leave_out(name)
 
 
 def _read_speculation(server: Server) -> None:

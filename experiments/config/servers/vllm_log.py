@@ -45,7 +45,7 @@ Start = defaultdict[str, list[str]]
 
 
 def read_log(path: Path) -> Server:
-    starts = _starts(_COLOUR.sub("", read_text(path, _MOST_BYTES)))
+    starts = _starts(_COLOUR.sub("", read_text(path, _MOST_BYTES)).replace("\u00a0", " "))
     start = starts[-1]
     _check_started(start, path, is_only=len(starts) == 1)
     heading, _, config = start["engine"][0].partition("with config:") if start["engine"] else ("", "", "")
@@ -57,6 +57,10 @@ def read_log(path: Path) -> Server:
     listed = from_mapping(fields(start["all_arguments"][0])) if start["all_arguments"] else []
     chosen = from_mapping(fields(start["arguments"][0])) if start["arguments"] else []
     facts = [*listed, *_defaults(start), *chosen, *_engine_settings(config), *_outcomes(start)]
+    # It is listed whole, with its defaults. The engine's line says which graphs came of it.
+    facts = [
+        each for each in facts if each.name.partition(".")[0] != "compilation_config" or "size" in each.name
+    ]
     named = {each.name for each in chosen if each.name.partition(".")[0] != "compilation_config"}
     dialect.take((each for each in facts if each.name in named or dialect.setting_of(each.name)), server)
     dialect.read(server)
@@ -126,6 +130,8 @@ def _engine_settings(config: str) -> list[Argument]:
         speculation["num_speculative_tokens"] = speculation.pop("num_spec_tokens", None)
     if largest := re.search(r"""max_(?:cudagraph_)?capture_size['"\\]+: ?([1-9]\d*)""", config):
         settings["max_cudagraph_capture_size"] = largest[1]
+    if re.search(r"""cudagraph_mode['"\\]+: ?(0|\S*CUDAGraphMode.NONE)""", config):
+        settings["enforce_eager"] = True
     return from_mapping(settings)
 
 

@@ -38,14 +38,15 @@ class DelimitedTable(Table):
         ]
         header = next((split for split in splits if is_header(split[2])), None)
         if header is None:
-            self._refuse_late_header(is_header)
+            self._refuse_late_header(is_header, may_be_json="{" not in "".join(lines))
         # If no line will do, the widest is the one to show in the error.
         header = header or max(splits, key=lambda split: sum(map(bool, split[2])))
         self._header_line, self.delimiter, self.names = header
 
-    def _refuse_late_header(self, is_header: IsHeader) -> None:
+    def _refuse_late_header(self, is_header: IsHeader, may_be_json: bool) -> None:
         for number, line in enumerate(self._file.read(_LOOK_AHEAD_CHARS).splitlines(), MAX_TITLE_LINES + 2):
-            if _WORD.search(line) and is_header(re.split(f"[{_DELIMITERS}]", line)):
+            is_json = may_be_json and line.lstrip("[ \t").startswith("{")
+            if is_json or (_WORD.search(line) and is_header(re.split(f"[{_DELIMITERS}]", line))):
                 raise InputError(
                     f"the header has {number - 1:,} lines above it, and the limit is {MAX_TITLE_LINES}. "
                     "Remove them.",
