@@ -18,6 +18,7 @@ from simkit.experiments.commands.explain import explain
 from simkit.experiments.commands.init import init
 from simkit.experiments.commands.inspect import inspect
 from simkit.experiments.commands.list import list as list_built_ins
+from simkit.experiments.commands.plan import plan
 from simkit.experiments.commands.report import report
 from simkit.experiments.commands.run import run
 from simkit.experiments.commands.schema import schema
@@ -35,6 +36,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     report,
     capacity,
     tune,
+    plan,
     calibrate,
     validate,
     schema,

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from simkit.experiments.failures import RunError
     from simkit.experiments.results import Results, load
     from simkit.experiments.search.advice.api import advise
-    from simkit.experiments.search.api import capacity, tune
+    from simkit.experiments.search.api import capacity, plan, tune
 
 __all__ = [
     "Attention",
@@ -45,6 +45,7 @@ __all__ = [
     "advise",
     "capacity",
     "load",
+    "plan",
     "run",
     "tune",
 ]
@@ -62,7 +63,7 @@ _MODULES = {
     "experiments.failures": ("RunError",),
     "experiments.results": ("Results", "load"),
     "experiments.search.advice.api": ("advise",),
-    "experiments.search.api": ("capacity", "tune"),
+    "experiments.search.api": ("capacity", "plan", "tune"),
 }
 
 if not TYPE_CHECKING:  # Type checkers would otherwise accept any name.

@@ -14,8 +14,10 @@ from simkit.experiments.failures import Failures
 from simkit.experiments.results.manifest import holding
 from simkit.experiments.search.output.capacities import Capacities
 from simkit.experiments.search.output.findings import Findings
+from simkit.experiments.search.output.plans import Plans
 from simkit.experiments.search.output.saving import check_files, draw, save
 from simkit.experiments.search.output.tunings import Tunings
+from simkit.experiments.search.plan.search import find_plans, read_to_plan
 from simkit.experiments.search.planning import plan_search
 from simkit.experiments.search.searches import find_capacities, find_tunings
 
@@ -25,10 +27,12 @@ F = TypeVar("F", bound=Findings)
 class Search(NamedTuple, Generic[F]):
     find: Callable[[Experiment, Workers], F]
     gives: type[F]
+    read: Callable[[ExperimentLike, Overrides], Experiment] = plan_search
 
 
 CAPACITY = Search(find_capacities, Capacities)
 TUNE = Search(find_tunings, Tunings)
+PLAN = Search(find_plans, Plans, read_to_plan)
 
 
 class Concluded(NamedTuple, Generic[F]):
@@ -72,6 +76,23 @@ def tune(
     The arguments and errors are those of `simkit.run`.
     """
     return _answer(TUNE, plan_search(experiment, overrides), Workers(jobs, executor, progress), out, plots)
+
+
+def plan(
+    experiment: ExperimentLike,
+    *,
+    overrides: Overrides = (),
+    out: str | os.PathLike[str] | None = None,
+    plots: bool = True,
+    jobs: int | None = 1,
+    executor: Cluster = None,
+    progress: bool = False,
+) -> Plans:
+    """The cheapest deployment of each priced GPU that meets the SLO at `tune.target_load`.
+
+    The arguments and errors are those of `simkit.run`.
+    """
+    return _answer(PLAN, read_to_plan(experiment, overrides), Workers(jobs, executor, progress), out, plots)
 
 
 def conclude(

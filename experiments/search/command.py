@@ -1,4 +1,4 @@
-"""The body of the `capacity` and `tune` commands."""
+"""The body of the `capacity`, `tune` and `plan` commands."""
 
 import json
 import sys
@@ -13,7 +13,6 @@ from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.execution.workers import Workers
 from simkit.experiments.explain.wording import printable
 from simkit.experiments.search.api import Search, conclude
-from simkit.experiments.search.planning import plan_search
 from simkit.experiments.terminal.setup import setup_lines
 
 
@@ -28,7 +27,7 @@ def search_and_print(
     as_json: bool,
 ) -> None:
     with redirect_stdout(sys.stderr) if as_json else nullcontext():  # A plug-in may print.
-        planned = plan_search(experiment, overrides)
+        planned = search.read(experiment, overrides)
         with planned.source.locating():
             folder = results_folder(out, planned.name)
         if not as_json:

@@ -22,10 +22,11 @@ Errors = dict[str, InputError | Crash]
 _LOAD_KEYS = ("workload.arrivals.rate", "workload.arrivals.concurrency")
 
 
-def plan_search(experiment: ExperimentLike, overrides: Overrides) -> Experiment:
-    """As `plan`, but with no sweep of the load, since that is what a search varies."""
+def plan_search(experiment: ExperimentLike, overrides: Overrides, keeps_loads: bool = False) -> Experiment:
+    """As `plan`, but with no sweep of the load, unless it is kept, since a search varies that."""
     planned = plan(experiment, overrides)
-    if loads := {axis.name: axis.values[0] for axis in planned.axes if axis.name in _LOAD_KEYS}:
+    loads = {axis.name: axis.values[0] for axis in planned.axes if axis.name in _LOAD_KEYS}
+    if loads and not keeps_loads:
         planned = plan(experiment, with_overrides(overrides, loads))
         note = f"The sweep of {', '.join(loads)} is left out, since the search sets the load."
         planned = replace(planned, runs=[replace(run, notes=(*run.notes, note)) for run in planned.runs])
@@ -44,13 +45,13 @@ def tune_settings(experiment: Experiment) -> TuneSettings:
     return ExperimentSettings.parse(experiment.source.settings).tune or TuneSettings.parse({})
 
 
-def with_overrides(overrides: Overrides, given: Mapping[str, float | None]) -> Overrides:
-    """And those of these numbers that are given."""
-    numbers = {key: number for key, number in given.items() if number is not None}
+def with_overrides(overrides: Overrides, given: Mapping[str, object]) -> Overrides:
+    """And those of these values that are given."""
+    values = {key: value for key, value in given.items() if value is not None}
     if isinstance(overrides, Mapping):
-        return {**overrides, **numbers}
+        return {**overrides, **values}
     texts = [overrides] if isinstance(overrides, str) else overrides
-    return [*texts, *(f"{key}={number}" for key, number in numbers.items())]
+    return [*texts, *(f"{key}={value}" for key, value in values.items())]
 
 
 def cores_per_search(experiment: Experiment, workers: Workers) -> int:

@@ -26,9 +26,14 @@ class Budget:
 
         return count
 
+    @property
+    def pace(self) -> float:
+        """Requests simulated in a second, so far."""
+        return self._num_requests / max(self._spent_s, 1e-9)
+
     def affords(self) -> float:
-        """The requests that can still be simulated, at the pace so far."""
-        return max(self.seconds - self._spent_s, 0) * self._num_requests / max(self._spent_s, 1e-9)
+        """The requests that can still be simulated."""
+        return max(self.seconds - self._spent_s, 0) * self.pace
 
     @property
     def _spent_s(self) -> float:

@@ -81,7 +81,7 @@ class Capacity:
     def needs(self, goal: float) -> int:
         """The length of workload at which a request lasts only this share of it."""
         has_limit = self.best is not None or self.is_too_short
-        return needed(self.run, (self.best or self.witness).crowding if has_limit else 0, goal)
+        return needed(self.run, min((self.best or self.witness).crowding, 1) if has_limit else 0, goal)
 
     def show(self, load: float) -> str:
         return f"concurrency {load:,.0f}" if self.is_closed else f"{load:,.6g} req/s"

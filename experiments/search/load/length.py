@@ -37,7 +37,7 @@ def needed(run: PlannedRun, crowding: float, goal: float) -> int:
     tails = [1 - bound for column, bound in run.slo.bounds.items() if is_floor(column) and bound < 1]
     for column in run.slo.bounds:
         tails.append(1 - PERCENTILES.get(column.partition("_")[0], 0) / 100)
-    count = max(run.num_requests * min(crowding, 1) / goal, _BEYOND_PERCENTILE / min(tails))
+    count = max(run.num_requests * crowding / goal, _BEYOND_PERCENTILE / min(tails))
     return rounded(min(count, _MOST))
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.execution.summary import labels
 from simkit.experiments.explain.selection import spread_evenly
-from simkit.experiments.explain.wording import number
+from simkit.experiments.explain.wording import count, number
 from simkit.experiments.plots.chart import Chart, Legend, name_points, panels
 from simkit.experiments.plots.style import (
     DASHES,
@@ -17,6 +17,7 @@ from simkit.experiments.plots.style import (
     GUIDE,
     INK,
     MARKERS,
+    POLICY_COLORS,
     fit,
     key,
     log_axis,
@@ -25,6 +26,7 @@ from simkit.experiments.plots.style import (
 )
 from simkit.experiments.search.load.capacity import Capacity
 from simkit.experiments.search.load.curve import Probe
+from simkit.experiments.search.output.plans import Plans
 from simkit.experiments.search.output.text import point_name
 from simkit.experiments.search.tuning.contest import Contest
 
@@ -79,6 +81,31 @@ def tuning_chart(runs: Sequence[PlannedRun], contests: Sequence[Contest]) -> Cha
         f"Showing {len(shown)} of {len(contests)} conditions." if len(shown) < len(contests) else "",
     ]
     return Chart(figure, "What tuning gains, and what it trades", notes)
+
+
+def plan_chart(plans: Plans) -> Chart:
+    shown = list(plans.rankings.items())[:_MAX_CONTESTS]
+    figure, grid = panels(len(shown), 2, min(1.4 + 0.55 * max(len(ranking) for _, ranking in shown), 8))
+    for axes, (title, ranking) in zip(grid, shown, strict=True):
+        for row, entry in enumerate(ranking):
+            fleets = ((-0.18, entry.offer.fleet, POLICY_COLORS[0]), (0.18, entry.offer.slower, FAINT))
+            for offset, fleet, color in fleets[: 1 + entry.offer.is_slower_tried]:
+                bar = axes.barh(row + offset, entry.cost(fleet) or 0, 0.34, color=color)
+                words = (
+                    "misses the SLO" if fleet is None else f"{count(fleet.gpus, 'GPU')}: {fleet.describe()}"
+                )
+                axes.bar_label(bar, [words], padding=3, size=7.5)
+        axes.set_yticks(range(len(ranking)), [fit(entry.name, 30, 2) for entry in ranking])
+        axes.set_xlim(0, max(axes.get_xlim()[1] * 1.5, 1))
+        axes.grid(False, axis="y")
+        axes.invert_yaxis()
+        unit = "GPUs" if plans.prices is None else "Cost per hour"
+        axes.set(title=fit(title or f"At {plans.target(ranking[0].run)}", 48), xlabel=unit)
+    notes = [
+        "The least that meets the SLO on each GPU type. Grey: if every step took 10% longer.",
+        f"Showing {len(shown)} of {len(plans.rankings)} conditions." * (len(shown) < len(plans.rankings)),
+    ]
+    return Chart(figure, "What each GPU type costs", notes)
 
 
 def _looks(runs: Sequence[PlannedRun]) -> dict[str, Look]:

@@ -85,6 +85,14 @@ def command_lines(run: PlannedRun) -> Iterator[str]:
             yield wrap(" ".join(flags.remarks), "    ")
 
 
+def flags_text(run: PlannedRun) -> str | None:
+    """For a cell of a table."""
+    return (
+        "; ".join(f"{each.role}: {each.text}" if each.role else each.text for each in engine_flags(run))
+        or None
+    )
+
+
 def _span(amounts: Sequence[int], noun: str) -> str:
     return f"{amounts[0]:,} to " * (len(amounts) > 1) + count(amounts[-1], noun)
 

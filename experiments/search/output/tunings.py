@@ -13,9 +13,8 @@ from simkit.experiments.results.tables import format_rows, to_frame
 from simkit.experiments.search.load.length import resized
 from simkit.experiments.search.output.findings import Findings, Row, aligned, load_name, probe_row
 from simkit.experiments.search.output.rerun import as_experiment
-from simkit.experiments.search.output.text import show_settings, tuning_lines
+from simkit.experiments.search.output.text import flags_text, show_settings, tuning_lines
 from simkit.experiments.search.tuning.contest import Contest
-from simkit.experiments.search.tuning.flags import engine_flags
 from simkit.experiments.search.tuning.sizing import Sizing
 from simkit.experiments.search.tuning.tasks import Trial, Tuned
 
@@ -91,14 +90,12 @@ class Tunings(Findings):
         tuned, is_winner = self.by_run[run.label], run in contest.ties
         column = f"max_{load_name(tuned.before)}"
         stresses = contest.stresses if run is contest.winner else []
-        flags = engine_flags(contest.best_run(run)) if tuned.best.capacity.load else ()
         return {
             **self._capacity_row(run, tuned.best.capacity),
             f"{column}_as_written": tuned.before.load,
             "winner": is_winner,
             "settings": show_settings(tuned.best.settings) or None,
-            "flags": "; ".join(f"{each.role}: {each.text}" if each.role else each.text for each in flags)
-            or None,
+            "flags": flags_text(contest.best_run(run)) if tuned.best.capacity.load else None,
             **self.sizings[run.label]._asdict(),
             **{f"{column}_{stress.name}": stress.load for stress in stresses},
             "survives": all(stress.holds for stress in stresses) if stresses else None,

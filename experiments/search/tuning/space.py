@@ -68,18 +68,10 @@ def build_spaces(experiment: Experiment, settings: TuneSettings) -> dict[str, Sp
     """By label. Raises `InputError` for a range that cannot work, before anything is simulated."""
     spaces = {}
     with experiment.source.locating():
-        ranges = _targets(experiment, settings)
-        for run in experiment.runs:
-            scenario = run.scenario()
-            swept = [
-                in_run(axis.targets[run.policy]) for axis in experiment.axes if run.policy in axis.targets
-            ]
-            own = {name: targets[run.policy] for name, targets in ranges.items() if run.policy in targets}
-            _check_distinct(own, swept)
-            knobs = [_users_knob(run, scenario, key, settings.ranges[name]) for name, key in own.items()]
-            _check_values(run, Space(knobs), {name: settings.ranges[name] for name in own})
+        for run, own, swept in own_ranges(experiment, settings):
+            scenario, knobs = run.scenario(), check_ranges(run, own, settings)
             if not any("policy" in key for key in own.values()):
-                knobs = [*knobs, *kinds_knobs(scenario, swept)]
+                knobs += kinds_knobs(scenario, swept)
             knobs += modes_knobs(run, [*swept, *own.values()])
             sizes = [("fleet", role, key) for role in _ROLES for key in ("replicas", "hardware")]
             is_set = any(overlaps(key, [*swept, *own.values()]) for key in sizes)
@@ -87,6 +79,26 @@ def build_spaces(experiment: Experiment, settings: TuneSettings) -> dict[str, Sp
                 knobs.insert(0, split_knob(scenario))
             spaces[run.label] = Space(knobs)
     return spaces
+
+
+def own_ranges(
+    experiment: Experiment, settings: TuneSettings
+) -> Iterator[tuple[PlannedRun, dict[str, Key], list[Key]]]:
+    """Each run, with the key that each of the user's ranges sets in it, and the keys that are swept."""
+    ranges = _targets(experiment, settings)
+    for run in experiment.runs:
+        swept = [in_run(axis.targets[run.policy]) for axis in experiment.axes if run.policy in axis.targets]
+        own = {name: targets[run.policy] for name, targets in ranges.items() if run.policy in targets}
+        _check_distinct(own, swept)
+        yield run, own, swept
+
+
+def check_ranges(run: PlannedRun, own: Mapping[str, Key], settings: TuneSettings) -> list[Knob]:
+    """The knobs for these of the user's ranges, if the run can take them."""
+    scenario = run.scenario()
+    knobs = [users_knob(run, scenario, key, settings.ranges[name]) for name, key in own.items()]
+    _check_values(run, Space(knobs), {name: settings.ranges[name] for name in own})
+    return knobs
 
 
 def _targets(experiment: Experiment, settings: TuneSettings) -> dict[str, dict[str, Key]]:
@@ -125,7 +137,7 @@ def _check_distinct(own: Mapping[str, Key], swept: Sequence[Key]) -> None:
             raise InputError("sweep sets this too. Remove one of the two.", ("tune", "ranges", name))
 
 
-def _users_knob(run: PlannedRun, scenario: Scenario, key: Key, values: list[Any] | Range) -> Knob:
+def users_knob(run: PlannedRun, scenario: Scenario, key: Key, values: Values) -> Knob:
     present = settled(run, scenario).get(key, get(run.settings, key))
     return Knob.of(dotted(key), values, present, keeps_present=False)
 
@@ -134,7 +146,7 @@ def kinds_knobs(scenario: Scenario, swept: Sequence[Key]) -> Iterator[Knob]:
     """Separate pools do different work, so each has its own."""
     for role, pool in zip(roles(scenario), scenario.pools, strict=True):
         section = ("fleet", role, "policy") if role else ("policy",)
-        for option, values in _own_ranges(type(pool.policy)):
+        for option, values in _declared_ranges(type(pool.policy)):
             if (*section, option) not in swept and ("policy", option) not in swept:
                 present = pool.policy.model_dump(by_alias=True).get(option, ABSENT)
                 yield Knob.of(dotted((*section, option)), values, present, keeps_present=True)
@@ -142,7 +154,7 @@ def kinds_knobs(scenario: Scenario, swept: Sequence[Key]) -> Iterator[Knob]:
 
 def modes_knobs(run: PlannedRun, taken: Sequence[Key]) -> Iterator[Knob]:
     """A run that speculates has its drafts to choose. No search adds a drafter: it has to exist."""
-    for option, values in _own_ranges(SpeculativeSettings) if run.settings.get("speculative") else ():
+    for option, values in _declared_ranges(SpeculativeSettings) if run.settings.get("speculative") else ():
         # A mean length holds only for the number of drafts that it was measured with.
         if not (
             overlaps(key := ("speculative", option), taken) or run.settings[key[0]].get("acceptance_length")
@@ -161,7 +173,7 @@ def routing_knobs(run: PlannedRun, scenario: Scenario) -> Iterator[Knob]:
         yield Knob.of("fleet.session_affinity", [False, True], scenario.session_affinity, keeps_present=True)
 
 
-def _own_ranges(kind: type[Options]) -> list[tuple[str, Values]]:
+def _declared_ranges(kind: type[Options]) -> list[tuple[str, Values]]:
     """In the order of the search: budgets and timeouts, which decide most bounds, first; switches last."""
     leading = {name for name, role in declared(kind, Role).items() if role in (Role.BUDGET, Role.TIMEOUT)}
     ranges = [(name, search.values) for name, search in declared(kind, Search).items()]
