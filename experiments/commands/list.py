@@ -6,7 +6,9 @@ import typer
 
 from simkit.core.errors import InputError, suggest
 
-_TOPICS = "policies, models, gpus, recipes, traces, routers, cost-models, disturbances, sections or plots"
+_TOPICS = (
+    "policies, models, gpus, recipes, traces, routers, cost-models, disturbances, sections, columns or plots"
+)
 
 
 def list(

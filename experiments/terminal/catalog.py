@@ -24,6 +24,7 @@ from simkit.experiments.config.tree import show
 from simkit.experiments.explain.wording import number
 from simkit.experiments.plots.catalog import PLOTS
 from simkit.experiments.recipes import describe, recipes
+from simkit.experiments.results.columns import COLUMNS, LEDGERS, Table
 from simkit.experiments.terminal.layout import Column, bold, pairs, table, wrap
 from simkit.policies import POLICIES, ROUTERS
 from simkit.workloads.public import TRACES
@@ -60,6 +61,14 @@ def _kinds(kinds: Mapping[str, type[Options]]) -> Iterator[str]:
         yield from pairs(((option, _option(field)) for option, field in fields.items()), indent=4)
         if defaults := getattr(kind, "kv_defaults", None):
             yield wrap(f"Its kv_cache defaults: {show(dict(defaults))}", "  ")
+
+
+def _tables(tables: Mapping[str, Table]) -> Iterator[str]:
+    for position, (name, (about, columns)) in enumerate(tables.items()):
+        yield from [""] if position else []
+        yield bold(name)
+        yield wrap(about, "  ")
+        yield from pairs(columns.items(), indent=4)
 
 
 def _option(field: FieldInfo) -> str:
@@ -135,5 +144,6 @@ TOPICS = {
     "cost-models": _plugins(COST_MODELS),
     "disturbances": Topic(DISTURBANCES, _kinds),
     "sections": Topic(_SECTIONS, _kinds),
+    "columns": Topic(COLUMNS | LEDGERS, _tables),
     "plots": Topic(PLOTS, lambda plots: pairs((name, f"{plot.shows}.") for name, plot in plots.items())),
 }
