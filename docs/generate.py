@@ -76,7 +76,9 @@ def keys_page():
     root = build_schema()
     definitions = root.pop("$defs")
     server, slo = definitions.pop("Server"), definitions.pop("Attainment")
-    slo["description"] = "Any other key is a numeric column of the [summary](columns.md#summary), with its bound."
+    slo["description"] = (
+        "Any other key is a numeric column of the [summary](columns.md#summary), with its bound."
+    )
     slo["properties"]["per_request"] = root["properties"]["slo"]["anyOf"][0]["properties"]["per_request"] | {
         "description": "Bounds on each request."
     }
@@ -126,9 +128,9 @@ def section(path, definition):
 def columns_page():
     blocks = [
         "# Columns",
-        "Every column of the results. A figure that does not apply is empty. [Concepts](concepts.md) explains "
-        "the metrics, and [tuning](tuning.md) has the files of the searches. `simkit list columns TABLE` prints "
-        "the same in a terminal.",
+        "Every column of the results. A figure that does not apply is empty. [Concepts](concepts.md) "
+        "explains the metrics, and [tuning](tuning.md) has the files of the searches. "
+        "`simkit list columns TABLE` prints the same in a terminal.",
     ]
     for tables, title, header in ((COLUMNS, "{}", "Column"), (LEDGERS, "The {} ledger", "Item")):
         for name, (about, columns) in tables.items():
