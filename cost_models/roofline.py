@@ -15,6 +15,7 @@ from simkit.core.specs.matrix import Matrix
 from simkit.core.specs.work import RankWork, chunk_pairs, rank_work
 from simkit.cost_models.communication import Communication, data_sheet_all_reduce
 from simkit.cost_models.fitted.constants import engine_front_end, scaled_front_end, shipped_constants
+from simkit.cost_models.fitted.errors import stated_error
 from simkit.cost_models.graphs import padded
 
 _SMOOTHNESS = 3.0
@@ -196,6 +197,9 @@ class Roofline(CostModel):
 
     def describe(self) -> str:
         return "roofline"
+
+    def stated_error(self) -> str | None:
+        return stated_error(self.deployment, "the roofline's coarser prices")
 
     def caveats(self, reach: Reach) -> list[str]:
         gpu, ranks = self.deployment.gpu, self.deployment.tensor_parallel_size

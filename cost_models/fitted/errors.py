@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from simkit.core.cost import ACCURACY, unmeasured
 from simkit.core.deployment import Deployment
 from simkit.core.options import Options
 from simkit.core.specs.presets import GPUS
@@ -74,13 +75,10 @@ def stated_error(deployment: Deployment, unscored_costs: str = "") -> str | None
     errors = shipped_errors()
     unknown = [trait for trait in traits(deployment) if trait not in errors.measured]
     if unknown := [*unknown, *filter(None, [unscored_costs])]:
-        return (
-            f"Accuracy: unknown. Nothing like this was measured: no run had {' or '.join(unknown)}. "
-            "`simkit validate` compares TPOT and TTFT with your own server's."
-        )
+        return unmeasured(unknown)
     spread = errors.spread(deployment)
     note = "" if deployment.engine else " This policy has vLLM's step times, and by default no front end."
     return (
-        f"Accuracy: mean TPOT within ±{spread.tpot:.0%} and mean TTFT within ±{spread.ttft:.0%} for "
+        f"{ACCURACY}mean TPOT within ±{spread.tpot:.0%} and mean TTFT within ±{spread.ttft:.0%} for "
         f"{COVERAGE:.0%} of such runs, by {spread.runs} measured ones, each left out of the fit.{note}"
     )

@@ -22,6 +22,7 @@ from simkit.cost_models.fitted.constants import (
     scaled_front_end,
     shipped_constants,
 )
+from simkit.cost_models.fitted.errors import stated_error
 from simkit.cost_models.graphs import padded
 from simkit.cost_models.profile.curve import Curve
 from simkit.cost_models.profile.engines import eager_floor_s, engine_overhead
@@ -269,6 +270,11 @@ class Profiled(CostModel):
 
     def describe(self) -> str:
         return f"profile:{self.path.stem if self.path else self.profile.origin.gpu}"
+
+    def stated_error(self) -> str | None:
+        changed = [name for name, value in self if value != type(self).model_fields[name].default]
+        costs = "this profile" if self.path else f"this cost_model.{changed[0]}" if changed else ""
+        return stated_error(self.deployment, costs)
 
     def caveats(self, reach: Reach) -> list[str]:
         profile, name = self.profile, self.describe()

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from simkit.core.cost import ACCURACY
 from simkit.experiments.config.slo import is_floor
 from simkit.experiments.explain.wording import count, duration, listing, number
 from simkit.experiments.plots.figures import is_latency, title, words
@@ -45,6 +46,21 @@ def question(view: View) -> Iterator[tuple[str, str]]:
         f"A good request keeps within {listing(goods)}."
     ] * bool(goods)
     yield "SLO", " ".join(sentences) or "None is set."
+    yield from (("Accuracy", text) for text in _stated_errors(view))
+
+
+def _stated_errors(view: View) -> list[str]:
+    """Each once, with its runs if they are not all."""
+    runs = view.results.runs
+    stated = {label: [n for n in run.notes if n.startswith(ACCURACY)] for label, run in runs.items()}
+    texts = []
+    for note in dict.fromkeys(note for notes in stated.values() for note in notes):
+        labels = [label for label, notes in stated.items() if note in notes]
+        more = [f"{len(labels) - 3:,} more"] * (len(labels) > 3)
+        text = note.removeprefix(ACCURACY)
+        is_of_all = len(labels) == len(runs)
+        texts.append(text[0].upper() + text[1:] if is_of_all else f"{listing(labels[:3] + more)}: {text}")
+    return texts[:_MAX_VALUES]
 
 
 def _span(values: "pd.Series[Any]") -> str:

@@ -11,12 +11,13 @@ from pydantic import Field, field_validator
 
 from simkit.core.deployment import Deployment
 from simkit.core.markers import Flag, LaunchCommand, Role
-from simkit.core.policy import Limits
+from simkit.core.policy import Limits, PromptGate
 from simkit.core.schedule.step import Step
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, SEATS, TORCH_DTYPE
 from simkit.policies.engines.chunking import Chunks, equal_progress, first_come, whole
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset, profiled
+from simkit.policies.engines.rank_balance import RankBalance
 from simkit.policies.parts import UNLIMITED, by_arrival, decode_evicting, grant_evicting, overlong, shortlist
 
 _FREE_GPU_MEMORY_FRACTION = 0.9
@@ -86,6 +87,15 @@ class TRTLLM(Preset):
     batch_wait_max_tokens_ratio: Annotated[float, Flag(key="batch_wait_max_tokens_ratio")] = Field(
         0.0, ge=0, le=1, description="They stop gathering once they would fill this share of the budget."
     )
+    enable_balance: Annotated[bool, Flag(key="attention_dp_config.enable_balance")] = Field(
+        False, description="Under data parallelism, hold prompts until all ranks have one."
+    )
+    timeout_iters: Annotated[int, Flag(key="attention_dp_config.timeout_iters")] = Field(
+        50, ge=0, description="The most steps for which a prompt waits for other ranks' prompts."
+    )
+    batching_wait_iters: Annotated[int, Flag(key="attention_dp_config.batching_wait_iters")] = Field(
+        10, ge=0, description="Further steps for which prompts gather, once all ranks have one."
+    )
     disable_overlap_scheduler: Annotated[bool, Flag(key="disable_overlap_scheduler")] = Field(
         False, description="Plan each step only when the one before has ended."
     )
@@ -132,6 +142,11 @@ class TRTLLM(Preset):
     def profile(self, deployment: Deployment) -> Deployment:
         return profiled(deployment, self.max_batch_size, self.max_num_tokens, "trtllm")
 
+    def prompt_gate(self, deployment: Deployment) -> PromptGate | None:
+        if not self.enable_balance:
+            return None
+        return RankBalance(self.timeout_iters, self.batching_wait_iters, self.max_batch_size)
+
     def limits(self) -> Limits:
         return Limits(self.max_batch_size, self.max_num_tokens)
 
@@ -168,6 +183,9 @@ class TRTLLM(Preset):
             step.stop("busy")
             return
         chunks = self._chunks(step, self._prompts(step) if prompts is None else prompts)
+        if chunks and step.holds_prompts and step.num_tokens:
+            step.stop("window")
+            return
         if chunks and not self._waits(step, chunks):
             for request, size in chunks:
                 if not step.grant(request, size):

@@ -8,6 +8,10 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 from simkit.core.deployment import Deployment
 from simkit.core.front_end import FrontEnd
 from simkit.core.options import Options
+from simkit.core.specs.presets import GPUS
+
+ACCURACY = "Accuracy: "
+"""Begins the note that states a run's error."""
 
 
 class Attention(NamedTuple):
@@ -123,12 +127,20 @@ class CostModel(Options):
         return type(self).__name__
 
     def stated_error(self) -> str | None:
-        """One line on how far such runs have been from measurement."""
-        return None
+        """One line on how far such runs have been from measurement. None but on a GPU preset."""
+        is_preset = self.deployment.gpu is not None and self.deployment.gpu.name in GPUS
+        return unmeasured([f"the cost model {self.describe()}"]) if is_preset else None
 
     def caveats(self, reach: "Reach") -> list[str]:
         """Warnings about a run that went this far, such as steps well outside the measured range."""
         return []
+
+
+def unmeasured(traits: list[str]) -> str:
+    return (
+        f"{ACCURACY}unknown. Nothing like this was measured: no run had {' or '.join(traits)}. "
+        "`simkit validate` compares TPOT and TTFT with your own server's."
+    )
 
 
 class Reach(NamedTuple):

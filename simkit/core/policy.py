@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from inspect import signature
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,11 +12,15 @@ from simkit.core.markers import LaunchCommand, Role, declared
 from simkit.core.options import Options
 from simkit.core.schedule.planner import Planner
 from simkit.core.schedule.step import Step
+from simkit.core.schedule.step_view import StepView
 from simkit.core.specs.cache import CacheShape
 from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
 
 _CALLBACKS = ("on_arrival", "on_admit", "on_preempt", "on_leave")
+
+PromptGate = Callable[[Sequence[StepView]], bool]
+"""Sees all ranks before they plan. Its answer is their `Step.holds_prompts`."""
 
 
 class Limits(NamedTuple):
@@ -77,6 +81,10 @@ class Policy(Options):
 
     def limits(self) -> Limits:
         return Limits()
+
+    def prompt_gate(self, deployment: Deployment) -> PromptGate | None:
+        """A new gate for one replica's data-parallel ranks, if they agree on when to run prompts."""
+        return None
 
     def is_async(self) -> bool:
         """Whether each step is planned while the one before it runs."""

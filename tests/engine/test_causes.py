@@ -22,7 +22,12 @@ def gpu_ledger(result):
 @pytest.mark.parametrize("model", ["llama-3.1-8b", "mistral-7b"])
 def test_a_lone_request_has_only_its_own_time(kind, model):
     result = run(
-        {"kind": kind}, [(0, 4000, 300)], model=model, hardware="a100-80gb", cost_model={"kind": "roofline"}
+        {"kind": kind},
+        [(0, 4000, 300)],
+        model=model,
+        hardware="a100-80gb",
+        cost_model={"kind": "roofline"},
+        front_end={"latency_ms": 0, "prompt_token_us": 0},
     )
     assert causes(result, 0) == {"own": result.requests.e2el_ms[0] / 1e3}
     assert result.requests.blocker_id.isna().all()

@@ -51,6 +51,16 @@ def hybrid_hits(*hash_ids):
     return (result.requests.cached_tokens // 784).tolist()
 
 
+def test_long_prefixes_lose_their_windowed_layers_first():
+    # Half of the layers have windows. The second prompt takes the pool's 2,000 unused tokens, 4,000 from the
+    # first's windowed layers and 2,000 from its others. That leaves those layers half of the first prompt.
+    requests = [(100 * turn, 8001, 1, {"hash_ids": [turn % 2, 9 + turn]}) for turn in range(3)]
+    kv_cache = {"num_tokens": 10_000, "enable_prefix_caching": True}
+    hashes = {"hash_block_size": 8000}
+    result = run({"kind": "chunked_prefill"}, requests, hashes, model="gpt-oss-20b", kv_cache=kv_cache)
+    assert result.requests.cached_tokens.tolist() == [0, 0, 4000]
+
+
 def test_a_hybrid_hits_only_where_a_state_was_saved():
     # The first saves its state after block 3. The second forks at block 2, and saves one there for the third.
     assert hybrid_hits([1, 2, 3], [1, 2, 4], [1, 2, 5], [1, 2, 3, 6], [1, 7]) == [0, 0, 2, 3, 0]

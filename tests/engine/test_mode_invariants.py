@@ -64,6 +64,8 @@ def random_pool(policy, given, mix, random):
         deployment = replace(deployment, speculation=Speculation(method, shares, drafter))
     if "ranks" in mix:
         deployment = replace(deployment, data_parallel_size=pick(random, 2, 3))
+        if getattr(policy, "chunked_prefill_size", 0) is None:  # A third of the default is no whole pages.
+            policy = policy.model_copy(update={"chunked_prefill_size": 1024})
     if "stages" in mix:
         deployment = replace(deployment, pipeline_parallel_size=pick(random, 2, 4))
     if "offload" in mix:

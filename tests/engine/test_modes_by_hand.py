@@ -151,3 +151,21 @@ def test_a_users_decodes_carry_the_drafts_that_fit_its_limit():
 def test_what_cannot_be_combined_is_refused_by_name(policy, settings, message):
     with pytest.raises(simkit.InputError, match=message):
         run({"kind": policy}, [(0, 1, 1)], **settings)
+
+
+@pytest.mark.parametrize("leap", [True, False])
+@pytest.mark.parametrize(
+    ("balance", "late", "starts_s"),
+    [
+        ({}, [6.5], [7]),
+        # Both ranks decode from 1 s, so the count of steps runs out at 10 s.
+        ({"enable_balance": True, "timeout_iters": 10}, [6.5], [10]),
+        # Both ranks have a prompt at 9 s, and gather for two steps more.
+        ({"enable_balance": True, "batching_wait_iters": 2}, [6.5, 8.5], [11, 11]),
+    ],
+)
+def test_balanced_ranks_run_their_prompts_together(balance, late, starts_s, leap):
+    requests = [(0, 10, 100), (0, 10, 100), *((arrival_s, 10, 50) for arrival_s in late)]
+    policy = {"kind": "trtllm", "disable_overlap_scheduler": True, **balance}
+    result = run(policy, requests, hardware={"data_parallel_size": 2}, leap=leap)
+    assert (result.requests.first_token_s[2:] - 1).tolist() == starts_s

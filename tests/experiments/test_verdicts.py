@@ -123,7 +123,7 @@ def test_samples_are_the_runs_at_each_seed_and_are_stored(tmp_path):
     pd.testing.assert_frame_equal(simkit.load(tmp_path).samples, samples)
 
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    del manifest["by_repeat"]  # as the first release wrote it
+    del manifest["by_repeat"], manifest["checksum"]  # as the first release wrote it
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     assert list(simkit.load(tmp_path).samples["p99_ttft_ms"]) == list(samples["p99_ttft_ms"])
 

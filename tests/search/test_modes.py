@@ -10,7 +10,8 @@ ONE_SEAT = {"policy.max_num_seqs": [1], "speculative.num_speculative_tokens": [3
 # A request takes five steps of 100 ms, so a seat serves two a second. Then the GPUs of a replica.
 MODES = {
     "speculation": ({"speculative": SPECULATIVE}, 5, 1),  # One step verifies all four decodes.
-    "ranks": ({"hardware": {"data_parallel_size": 2}}, 4, 2),
+    # Ranks start on each other's steps, so the two take turns at best every third step.
+    "ranks": ({"hardware": {"data_parallel_size": 2}}, 10 / 3, 2),
     "stages": ({"hardware": {"pipeline_parallel_size": 2}}, 2, 2),
 }
 

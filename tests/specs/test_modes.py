@@ -155,7 +155,7 @@ def test_what_cannot_work_is_refused_with_its_mend(settings, message):
     ],
 )
 def test_what_has_no_effect_or_is_assumed_gets_one_note(settings, note):
-    [only] = run((0, 5, 50), **STEPS, **settings).notes
+    [only] = [n for n in run((0, 5, 50), **STEPS, **settings).notes if not n.startswith("Accuracy: ")]
     assert note in only
 
 

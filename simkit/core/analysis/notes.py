@@ -10,6 +10,7 @@ from simkit.core.analysis.overload import OVERLOADED_NOTE, TOO_SHORT_NOTE, Verdi
 from simkit.core.analysis.utilization import reach
 from simkit.core.clock import PS_PER_S
 from simkit.core.policy import ignored_methods
+from simkit.core.pool import Pool
 from simkit.core.state.table import REJECTED
 
 _FEWEST_FOR_A_RATE = 30
@@ -78,6 +79,14 @@ def _about_pools(analysis: Analysis) -> Iterator[str]:
         if pool.kv_cache.enable_prefix_caching and pool.policy.is_lockstep:
             yield "A lockstep batch does not use the prefix cache."
     yield from offload_notes(analysis.scenario.pools, analysis.line)
+    yield from stated_errors(analysis.scenario.pools)
+
+
+def stated_errors(pools: tuple[Pool, ...]) -> Iterator[str]:
+    for pool in pools:
+        if line := pool.cost_model.stated_error():
+            has_copies = len(pools) > 1 or pool.kv_cache.offload_gib
+            yield line + " Moving KV between pools or to the host was not measured." * bool(has_copies)
 
 
 def _requests(count: int) -> str:

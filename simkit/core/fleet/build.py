@@ -61,15 +61,17 @@ class _Parts:
         self._pricer = Pricer(pool.cost_model, token_s)
 
     def workers(self, env: simpy.Environment, prefixes: Prefixes) -> list[Worker]:
-        pool, workers = self._pool, []
-        kind = (
-            DataParallelWorker if self._num_ranks > 1 else PipelineWorker if self._num_stages > 1 else Worker
-        )
+        pool = self._pool
+        workers: list[Worker] = []
         for replica in range(self._first, self._first + pool.replicas):
             host = build_host_cache(pool)
             caches = [build_cache(pool, prefixes, host) for _ in range(self._num_ranks)]
             schedulers = [self._scheduler(env, replica, kv) for kv in caches]
-            workers.append(kind(env, replica, schedulers, self._timer(replica, schedulers[0].queues)))
+            parts = env, replica, schedulers, self._timer(replica, schedulers[0].queues)
+            if self._num_ranks > 1:
+                workers.append(DataParallelWorker(*parts, gate=pool.policy.prompt_gate(pool.deployment)))
+            else:
+                workers.append((PipelineWorker if self._num_stages > 1 else Worker)(*parts))
         return workers
 
     def _scheduler(self, env: simpy.Environment, replica: int, kv: PagedCache) -> Scheduler:

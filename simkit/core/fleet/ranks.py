@@ -6,6 +6,7 @@ import simpy
 
 from simkit.core.clock import NEVER
 from simkit.core.fleet.worker import Process, Worker
+from simkit.core.policy import PromptGate
 from simkit.core.schedule.scheduler import Scheduler
 from simkit.core.state import record as log
 from simkit.core.state.plan import BUSY, WINDOW, Plan
@@ -16,8 +17,9 @@ _NO_PLAN = Plan(0, False, NEVER)
 
 
 class DataParallelWorker(Worker):
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: Any, gate: PromptGate | None) -> None:
         super().__init__(*arguments)
+        self._gate = gate
         self._ranks: dict[int | None, int] = {}  # by session
 
     def rank_for(self, session: int | None) -> int:
@@ -37,6 +39,7 @@ class DataParallelWorker(Worker):
         while True:
             if env.peek() <= now:
                 yield self._turn.after(0)
+            may_leap = self._gate is None or self._ask_gate(self._gate, now)
             plans = [
                 scheduler.plan(now) if scheduler.queues.num_requests or scheduler.inbox else _NO_PLAN
                 for scheduler in schedulers
@@ -47,7 +50,7 @@ class DataParallelWorker(Worker):
                 yield from self._idle_together(plans, now)
                 now = int(env.now)
                 continue
-            is_steady = all(map(_can_wait, schedulers, plans))
+            is_steady = may_leap and all(map(_can_wait, schedulers, plans))
             stretches = time_together(self.timer, busy, record.end, NEVER if is_steady else 1)
             self.stretch = stretch = stretches[0]
             try:
@@ -61,6 +64,16 @@ class DataParallelWorker(Worker):
             for (rank, plan), own in zip(busy, stretches, strict=True):
                 own.num_steps = stretch.num_steps
                 schedulers[rank].commit(plan, own)
+
+    def _ask_gate(self, gate: PromptGate, now: int) -> bool:
+        """Returns whether the ranks may leap. The gate is asked before every step while any prompt waits."""
+        for scheduler in self.schedulers:
+            scheduler.take_news(now)
+        steps = [scheduler.arrivals.step for scheduler in self.schedulers]
+        holds_prompts = gate(steps)
+        for step in steps:
+            step.holds_prompts = holds_prompts
+        return not any(step.prefilling or step.waiting.head for step in steps)
 
     def _halt_together(self, plans: list[Plan], now: int, is_busy: bool) -> None:
         """One rank's swap holds up all, and so does a stall."""

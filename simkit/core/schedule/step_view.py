@@ -18,8 +18,8 @@ class StepView:
     """Nothing here changes anything."""
 
     __slots__ = (
-        "_builder", "_is_draining", "_kv", "_may_batch", "_policy_name", "_pricer", "_queues", "num_stages",
-        "prefilling", "returning", "running", "speculation", "tree", "waiting",
+        "_builder", "_is_draining", "_kv", "_may_batch", "_policy_name", "_pricer", "_queues",
+        "holds_prompts", "num_stages", "prefilling", "returning", "running", "speculation", "tree", "waiting",
     )  # fmt: skip
 
     waiting: Waiting
@@ -29,6 +29,8 @@ class StepView:
     """The running requests whose prompt an earlier step started, in order of admission."""
     returning: Sequence[Request]
     """Evicted while a batch of theirs was in the pipeline. They join `waiting` when it comes out."""
+    holds_prompts: bool
+    """The answer of `Policy.prompt_gate` for this step."""
     num_stages: int
     speculation: Speculation | None
     tree: RadixView | None
@@ -46,7 +48,7 @@ class StepView:
         self.waiting, self.running, self.prefilling = queues.waiting.view, queues.running, queues.prefilling
         deployment = pricer.costs.deployment
         self.speculation, self.num_stages = deployment.speculation, deployment.pipeline_parallel_size
-        self.returning = queues.returning
+        self.returning, self.holds_prompts = queues.returning, False
         self._builder, self._queues, self._kv, self._pricer = builder, queues, queues.kv, pricer
         self._is_draining, self._policy_name, self._may_batch = is_draining, policy_name, may_batch
         self.tree = RadixView(queues.kv) if isinstance(queues.kv, RadixCache) else None

@@ -7,13 +7,18 @@ Path = list[tuple[object, int]]
 class BlockRun:
     """Blocks `start` to `end` of one segment, with the same holders and the same release."""
 
-    __slots__ = ("checkpoints", "end", "holders", "released", "segment", "start", "tail", "window_holders")
+    __slots__ = (
+        "checkpoints", "end", "growth", "holders", "loses_windows_first", "released", "segment", "start",
+        "tail", "window_holders",
+    )  # fmt: skip
 
     def __init__(self, segment: object, start: int, end: int) -> None:
         self.segment = segment
         self.start, self.end = start, end
         self.holders = self.released = 0
         self.window_holders = 0  # those that hold its windowed layers too
+        self.growth = 0  # what each block takes of the pool while nobody holds it
+        self.loses_windows_first = False
         self.checkpoints: tuple[int, ...] = ()  # the ends of blocks at which a recurrent state was saved
         self.tail: BlockRun | None = None  # what a split cut off, so that holders of the whole still find it
 

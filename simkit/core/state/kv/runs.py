@@ -5,19 +5,24 @@ blocks are not merged, and a lookup takes the one labelled first.
 """
 
 from heapq import heappop, heappush
+from typing import Final
 
 from simkit.core.state.blocks import BlockRun, Holding, Path
-from simkit.core.state.kv.layout import Layout
+from simkit.core.state.kv.layout import NO_WINDOW, Layout
 from simkit.core.state.kv.paged import PagedCache
 
 Hit = tuple[BlockRun, int, int]
+
+_WINDOWS_FIRST: Final = -NO_WINDOW
+"""Sorts before every run of the same release."""
 
 
 class LabelledCache(PagedCache):
     """`spare` counts the cached blocks that nobody holds. Growth only lowers `free`; where that leaves more
     cached than free, the evictions are owed, and settled before anyone can tell.
 
-    A cached prefix takes room in every layer, since a hit may end anywhere in it.
+    A cached prefix takes room in every layer, since a hit may end anywhere in it. A long context freed its
+    windowed layers' blocks as it went, so those are lost before any of the others.
     """
 
     __slots__ = ("_evictable", "_num_pushes", "_num_releases", "_runs", "_window_growth")
@@ -119,19 +124,23 @@ class LabelledCache(PagedCache):
 
     def _settle(self, pending_blocks: int = 0) -> None:
         while (owed := self.spare - self.free + pending_blocks) > 0:
-            released, _, _, run = self._evictable[0]
+            released, order, _, run = self._evictable[0]
             if run.holders or run.released != released or run.start == run.end:
                 heappop(self._evictable)
+            elif order == _WINDOWS_FIRST:
+                heappop(self._evictable)
+                self.spare -= (run.end - run.start) * (run.growth - self.layout.long_growth)
+                run.growth = self.layout.long_growth
             elif run.checkpoints and run.checkpoints[-1] == run.end:
                 run.checkpoints = run.checkpoints[:-1]
                 self.spare -= self.layout.state_blocks
             else:
-                self._trim(run, -(-owed // self.layout.short_growth))
+                self._trim(run, -(-owed // run.growth))
 
     def _trim(self, run: BlockRun, count: int) -> None:
         count = min(count, run.end - (run.checkpoints[-1] if run.checkpoints else run.start))
         run.end -= count
-        self.spare -= count * self.layout.short_growth
+        self.spare -= count * run.growth
         if run.start == run.end:
             peers = self._runs[run.segment]
             peers.remove(run)
@@ -150,6 +159,8 @@ class LabelledCache(PagedCache):
         self.shared -= count * still_held
         self.free += count * (self._growth(holding) - still_held)
         if not run.holders:
+            run.growth = self.layout.short_growth
+            run.loses_windows_first = 0 < self._growth(holding) < run.growth
             self.spare += self._cached_size(run)
             run.released = self._num_releases
             self._queue(run)
@@ -159,13 +170,12 @@ class LabelledCache(PagedCache):
         return self.layout.short_growth if holding.holds_windows else self.layout.long_growth
 
     def _cached_size(self, run: BlockRun) -> int:
-        return (run.end - run.start) * self.layout.short_growth + len(
-            run.checkpoints
-        ) * self.layout.state_blocks
+        return (run.end - run.start) * run.growth + len(run.checkpoints) * self.layout.state_blocks
 
     def _split(self, run: BlockRun, position: int) -> BlockRun:
         tail = BlockRun(run.segment, position, run.end)
         tail.holders, tail.window_holders, tail.released = run.holders, run.window_holders, run.released
+        tail.growth, tail.loses_windows_first = run.growth, run.loses_windows_first
         tail.tail, run.tail, run.end = run.tail, tail, position
         if run.checkpoints:
             tail.checkpoints = tuple(saved for saved in run.checkpoints if saved > position)
@@ -179,3 +189,5 @@ class LabelledCache(PagedCache):
     def _queue(self, run: BlockRun) -> None:
         self._num_pushes += 1
         heappush(self._evictable, (run.released, -run.start, self._num_pushes, run))
+        if run.loses_windows_first:
+            heappush(self._evictable, (run.released, _WINDOWS_FIRST, self._num_pushes, run))
