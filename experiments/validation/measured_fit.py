@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from simkit.core.cost import ACCURACY
 from simkit.core.errors import InputError
 from simkit.core.front_end import FrontEnd
 from simkit.core.scenario import Scenario
@@ -31,7 +32,7 @@ from simkit.experiments.validation.pool_search import PoolSize, search_pool
 
 _SURE_SCALE = 0.05
 _SURE_HOST_MS, _SURE_FRONT_END_MS = 1.0, 10.0
-_DOUBTFUL_FIT, _POOR_FIT = 2.0, 4.0
+_CLOSE_FIT, _DOUBTFUL_FIT, _POOR_FIT = 0.25, 2.0, 4.0
 _SIMULATIONS_A_RUN = 45
 
 
@@ -75,6 +76,7 @@ def fit_to_measured(trials: list[Trial], source: str, progress: bool = False) ->
         for comparison in (before, after):
             comparison.errors = [error for error in comparison.errors if error.metric in split.held_out]
     before.notes.clear()
+    after.notes = [note for note in after.notes if not note.startswith(ACCURACY)]
     after.notes = list(
         dict.fromkeys([*(note for trial in trials for note in trial.case.notes), *after.notes])
     )
@@ -131,7 +133,14 @@ def _solve(trials: list[Trial], held_out: Sequence[str], progress: bool) -> _Sol
 
             return [gather(trial, held_out, num_tokens, tick) for trial in trials]
 
-        own = estimate(evidence(None), default, least, free)
+        runs = evidence(None)
+        own = estimate(runs, default, least, free)
+        if own.misfit > _CLOSE_FIT and PER_TOKEN in free and default[PER_TOKEN]:
+            # Any delay by length sorts a burst shortest first, so no slope leads to a server that does not.
+            in_order = default.copy()
+            in_order[PER_TOKEN] = 0
+            if (other := estimate(runs, in_order, least, free)).misfit < own.misfit / 2:
+                own, default = other, in_order
         if own.misfit < _DOUBTFUL_FIT or scenario.pools[0].num_blocks is None:
             return _Solution(own, None)
         others = [

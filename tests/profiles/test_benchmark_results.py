@@ -240,16 +240,15 @@ def closed_loop(clients, count):
     return {"workload": {"num_requests": count, "arrivals": arrivals, **lengths}}
 
 
-def test_a_light_and_a_heavy_run_tell_overhead_from_scale(save, tmp_path):
+@pytest.mark.parametrize("heavy", [(96, 300), (256, 600)])
+def test_a_light_and_a_heavy_run_tell_overhead_from_scale(save, tmp_path, heavy):
     truth = SERVER | {
         "cost_model": {"kind": "profile", "scale": 1.2, "launch_ms": 2.5},
         "front_end": {"latency_ms": 40},
     }
-    results = [bench_result(truth | closed_loop(*each), True) for each in ((1, 20), (96, 300))]
+    results = [bench_result(truth | closed_loop(*each), True) for each in ((1, 20), heavy)]
     fit = fit_to_measured(plan_trials(SERVER, save(*results)), "two runs")
-    assert fit.profile.scale == pytest.approx(1.2, rel=0.05)
-    # The two trade off: 5% of a lone request's 7 ms of kernels is over a tenth of this overhead.
-    assert fit.profile.overhead.launch_s == pytest.approx(3e-3, rel=0.1)
+    assert (fit.profile.scale, fit.profile.overhead.launch_s) == pytest.approx((1.2, 3e-3), rel=0.05)
     assert "scale cannot be told" not in " ".join(fit.after.notes)
     fit.profile.save(tmp_path / "fitted.json")
     fitted = SERVER | {"cost_model": {"kind": "profile", "path": tmp_path / "fitted.json"}}
