@@ -1,10 +1,12 @@
 """Every run on a GPU preset states its error, or says that nothing like it was measured."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 import simkit
+from simkit.cost_models.fitted.constants import shipped_constants
 from simkit.cost_models.fitted.errors import shipped_errors
 from tests.helpers import rows
 
@@ -46,3 +48,10 @@ def test_what_was_never_measured_is_named_and_gets_no_range(settings, unmeasured
 
 def test_a_run_without_a_gpu_claims_nothing():
     assert stated(hardware={}, cost_model={"kind": "linear", "step_ms": 10}) == []
+
+
+def test_the_manual_lists_every_constant_with_its_value():
+    page = (Path(__file__).parents[2] / "docs/accuracy.md").read_text(encoding="utf-8")
+    assert [
+        name for name, value in shipped_constants().items() if f"| `{name}` | {value:g} |" not in page
+    ] == []
