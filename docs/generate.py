@@ -59,7 +59,7 @@ def key_row(key, schema, is_top):
     description = schema.get("description", "")
     choices = [choice for form in schema.get("anyOf", [schema]) for choice in form.get("enum", ())]
     if choices and description and not is_top:
-        description += f" One of {', '.join(map(code, choices))}."
+        description += f" One of {', '.join(map(code, dict.fromkeys(choices)))}."
     if "default" in schema:
         default = "" if schema["default"] in (None, [], {}) else code(schema["default"])
     else:
