@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ FASTER = {
     "run": ["--no-plots", "--jobs", "1"],
     "capacity": SMALL_SEARCH,
     "tune": SMALL_SEARCH,
+    "plan": SMALL_SEARCH,
 }
 
 
@@ -38,6 +40,7 @@ def run_command(line):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
     text = page.read_text()
     for block in BLOCK.finditer(text):
         language, code = block.groups()
