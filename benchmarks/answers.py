@@ -9,6 +9,7 @@ import time
 
 import simkit
 from benchmarks.common import report
+from simkit.core.analysis.overload import OVERLOADED_NOTE, TOO_SHORT_NOTE
 
 CHAT = {
     "model": "llama-3.1-8b",
@@ -31,10 +32,11 @@ def overload(seeds):
     print(f"The server saturates at {saturation:.1f} requests/s.")
     for length, load, at_most in ((300, 0.9, 0.02), (1000, 0.9, 0.02), (1000, 1.2, 0.1)):
         changes = {"workload.num_requests": length, "workload.arrivals.rate": load * saturation}
-        verdicts = simkit.run(CHAT | {"repeats": seeds}, overrides=changes).samples["overloaded"]
-        wrong = verdicts.sum() if load < 1 else seeds - verdicts.sum()
+        results = (simkit.run(CHAT | {"seed": seed}, overrides=changes) for seed in range(seeds))
+        notes = [note for result in results for run in result.runs.values() for note in run.notes]
+        wrong = notes.count(OVERLOADED_NOTE) if load < 1 else seeds - notes.count(OVERLOADED_NOTE)
         name = f"{'False alarms' if load < 1 else 'Overloads not called'} at {load}, in {length} requests"
-        report(f"{name} ({verdicts.isna().sum()} too short)", wrong / seeds, at_most)
+        report(f"{name} ({notes.count(TOO_SHORT_NOTE)} too short)", wrong / seeds, at_most)
 
 
 def capacity(seeds):

@@ -78,7 +78,7 @@ _SUMMARY = {
     "fairness": "Jain's index of the classes' service while all of them had requests waiting. 1 is equal.",
     "meets_slo": "Whether the run meets `slo`. Empty if that has no bounds.",
     "slo_reason": "The bounds that it misses.",
-    "overloaded": "Whether the server falls ever further behind. Empty if the run cannot tell.",
+    "overloaded": "Whether the run shows the server falling ever further behind. Empty with no rate.",
     "wall_s": "Your computer's time to simulate and measure the run, without imports, tables or files.",
 }
 _REQUESTS = {

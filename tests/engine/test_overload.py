@@ -80,9 +80,16 @@ def test_conversations_that_fall_behind_are_overload(rate, expected):
 def test_a_run_too_short_to_tell_says_so():
     costs = {"kind": "linear", "step_ms": 10, "decode_seq_ms": 1}  # saturates at 5 a second
     workload = {"num_requests": 40, "output_tokens": 200, "arrivals": {"kind": "poisson", "rate": 6}}
-    result = summary_of(workload, {"kind": "continuous"}, cost_model=costs).runs["p"]
-    assert result.summary["overloaded"] is None
-    assert any("too short to tell" in note for note in result.notes)
+    results = summary_of(workload, {"kind": "continuous"}, cost_model=costs)
+    assert any("too short to tell" in note for note in results.runs["p"].notes)
+    # An empty cell would raise here, in programs written for the first release.
+    assert bool(results.summary["overloaded"].iloc[0]) is False
+
+
+def test_a_run_that_keeps_up_is_not_called_too_short():
+    costs = {"kind": "linear", "step_ms": 10, "decode_seq_ms": 1}  # saturates at 5 a second
+    workload = {"num_requests": 200, "output_tokens": 200, "arrivals": {"kind": "poisson", "rate": 1}}
+    assert not summary_of(workload, {"kind": "continuous"}, cost_model=costs).runs["p"].notes
 
 
 @pytest.mark.parametrize(

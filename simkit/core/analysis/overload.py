@@ -37,7 +37,8 @@ class Verdict(Enum):
 
     @property
     def is_overloaded(self) -> bool | None:
-        return {Verdict.STEADY: False, Verdict.OVERLOADED: True}.get(self)
+        # Programs branch on this for any stream, so a run too short to tell is false, with a note.
+        return None if self is Verdict.NO_RATE else self is Verdict.OVERLOADED
 
 
 def judge(demand: Demand) -> Verdict:
