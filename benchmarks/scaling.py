@@ -1,7 +1,7 @@
 """CPU time against the number of requests: python -m benchmarks.scaling [--requests N] [--only CASE ...]
 
 Every policy and queue order runs N / 10 and N requests at three loads, relative to its own capacity. With the
-default of a million, that takes about an hour.
+default of a million, that takes over an hour.
 """
 
 import argparse
