@@ -22,19 +22,21 @@ class Timed(NamedTuple):
     seconds: float
     peak_mb: float
     output: str
+    cpu_s: float
+    """User and system time, with that of its children."""
 
 
-def timed(command, env=None):
+def timed(command, env=None, cwd=None):
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=env)
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=env, cwd=cwd)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0), errors.seek(0)
         if process.returncode:
             sys.exit(f"{command} failed:\n{output.read()[-2000:]}{errors.read()[-2000:]}")
-        return Timed(seconds, usage.ru_maxrss * 1024 / 1e6, output.read())
+        return Timed(seconds, usage.ru_maxrss * 1024 / 1e6, output.read(), usage.ru_utime + usage.ru_stime)
 
 
 def simkit_command(verb, experiment, *flags):
