@@ -37,7 +37,7 @@ def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
     """
     requests = requests[requests["max_itl_ms"].notna()]
     by_id = requests.set_index("id")
-    phases = phases_of(run, requests).astype({"phase": str})
+    phases = phases_of(run, requests).assign(phase=lambda rows: rows["phase"].astype(str))
     is_later = phases["end_s"] > phases["id"].map(by_id["first_token_s"]) + GRACE_S
     phases = phases[is_later & phases["phase"].isin(["decode", *_PHASE_CAUSES])]
     phases = phases.join(_longest_intervals(_intervals(run), phases))

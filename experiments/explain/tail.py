@@ -36,7 +36,7 @@ def typical(requests: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 def mean_causes(requests: pd.DataFrame) -> "pd.Series[float]":
     """Mean seconds by cause."""
-    return requests[list(CAUSE_COLUMNS)].mean().rename(CAUSE_COLUMNS)
+    return pd.DataFrame({cause: requests[name].to_numpy() for name, cause in CAUSE_COLUMNS.items()}).mean()
 
 
 def main_causes(run: Run) -> list[str]:

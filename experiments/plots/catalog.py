@@ -97,7 +97,7 @@ def draw_plot(name: str, view: "View", formats: Sequence[str]) -> Picture | None
         chart = PLOTS[name].draw(view)
         if chart is None:
             return None
-        chart.lay_out()
+        chart.finish()
         return Picture(chart.title, chart.caption, {suffix: chart.render(suffix) for suffix in formats})
 
 

@@ -26,10 +26,11 @@ _SMALL_CHAR = 0.058
 _DPI = 150
 _NOTEBOOK_DPI = 110
 _CHARS_PER_LINE = 138
-_METADATA: dict[str, dict[str, Any]] = {
-    "png": {"Software": SIGNATURE},
-    "svg": {"Creator": SIGNATURE, "Date": None},
-    "pdf": {"Creator": SIGNATURE, "CreationDate": None},
+_SAVING: dict[str, dict[str, Any]] = {
+    # Half the time of the usual level, for a file that is 4% larger.
+    "png": {"metadata": {"Software": SIGNATURE}, "pil_kwargs": {"compress_level": 3}},
+    "svg": {"metadata": {"Creator": SIGNATURE, "Date": None}},
+    "pdf": {"metadata": {"Creator": SIGNATURE, "CreationDate": None}},
 }
 
 Legend = list[tuple[Artist | tuple[Artist, ...], str]]
@@ -72,9 +73,18 @@ class Chart:
         # Run once, not at every save: measuring text is most of a plot's time.
         TightLayoutEngine(pad=1.0, h_pad=1.1, w_pad=1.4, rect=(0, 0, 1, 1 - band / height)).execute(figure)
 
+    def finish(self) -> None:
+        """Lay out a figure that will only be rendered. No axis can be named afterwards."""
+        for axes in self.figure.axes:
+            for axis in (axes.xaxis, axes.yaxis):
+                if not axis.get_label_text():
+                    # Or matplotlib measures every tick, at each pass, to place a label that is not there.
+                    axis.set_label_coords(0, 0)
+        self.lay_out()
+
     def render(self, file_format: str, dpi: int = _DPI) -> bytes:
         file = io.BytesIO()
-        self.figure.savefig(file, format=file_format, dpi=dpi, metadata=_METADATA.get(file_format))
+        self.figure.savefig(file, format=file_format, dpi=dpi, **_SAVING.get(file_format, {}))
         return file.getvalue()
 
     def _add_legend(self) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
@@ -21,11 +22,13 @@ def stack(axes: Axes, shares: pd.DataFrame, fills: Mapping[str, Fill], least_lab
     lefts = shares.cumsum(axis="columns") - shares
     for part in shares.columns[shares.max() > 0]:
         fill = fills[part]
-        axes.barh(range(len(shares)), shares[part], BAR_HEIGHT, lefts[part], **fill.paint)
+        rows = np.flatnonzero(shares[part] > 0)
+        widths, starts = shares[part].to_numpy()[rows], lefts[part].to_numpy()[rows]
+        axes.barh(rows, widths, BAR_HEIGHT, starts, **fill.paint)
         red, green, blue = to_rgb(fill.color)
         ink = INK if 0.3 * red + 0.59 * green + 0.11 * blue > 0.52 else "white"
         backing = {"facecolor": fill.color, "linewidth": 0, "pad": 2} if fill.hatch else None
-        for row, (left, share) in enumerate(zip(lefts[part], shares[part], strict=True)):
+        for row, left, share in zip(rows.tolist(), starts, widths, strict=True):
             if share >= least_labelled:
                 place = (left + share / 2, row)
                 axes.text(*place, percent(share), ha="center", va="center", size=7.5, color=ink, bbox=backing)

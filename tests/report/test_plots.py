@@ -6,6 +6,7 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
+from matplotlib.image import imread
 from matplotlib.text import Text
 
 import simkit
@@ -174,6 +175,16 @@ def test_the_users_matplotlib_settings_are_neither_used_nor_changed(simulate, st
         picture = draw_plot("gpu-time", View(simulate(straggler, STATIC)), ["png", "svg", "pdf"])
         assert matplotlib.rcParams["text.usetex"]
     assert [image[:4] for image in picture.images.values()] == [b"\x89PNG", b"<?xm", b"%PDF"]
+
+
+@pytest.mark.parametrize("name", ["overview", "timeline", "queue-kv"])
+def test_a_saved_plot_looks_like_the_figure_that_python_gets(odd_labels, name):
+    with styled():
+        chart = PLOTS[name].draw(View(simkit.load(odd_labels)))
+        chart.lay_out()
+        chart.figure.canvas.draw()
+    saved = imread(odd_labels / "plots" / f"{name}.png")
+    assert np.array_equal(np.round(saved * 255), chart.figure.canvas.buffer_rgba())
 
 
 def test_a_long_label_keeps_both_ends():

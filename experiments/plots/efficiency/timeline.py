@@ -74,7 +74,8 @@ def draw(view: View) -> Chart | None:
 
 def _bars(run: Run, ids: range) -> pd.DataFrame:
     """The requests' phases, followed by the padding, stalls and halts that are painted over them."""
-    phases = run.phases[run.phases["id"].between(ids.start, ids.stop - 1)].astype({"phase": str})
+    phases = run.phases[run.phases["id"].between(ids.start, ids.stop - 1)]
+    phases = phases.assign(phase=phases["phase"].astype(str))
     padded = phases[(phases["phase"] == "prefill") & (phases["padding_tokens"] > 0)]
     real = padded["tokens"] / (padded["tokens"] + padded["padding_tokens"])
     padding = padded.assign(

@@ -51,7 +51,7 @@ def draw(findings: Findings, summary: Path) -> list[str]:
 
         with styled():
             chart = findings.chart()
-            chart.lay_out()
+            chart.finish()
             image = chart.render("png")
         plot.parent.mkdir(exist_ok=True)
         with replacing(plot) as draft:
