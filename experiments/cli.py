@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -108,8 +109,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Imports and tables make many objects and little garbage, so looking for it less often saves time.
-    gc.set_threshold(100_000)
+    # Looking for pydantic's plug-ins reads a file of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Imports and tables make many objects and little garbage. A small run makes fewer than this in all.
+    gc.set_threshold(500_000)
     try:
         app(prog_name="simkit")
     finally:

@@ -15,6 +15,10 @@ from simkit.policies import POLICIES
 from tests.experiments.helpers import BY_HAND, PLUGIN, assert_same, cli, command, experiment, write
 
 SCHEMA = Path(simkit.__file__).with_name("experiment.schema.json")
+SLOW_TO_IMPORT = (
+    *("distributed", "huggingface_hub", "pebble", "pooch", "prometheus_client", "rich.console", "scipy"),
+    *("torch", "simkit.calibration", "simkit.experiments.search", "simkit.experiments.validation"),
+)
 
 
 def imported(*arguments):
@@ -30,9 +34,19 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_run_without_plots_imports_only_what_it_needs(tmp_path):
-    modules = imported("run", write(tmp_path / "e.yaml", BY_HAND), "--no-plots")
-    assert not modules & {"matplotlib", "scipy", "torch", "distributed"}
-    assert (tmp_path / "results/e/runs/chunked/requests.csv").is_file()
+    write(tmp_path / "trace.csv", "arrival_s,prompt_tokens,output_tokens\n0,8,5\n1,8,20\n")
+    settings = "{model: llama-3.1-8b, hardware: a100-80gb, workload: {trace: trace.csv}, policies: {p: vllm}}"
+    modules = imported("run", write(tmp_path / "e.yaml", settings), "--no-plots")
+    assert "simpy" in modules
+    assert not modules & {*SLOW_TO_IMPORT, "matplotlib", "jinja2", "simkit.experiments.report"}
+    assert (tmp_path / "results/e/runs/p/requests.csv").is_file()
+
+
+def test_the_first_recipe_draws_without_pyplot_or_workers(tmp_path):
+    modules = imported("run", "compare")
+    assert "matplotlib.figure" in modules
+    assert not modules & {*SLOW_TO_IMPORT, "matplotlib.pyplot"}
+    assert (tmp_path / "results/compare/plots/timeline.png").is_file()
 
 
 def test_every_public_name_exists():
