@@ -11,6 +11,21 @@ from simkit.experiments.results.columns import COLUMNS, LEDGERS
 
 FOLDER = Path(__file__).parent
 NOTICE = "<!-- Written from the code by `python docs/generate.py`. -->"
+EXPLAINED_IN = {
+    "model": "[Models and GPUs](models-and-gpus.md#models)",
+    "hardware": "[Models and GPUs](models-and-gpus.md#gpus)",
+    "cost_model": "[Cost models](cost-models.md)",
+    "kv_cache": "[Memory](memory.md)",
+    "fleet": "[Fleets](fleets.md)",
+    "speculative": "[Serving modes](serving-modes.md#speculative-decoding)",
+    "front_end": "[Serving modes](serving-modes.md#the-front-end)",
+    "workload": "[Workloads](workloads.md)",
+    "disturbances": "[Concepts](concepts.md#disturbances)",
+    "slo": "[Experiments](experiments.md#slo)",
+    "policies": "[Policies](policies.md) and [Engine presets](engines.md)",
+    "tune": "[Capacity, tuning and planning](tuning.md)",
+    "report": "[Plots](plots.md)",
+}
 
 
 def table(header, rows):
@@ -19,7 +34,7 @@ def table(header, rows):
     for row in rows:
         if not row[-1].strip():
             raise ValueError(f"{row[0]} has no description. Give it one where it is declared.")
-        lines.append(f"| {' | '.join(cell.replace('|', '&#124;') for cell in row)} |")
+        lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |")
     return "\n".join(lines)
 
 
@@ -29,6 +44,12 @@ def code(value):
 
 def first_paragraph(text):
     return " ".join((text or "").partition("\n\n")[0].split())
+
+
+def contents(blocks):
+    """A line of links to the page's sections."""
+    titles = [block[3:] for block in blocks if block.startswith("## ")]
+    return ", ".join(f"[{title}](#{title.replace('`', '').replace(' ', '-').lower()})" for title in titles)
 
 
 def references(schema):
@@ -57,14 +78,15 @@ def sections(definition, path, unvisited):
 
 def key_row(key, schema, is_top):
     description = schema.get("description", "")
-    choices = [choice for form in schema.get("anyOf", [schema]) for choice in form.get("enum", ())]
-    if choices and description and not is_top:
-        description += f" One of {', '.join(map(code, dict.fromkeys(choices)))}."
+    forms = [form for form in schema.get("anyOf", [schema]) if form.get("type") != "null"]
+    if description and all("enum" in form for form in forms):
+        choices = dict.fromkeys(choice for form in forms for choice in form["enum"])
+        description += f" One of {', '.join(map(code, choices))}."
     if "default" in schema:
         default = "" if schema["default"] in (None, [], {}) else code(schema["default"])
     else:
         default = "" if is_top or "Default" in description else "required"
-    return code(key), default, description
+    return f"[{code(key)}](#{key})" if is_top and key in EXPLAINED_IN else code(key), default, description
 
 
 def is_own(schema):
@@ -76,12 +98,12 @@ def keys_page():
     root = build_schema()
     definitions = root.pop("$defs")
     server, slo = definitions.pop("Server"), definitions.pop("Attainment")
+    del definitions["Role"]  # the values of `option_roles`, which only simkit writes
     slo["description"] = (
-        "Any other key is a numeric column of the [summary](columns.md#summary), with its bound."
+        "Upper bounds, such as `p99_ttft_ms: 2000`. Any numeric column of the [summary](columns.md#summary) "
+        "can be a key. There are two more keys."
     )
-    slo["properties"]["per_request"] = root["properties"]["slo"]["anyOf"][0]["properties"]["per_request"] | {
-        "description": "Bounds on each request."
-    }
+    slo["properties"]["per_request"] = {"description": "Bounds on each request.", "default": None}
     entry = {
         "description": "Each entry is `label: {kind, options}`. The sections below give each kind's options.",
         "properties": {
@@ -92,19 +114,23 @@ def keys_page():
     heads = {"slo": slo, "policies": entry}
     blocks, last = [], None
     for path, definition in sections(root, (), definitions):
+        if path == ("slo",):  # the only definition that `slo` refers to
+            path = ("slo", "per_request")
         top = path[0] if path else None
-        if top != last and (len(path) > 1 or kind_of(definition) or top in heads):
+        if top != last and (len(path) > 1 or kind_of(definition)):
             blocks += section((top,), heads.get(top, {}))
         blocks += section(path, definition)
         last = top
     if definitions:
         raise ValueError(f"no key leads to {', '.join(definitions)}.")
-    contents = ", ".join(f"[{block[3:]}](#{block[3:].strip('`')})" for block in blocks if block[:4] == "## `")
     return [
         "# Keys",
         "Every key of an experiment. [Experiments](experiments.md) shows how they fit together. "
         "`simkit list` prints the same in a terminal.",
-        f"Sections: {contents}.",
+        "A heading such as `cost_model: linear` lists the options of one kind. "
+        "Write them as `cost_model: {kind: linear, step_ms: 10}`. "
+        "The kinds of `workload.prompt_tokens` also serve for `output_tokens`. "
+        "`fleet.decode` has the keys of `fleet.prefill`.",
         *blocks,
     ]
 
@@ -121,22 +147,25 @@ def section(path, definition):
     return [
         f"{'###' if kind or len(path) > 1 else '##'} {title}",
         first_paragraph(definition.get("description")) if path else "",
+        f"Explained in {EXPLAINED_IN[path[0]]}." if len(path) == 1 and not kind else "",
         table(("Key", "Default", "Meaning"), rows) if rows else "",
     ]
 
 
 def columns_page():
-    blocks = [
-        "# Columns",
-        "Every column of the results. A figure that does not apply is empty. [Concepts](concepts.md) "
-        "explains the metrics, and [tuning](tuning.md) has the files of the searches. "
-        "`simkit list columns TABLE` prints the same in a terminal.",
-    ]
+    blocks = []
     for tables, title, header in ((COLUMNS, "{}", "Column"), (LEDGERS, "The {} ledger", "Item")):
         for name, (about, columns) in tables.items():
             rows = [(code(column), meaning) for column, meaning in columns.items()]
             blocks += [f"## {title.format(code(name))}", about, table((header, "Meaning"), rows)]
-    return blocks
+    return [
+        "# Columns",
+        "Every column of the [results](results.md). A figure that does not apply is empty. "
+        "[Concepts](concepts.md) explains the metrics. "
+        "`simkit list columns TABLE` prints the same in a terminal.",
+        contents(blocks),
+        *blocks,
+    ]
 
 
 def parameter_row(parameter):
@@ -151,16 +180,18 @@ def parameter_row(parameter):
 
 
 def commands_page():
-    blocks = [
-        "# Commands",
-        "`simkit COMMAND --help` prints the same in a terminal. `python -m simkit` is the same as `simkit`.",
-        "The exit status is 0 when done, 2 for bad input and 1 for anything else.",
-    ]
+    blocks = []
     for name, command in typer.main.get_command(app).commands.items():
         rows = [parameter_row(each) for each in command.params if not getattr(each, "hidden", False)]
         blocks += [f"## `simkit {name}`", first_paragraph(command.help)]
         blocks += [table(("Argument", "Default", "Meaning"), rows)] if rows else []
-    return blocks
+    return [
+        "# Commands",
+        "`simkit COMMAND --help` prints the same in a terminal. `python -m simkit` is the same as `simkit`.",
+        "The exit status is 0 when done, 2 for bad input and 1 for anything else.",
+        contents(blocks),
+        *blocks,
+    ]
 
 
 def pages():
