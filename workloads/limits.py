@@ -20,6 +20,8 @@ MAX_JSON_CHARS = 1 << 30
 """In one JSON document, or in one line of JSON Lines."""
 BYTES_PER_REQUEST = 650
 """What a run takes at its peak, with its tables. `benchmarks.scaling` measures it."""
+_BYTES_PER_VERIFICATION = 13
+_BYTES_PER_SLOT = 8
 _BYTES_PER_HASH_ID = 40
 """A list's slot and a Python integer."""
 _BYTES_AT_START = 200_000_000
@@ -40,18 +42,39 @@ def check_size(count: int, key: Key, hash_ids_each: float = 0) -> None:
         )
 
 
+def check_prefixes(count: int, num_ids: int) -> None:
+    """Generated lists of hash ids repeat a few integers, so only their slots count."""
+    _check_fit(count, num_ids * _BYTES_PER_SLOT, "these prefixes", "conversations", ("num_requests",))
+
+
+def check_verifications(count: int, num_verifications: float) -> None:
+    """Under speculation, memory grows with the tokens as well as with the requests."""
+    _check_fit(count, num_verifications * _BYTES_PER_VERIFICATION, "speculation", "outputs", ("workload",))
+
+
+def _check_fit(count: int, more_bytes: float, cause: str, to_shorten: str, key: Key) -> None:
+    needed = _BYTES_AT_START + count * BYTES_PER_REQUEST + more_bytes
+    if needed > (memory := memory_bytes()):
+        raise InputError(
+            f"a run of {count:,} requests with {cause} needs about {needed / 1e9:,.1f} GB of memory, and "
+            f"there are {memory / 1e9:,.1f} GB. Use fewer requests, or shorter {to_shorten}.",
+            key,
+        )
+
+
 def memory_bytes() -> float:
-    """The machine's memory, or less in a container or under `ulimit -v`."""
+    """The machine's memory, or less in a container or under `ulimit -v` or `-d`."""
     if sys.platform == "win32":
         return inf
     import resource
 
     limits = [
         os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        resource.getrlimit(resource.RLIMIT_AS)[0],
+        *(resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)),
     ]
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):  # cgroups v2 and v1
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limit for limit in limits if limit > 0)
 
 

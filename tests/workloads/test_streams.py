@@ -198,6 +198,30 @@ def test_copies_of_hash_ids_count_towards_memory(monkeypatch):
     assert (error.key, "needs about 2.2 GB" in error.message) == (("repeat",), True)
 
 
+def test_generated_prefixes_count_towards_memory(monkeypatch):
+    monkeypatch.setattr(limits, "memory_bytes", lambda: 1e9)
+    talks = {"conversation": {"turns": 2}, "system_prompt": {"tokens": 20}, "output_tokens": 1}
+    error = refusal(generated, count=1000, prompt_tokens=10_000_000, **talks)
+    # 500 conversations of 20 million tokens, with 8 bytes for every 20 tokens: 4 GB, and the program itself.
+    assert error.key == ("num_requests",)
+    assert re.search(r"needs about 4\.\d GB of memory, and there are 1\.0 GB", error.message)
+
+
+def test_verifications_count_towards_memory(monkeypatch):
+    monkeypatch.setattr(limits, "memory_bytes", lambda: 1e9)
+    monkeypatch.setattr(limits, "_BYTES_PER_VERIFICATION", 10)
+    changes = [
+        "--set=workload={num_requests: 10000, prompt_tokens: 1, output_tokens: 45000, arrivals: all_at_once}",
+        "--set=speculative={method: ngram, num_speculative_tokens: 1, acceptance_rate: 0.5}",
+    ]
+    case = str(Path(__file__).parent / "cases/too-many-requests/experiment.yaml")
+    # 450 million tokens, at 1.5 a verification, take 3 GB.
+    assert re.search(
+        r"workload: .* with speculation needs about 3\.\d GB", cli("inspect", case, *changes).output
+    )
+    assert cli("inspect", case, changes[0]).exit_code == 0
+
+
 def test_too_many_classes_and_title_lines_are_counted(tmp_path):
     assert "1,001 classes" in refusal(generated, classes={f"c{n}": {} for n in range(1001)}).message
     path = tmp_path / "trace.csv"

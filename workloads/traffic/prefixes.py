@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from simkit.workloads.limits import check_prefixes
 from simkit.workloads.rows import Rows, objects
 
 _FINEST_BLOCK = 16
@@ -23,6 +24,7 @@ def name_prefixes(rows: Rows) -> Rows:
     longest = np.zeros_like(hashed)
     np.maximum.at(longest, session_id[session_id >= 0], hashed[session_id >= 0])
     num_blocks = -(-np.where(session_id >= 0, longest[session_id], hashed) // block)
+    check_prefixes(len(rows), int((-(-longest // block)).sum()))
     num_system_blocks = np.where(session_id >= 0, system_tokens // block, num_blocks)
     system_id = len(rows) + np.unique(rows.get("system_id"), return_inverse=True)[1]
 
