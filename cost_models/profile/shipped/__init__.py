@@ -22,7 +22,7 @@ def shipped_names() -> list[str]:
 
 def has_shipped_profile(gpu: GPU) -> bool:
     """False for a GPU with figures of its own, even if it borrows a preset's name."""
-    return GPUS.get(gpu.name) == gpu and gpu.name in shipped_names()
+    return GPUS.get(gpu.name) == gpu and (FOLDER / f"{gpu.name}.json").is_file()
 
 
 @cache

@@ -77,7 +77,7 @@ def cache_shape(
     if model is None:
         return CacheShape(block_size, block_size)
     full, window, state, _ = total_cache(model, tp)
-    num_full, num_window, num_state = counts = _layers_by_cache(model)
+    num_full, num_window, num_state = counts = model.layers_by_cache
     padded_state = state
     if state and (pads_pages or saves_states):
         multiple = max(part.block_multiple for part in model.layer_counts)
@@ -110,24 +110,9 @@ def total_cache(model: Model, tp: int) -> LayerCache:
 
 def num_attention_groups(model: Model) -> int:
     """vLLM's blocks for one block of tokens: each serves one group of layers."""
-    num_full, num_window, _ = counts = _layers_by_cache(model)
+    num_full, num_window, _ = counts = model.layers_by_cache
     size = _group_size(counts)
     return max(1, ceil(num_full / size) + ceil(num_window / size))
-
-
-def _layers_by_cache(model: Model) -> tuple[int, int, int]:
-    """How many layers keep every token, a window, and only a state.
-
-    None, if a layer keeps several kinds: vLLM then packs its pages without padding them.
-    """
-    shard = model.shard()
-    kinds = {part: [size > 0 for size in part.cache(shard)[:3]] for part in model.layer_counts}
-    if any(sum(kind) > 1 for kind in kinds.values()):
-        return 0, 0, 0
-    full, window, state = (
-        sum(any(kinds[part][kind] for part in parts) for parts in model.layers) for kind in range(3)
-    )
-    return full, window, state
 
 
 def _group_size(counts: tuple[int, ...]) -> int:

@@ -112,6 +112,21 @@ class Model(Dimensions):
         return BYTES[self.activation_dtype]
 
     @cached_property
+    def layers_by_cache(self) -> tuple[int, int, int]:
+        """How many layers keep every token, a window, and only a state.
+
+        None, if a layer keeps several kinds: vLLM then packs its pages without padding them.
+        """
+        shard = self.shard()
+        kinds = {part: [size > 0 for size in part.cache(shard)[:3]] for part in self.layer_counts}
+        if any(sum(kind) > 1 for kind in kinds.values()):
+            return 0, 0, 0
+        full, window, state = (
+            sum(any(kinds[part][kind] for part in parts) for parts in self.layers) for kind in range(3)
+        )
+        return full, window, state
+
+    @cached_property
     def attention_window(self) -> int | None:
         """Where the cost of some layers stops growing: the sliding window, or else the top k."""
         shard = self.shard()
