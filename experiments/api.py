@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from simkit.core.errors import describe_refusal
 from simkit.experiments.config.experiment import plan
 from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.config.source import ExperimentLike
@@ -61,5 +62,7 @@ def draw(outcome: Outcome, formats: Sequence[str] = ("png",), also: Sequence[str
             from simkit.experiments.report.build import write_report
 
             return write_report(outcome.results, outcome.folder, tuple(formats), also)
+        except (OSError, MemoryError) as error:
+            return [f"the report failed: {describe_refusal(error)}"]
         except Exception as error:  # The tables are saved, and the caller still has them to show.
             return [f"the report failed: {type(error).__name__}: {error}"]

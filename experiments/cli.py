@@ -10,7 +10,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from simkit.core.errors import InputError
+from simkit.core.errors import InputError, describe_refusal
 from simkit.core.version import VERSION
 from simkit.experiments.commands.advise import advise
 from simkit.experiments.commands.calibrate import calibrate
@@ -75,8 +75,8 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
             command(*arguments, **options)
         except InputError as error:
             fail([str(error)], 2)
-        except OSError as error:
-            fail([str(error)], 1)
+        except (OSError, MemoryError) as error:
+            fail([describe_refusal(error)], 1)
         except KeyboardInterrupt:
             fail(["interrupted. Whatever had been saved is whole."], 1)
 
@@ -90,14 +90,21 @@ for _command in COMMANDS:
 class _Pipe(io.FileIO):
     """Drops what its reader no longer wants, so that `simkit run | head` still writes its results."""
 
+    _has_failed = False
+
     def write(self, data: Any, /) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:
-            return len(data)
+        except OSError as error:
+            if self._has_failed or isinstance(error, BrokenPipeError):
+                return len(data)
+            self._has_failed = True  # Said once: Python would say it again as it exits, with a traceback.
+            raise OSError(error.errno, error.strerror, "the output") from None
 
 
-def _outliving_its_reader(stream: TextIO) -> TextIO:
+def _outliving_its_reader(stream: TextIO | None) -> TextIO:
+    if stream is None:  # closed from the start
+        return open(os.devnull, "w", encoding="utf-8")
     if not isinstance(stream, io.TextIOWrapper) or stream.isatty():
         return stream
     pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))

@@ -75,12 +75,15 @@ def validate(
 
 
 def _report(folder: Path, no_plots: bool, as_json: bool, comparisons: Sequence["Comparison"]) -> None:
+    from simkit.experiments.overwriting import is_lone_plot
     from simkit.experiments.validation.errors_table import comparison_lines
 
     errors = json.dumps(comparisons[-1].records(), indent=2)
     tables = "\n\n".join("\n".join(comparison_lines(comparison)) for comparison in comparisons)
     typer.echo(errors if as_json else tables + "\n")
     folder.mkdir(parents=True, exist_ok=True)
+    if (plot := folder / "errors.png").is_file() and is_lone_plot(plot):
+        plot.unlink()  # It shows the errors that are about to be replaced.
     write_text(folder / "errors.json", errors + "\n")
     lines = [
         *(f"Note: {note}" for note in comparisons[-1].notes if as_json),
@@ -89,8 +92,8 @@ def _report(folder: Path, no_plots: bool, as_json: bool, comparisons: Sequence["
     if not no_plots:
         from simkit.experiments.validation.plot import plot_comparison
 
-        plot_comparison(comparisons[-1], folder / "errors.png")
-        lines.append(f"Plot: {folder / 'errors.png'}")
+        plot_comparison(comparisons[-1], plot)
+        lines.append(f"Plot: {plot}")
     typer.echo("\n".join(map(printable, lines)), err=as_json)
 
 

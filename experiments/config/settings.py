@@ -10,6 +10,7 @@ from simkit.core.options import Options
 from simkit.experiments.config.report import ReportSettings
 from simkit.experiments.config.tree import Tree
 from simkit.experiments.config.tune import TuneSettings
+from simkit.workloads.limits import MAX_SECONDS
 
 ENTRY_KEYS = (
     "model",
@@ -53,7 +54,7 @@ class FleetSettings(Options):
     router: Any = Field("round_robin", description="A router's name, file.py:Class, or {kind, options}.")
     session_affinity: bool = Field(False, description="Send a session's requests to one replica.")
     kv_transfer_gb_per_s: float | None = Field(
-        None, gt=0, description="The link that all transfers between the pools share."
+        None, ge=1e-9, description="The link that all transfers between the pools share."
     )
 
     @model_validator(mode="after")
@@ -91,7 +92,10 @@ class SharedSettings(Options):
         None, description="Upper bounds on summary columns; per_request defines goodput."
     )
     warmup_s: float = Field(
-        0.0, ge=0, description="Requests that arrive this soon after the first are left out of the figures."
+        0.0,
+        ge=0,
+        le=MAX_SECONDS,
+        description="Requests that arrive this soon after the first are left out of the figures.",
     )
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds every random draw. Each repeat adds 1.")
     leap: bool = Field(True, description="Leap over like steps. False is slower, and gives the same figures.")

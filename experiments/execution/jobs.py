@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from simkit.core.errors import InputError
+from simkit.core.errors import InputError, describe_refusal
 from simkit.experiments.config.planned import PlannedRun
 
 T = TypeVar("T")
@@ -44,9 +44,9 @@ class Job(Generic[T]):
 
 def _describe(error: BaseException) -> str:
     """The error with its line in the user's plug-in or, for a fault of simkit's, with the whole traceback."""
-    text = f"{type(error).__name__}: {error}"
     if isinstance(error, OSError | MemoryError):
-        return text
+        return describe_refusal(error)
+    text = f"{type(error).__name__}: {error}"
     frames = [frame for frame in _frames(error) if _is_users(frame.filename)]
     if not frames:
         return f"{text}\n{''.join(traceback.format_exception(error)).rstrip()}"

@@ -18,7 +18,8 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _GENERATOR = "simkit"
 _LOCK = ".simkit-lock"
-_COLLECTIONS = {"folders": list, "derived": list, "runs": dict}
+_KINDS = {"name": str, "repeats": int, "runs": dict, "inputs": dict, "failures": dict}
+_LISTS_OF_NAMES = ("folders", "derived", "swept")
 _DAMAGED = "it is damaged. Run the experiment into a new folder."
 
 
@@ -40,9 +41,16 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
             f"versions up to {FORMAT_VERSION}. Upgrade simkit, or use another folder.",
             place=str(folder / MANIFEST),
         )
-    if not all(isinstance(manifest.get(field, kind()), kind) for field, kind in _COLLECTIONS.items()):
+    if not _is_well_formed(manifest):
         raise InputError(_DAMAGED, place=str(folder / MANIFEST))
     return manifest
+
+
+def _is_well_formed(manifest: dict[str, Any]) -> bool:
+    lists = [manifest.get(field, []) for field in _LISTS_OF_NAMES]
+    return all(isinstance(manifest.get(field, kind()), kind) for field, kind in _KINDS.items()) and all(
+        isinstance(names, list) and all(isinstance(name, str) for name in names) for names in lists
+    )
 
 
 def write_manifest(folder: Path, contents: dict[str, Any]) -> None:

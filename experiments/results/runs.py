@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simkit.core.errors import InputError
-from simkit.core.files import write_text
+from simkit.core.files import write_text, writing_to
 from simkit.core.run import TABLES, Run, no_verifications
 from simkit.experiments.overwriting import refuse_others
 from simkit.experiments.results.tables import read_table, write_table
@@ -49,9 +49,8 @@ class SavedRun(Run):
             message = "it is missing or damaged. Run the experiment again."
             raise InputError(message, place=str(_record_path(self.path, 0)))
         if record.get("key") != self.key:
-            raise InputError(
-                "this run has since been replaced or removed. Load it again.", place=str(self.path)
-            )
+            message = "this run has since been replaced or removed. Load it again, or simulate it again."
+            raise InputError(message, place=str(self.path))
         from simkit.experiments.results.upgrade import halts_between_steps, with_all_columns  # needs pandas
 
         if table == "halts" and table not in record["tables"]:
@@ -67,7 +66,9 @@ class SavedRun(Run):
             if table == "requests" and not frame["id"].is_monotonic_increasing:
                 frame = frame.sort_values("id", ignore_index=True)  # as a spreadsheet may leave it
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            message = f"this is no longer the table that simkit wrote ({error}). Run the experiment again."
+            # NumPy takes any other file for a pickle, and would advise loading it unsafely.
+            why = "" if path.suffix == ".npz" else f" ({error})"
+            message = f"this is no longer the table that simkit wrote{why}. Run the experiment again."
             raise InputError(message, place=str(path)) from None
         frame = with_all_columns(table, frame)
         setattr(self, table, frame)
@@ -102,7 +103,8 @@ def save_run(run: Run, path: Path, key: str, repeat: int = 0) -> None:
     tables = {}
     for table in () if repeat else TABLES:
         frame, file = getattr(run, table), path / _FILES[table]
-        columns = write_table(frame, file)
+        with writing_to(file):
+            columns = write_table(frame, file)
         tables[table] = {"rows": len(frame), **_fingerprint(file), "columns": columns}
     record = {"key": key, "summary": run.summary, "notes": run.notes, "tables": tables}
     write_text(_record_path(path, repeat), json.dumps(record | {"checksum": checksum(record)}))
@@ -111,7 +113,8 @@ def save_run(run: Run, path: Path, key: str, repeat: int = 0) -> None:
 def unpack_run(files: Mapping[str, bytes], path: Path, repeat: int = 0) -> None:
     """Save the files that `save_run` wrote on another machine, the record last."""
     for name in _clear(path, repeat):
-        (path / name).write_bytes(files[name])
+        with writing_to(path / name):
+            (path / name).write_bytes(files[name])
 
 
 def find_run(path: Path, key: str, repeat: int = 0) -> SavedRun | None:

@@ -1,5 +1,6 @@
 """The errors that users are meant to read."""
 
+import errno
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -7,6 +8,9 @@ from difflib import get_close_matches
 Key = tuple[str | int, ...]
 
 _MOST_LISTED = 30
+_MAKERS = {"nvidia", "geforce", "amd", "instinct"}
+"""Words that drivers put before a GPU's name."""
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(ValueError):
@@ -34,11 +38,21 @@ class PolicyError(InputError):
     """A plug-in broke one of the engine's rules."""
 
 
+def describe_refusal(error: OSError | MemoryError) -> str:
+    """What the system refused, with the mend where there is one."""
+    if isinstance(error, MemoryError):
+        return "the memory ran out. Use fewer or shorter requests, a smaller trace file, or fewer --jobs."
+    if error.filename is None or error.strerror is None:
+        return f"{type(error).__name__}: {error}"
+    mend = " Make room, and run the command again." if error.errno in _NO_ROOM else ""
+    return f"{error.filename2 or error.filename}: {error.strerror}.{mend}"
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The mend for an unknown name: the nearest valid one, and all of them unless that would bury it."""
     names = sorted(valid)
     # A name that is only cut short beats one that looks alike: h200 means h200-sxm, not b200.
-    longer = [each for each in names if set() < _words(name) <= _words(each)]
+    longer = [each for each in names if set() < _words(name) - _MAKERS <= _words(each)]
     nearest = get_close_matches(name.lower(), longer or names, n=1, cutoff=0 if longer else 0.6)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     if nearest and len(names) > _MOST_LISTED:

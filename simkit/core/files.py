@@ -51,11 +51,23 @@ def read_text(path: Path, max_bytes: int = 64 << 20) -> str:
 
 
 @contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name the file in an error that names none, as that of a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which then takes the file's place in one move. An interruption leaves the old one."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        yield draft
+        with writing_to(path):
+            yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -51,6 +51,8 @@ def test_times_per_request_give_signed_errors_and_a_plot(validate, tmp_path, dra
     assert rows["median_e2el_ms"] == ["52", "50", "-3.8%"]
     assert (tmp_path / "results/e-validation/errors.png").read_bytes().startswith(b"\x89PNG")
     assert {-0.5, 0.25, -0.038} <= {round(error, 3) for error, _ in drawn_points[0]}
+    validate({**BY_HAND, "workload": TWO_REQUESTS}, TOTALS, "--no-plots")
+    assert [file.name for file in (tmp_path / "results/e-validation").iterdir()] == ["errors.json"]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +97,7 @@ def test_a_detailed_result_is_replayed_without_its_failures(validate):
     assert "1 of the measured requests failed" in result.stderr
 
 
-def test_appended_results_and_sweep_rows_each_bring_their_traffic(validate, tmp_path):
+def test_appended_results_and_sweep_rows_each_bring_their_traffic(validate, drawn_points):
     experiment = {**BY_HAND, "cost_model": {"kind": "linear", "decode_seq_ms": 4, "prefill_token_ms": 1}}
     appended = "\n".join(json.dumps({**TOTALS, "max_concurrency": clients}) for clients in (1, 2))
     rows = json.loads(validate(experiment, appended, "--json", "--no-plots").stdout)
@@ -106,7 +108,8 @@ def test_appended_results_and_sweep_rows_each_bring_their_traffic(validate, tmp_
     )
     rows = json.loads(validate(experiment, sweep, "--json").stdout)
     assert [row["error"] for row in rows] == pytest.approx([n for n in range(8) for _ in EXPECTED])
-    assert (tmp_path / "results/e-validation/errors.png").exists()
+    for points, measured in zip(drawn_points, (8, 4), strict=True):  # after the diagonal's two ends
+        assert points[2:] == [pytest.approx((measured, measured * clients)) for clients in range(1, 9)]
 
 
 def test_a_fit_recovers_a_known_overhead_and_scale_from_the_runs_that_it_sees(validate, tmp_path):
