@@ -17,19 +17,29 @@ def shared_data():
     return folder
 
 
-@pytest.fixture
-def drawn_points(monkeypatch):
-    """For the figure that was saved last, each panel's markers and line corners, as (x, y)."""
+def _noted(monkeypatch, read):
+    """A list that holds what `read` finds in each panel of the figure that was saved last."""
     from matplotlib.figure import Figure
 
     panels, save = [], Figure.savefig
 
     def noting(figure, *arguments, **options):
-        panels[:] = [
-            [tuple(point) for line in axes.lines for point in line.get_xydata().tolist()]
-            for axes in figure.axes
-        ]
+        panels[:] = map(read, figure.axes)
         save(figure, *arguments, **options)
 
     monkeypatch.setattr(Figure, "savefig", noting)
     return panels
+
+
+@pytest.fixture
+def drawn_points(monkeypatch):
+    """Each panel's markers and line corners, as (x, y)."""
+    return _noted(
+        monkeypatch, lambda axes: [tuple(xy) for line in axes.lines for xy in line.get_xydata().tolist()]
+    )
+
+
+@pytest.fixture
+def drawn_bars(monkeypatch):
+    """The lengths of each panel's level bars."""
+    return _noted(monkeypatch, lambda axes: [bar.get_width() for bar in axes.patches])

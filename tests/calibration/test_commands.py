@@ -160,7 +160,7 @@ def test_a_missing_or_old_torch_is_explained(folder, monkeypatch):
         validate_real(plan(experiment(folder)))
 
 
-def test_validate_gives_signed_errors_and_a_plot(folder, tmp_path):
+def test_validate_gives_signed_errors_and_a_plot(folder, tmp_path, drawn_points):
     (tmp_path / "check.yaml").write_text(json.dumps(experiment(folder)))
     result = simkit("validate", tmp_path / "check.yaml", "--out", tmp_path, "--json")
     assert result.exit_code == 0, result.output
@@ -168,6 +168,9 @@ def test_validate_gives_signed_errors_and_a_plot(folder, tmp_path):
     assert [error["case"] for error in errors] == list(POLICIES)
     assert "fair comparison" not in result.stderr
     assert (tmp_path / "errors.png").exists()
+    expected = [error["simulated"] / error["measured"] - 1 for error in errors]
+    assert [error["error"] for error in errors] == pytest.approx(expected)
+    assert {error["error"] for error in errors} <= {x for x, _ in drawn_points[0]}
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, RuntimeError("CUDA error: an illegal memory access")])

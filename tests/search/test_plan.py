@@ -131,7 +131,7 @@ def test_an_slo_that_nothing_meets_is_said_to_be_so():
     assert "no winner" in " ".join(found.lines())
 
 
-def test_the_command_prints_saves_and_draws(tmp_path):
+def test_the_command_prints_saves_and_draws(tmp_path, drawn_bars):
     file = saved(seats(5), tmp_path / "e.yaml")
     result = cli("plan", file, "--price", 2, "--target", 48, "--out", "out", "--jobs", 1)
     assert result.exit_code == 0
@@ -139,6 +139,7 @@ def test_the_command_prints_saves_and_draws(tmp_path):
         assert words in " ".join(result.stdout.split())
     assert {"gpu", "gpus", "cost_per_hour", "settings", "flags"} <= set(pd.read_csv("out/plan.csv"))
     assert (tmp_path / "out" / "plots" / "plan.png").exists()
+    assert drawn_bars == [[5 * 2, 6 * 2]]
     assert simkit.run("out/plan-best.yaml").summary["meets_slo"].all()
     assert json.loads(cli("plan", file, "--json", "--no-plots", "--jobs", 1).stdout)[0]["gpus"] == 1
 

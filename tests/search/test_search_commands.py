@@ -25,13 +25,15 @@ def test_capacity_prints_saves_and_draws(seat, tmp_path, drawn_points):
     assert (folder / "plots" / "capacity.png").read_bytes().startswith(b"\x89PNG")
     probed = set(pd.read_csv(folder / "capacity-probes.csv")["rate"].round(6))
     assert len(probed & {round(rate, 6) for rate, _ in drawn_points[0]}) >= 3
+    # Below capacity, nobody waits.
+    assert {round(ms) for rate, ms in drawn_points[0] if 1 < rate <= 10} == {100}
 
     result = cli("capacity", seat, "--no-plots", "--json", "--set", "policy.max_num_seqs=2")
     assert json.loads(result.stdout)[0]["max_rate"] == pytest.approx(20, rel=0.02)
     assert not (folder / "plots" / "capacity.png").exists()
 
 
-def test_tune_prints_saves_and_draws(tmp_path):
+def test_tune_prints_saves_and_draws(tmp_path, drawn_bars):
     file = saved(
         long_prompts(tune={"ranges": {"policy.max_num_batched_tokens": [256, 2048]}}), tmp_path / "e.yaml"
     )
@@ -40,6 +42,9 @@ def test_tune_prints_saves_and_draws(tmp_path):
     for words in ("--max-num-batched-tokens 256", "GPUs for 100 req/s", "per million", "10% slower", "front"):
         assert words in result.stdout
     assert (tmp_path / "out" / "plots" / "tune.png").exists()
+    row = pd.read_csv("out/tune.csv").iloc[0]
+    assert drawn_bars[0] == pytest.approx(row[["max_rate_as_written", "max_rate"]].fillna(0).tolist())
+    assert drawn_bars[0][0] < drawn_bars[0][1]
     assert simkit.run("out/tune-best.yaml").summary["meets_slo"].all()
 
 
