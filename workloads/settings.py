@@ -1,6 +1,7 @@
 """The `workload` option of an experiment."""
 
 from typing import Annotated, Literal, Self
+from unicodedata import normalize
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -15,6 +16,16 @@ from simkit.workloads.traffic.lengths import Tokens, parse_tokens
 
 _FOR_ROWS = ("where", "window", "repeat", "hash_block_size", "time_unit", "extra_columns")
 _FOR_FILES = ("columns", "decimal", "date_order", "scrape_interval_s")
+
+
+def class_name(key: object) -> str:
+    """With accents in the one form that a trace's classes are given."""
+    name = normalize("NFC", str(key))
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"the class {name!r:.80} is not valid UTF-8. Rename it.") from None
+    return name
 
 
 class WorkloadSettings(ReadOptions, Terms, Content):
@@ -74,7 +85,7 @@ class WorkloadSettings(ReadOptions, Terms, Content):
                 raise InputError(
                     f"there are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Merge some."
                 )
-            return {str(name): {} if each is None else each for name, each in classes.items()}
+            return {class_name(name): {} if each is None else each for name, each in classes.items()}
         return classes
 
     @model_validator(mode="after")

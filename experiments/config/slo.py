@@ -12,6 +12,7 @@ from simkit.core.analysis.columns import GROUP_FIGURES as CLASS_FIGURES
 from simkit.core.errors import InputError, suggest
 from simkit.core.options import Options
 from simkit.core.scenario import ClassGoal, RequestBounds
+from simkit.workloads.settings import class_name
 
 ATTAINMENT = "slo_attainment"
 LOST = ("rejected", "cancelled")
@@ -108,7 +109,7 @@ def _class_slos(settings: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str,
     classes = (settings.get("workload") or {}).get("classes")
     for name, each in classes.items() if isinstance(classes, dict) else ():
         if isinstance(each, dict) and isinstance(each.get("slo"), dict):
-            yield str(name), each["slo"]
+            yield class_name(name), each["slo"]
 
 
 def _parse(

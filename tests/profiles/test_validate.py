@@ -59,6 +59,7 @@ def test_times_per_request_give_signed_errors_and_a_plot(validate, tmp_path, dra
     "measured",
     [
         "Run 7\n\nID;Arrival_s;First_token_s;Finish_s\n1;101;101,02;101,052\n0;100;100,02;100,052\n",
+        f"```csv\n{TIMES}# the end\n```\n",
         TOTALS,
         json.dumps({**TOTALS, "request_rate": 1, "max_concurrency": None, "burstiness": float("inf")}),
     ],

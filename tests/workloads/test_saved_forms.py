@@ -296,6 +296,21 @@ def test_lines_of_json_count_its_title_and_a_cut_row_is_no_title(save):
     assert refusal(trace=save(text.replace("-", "")[5:]))
 
 
+@pytest.mark.parametrize("key", ["caf\xe9", "cafe\u0301"])
+def test_an_accent_is_one_however_it_is_stored(save, key):
+    trace = save(f"{HEADER},class\n0,1,1,cafe\u0301\n1,1,1,caf\xe9\n")
+    workload = build(trace=trace, classes={key: {"priority": 3}})
+    assert (workload.class_names, workload.priority.tolist()) == (("caf\xe9",), [3, 3])
+    assert "not valid UTF-8" in refusal(trace=trace, classes={"caf\udce9": {}}).message
+
+
+@pytest.mark.parametrize("other", ["Chat", "chat.", "\uff43hat", "code"])
+def test_classes_that_look_like_one_are_pointed_out(save, other):
+    workload = build(trace=save(f"{HEADER},class\n0,1,1,chat\n1,1,1,{other}\n"))
+    assert workload.class_names == ("chat", other)
+    assert any("count as two classes" in note for note in workload.notes) == (other != "code")
+
+
 def test_a_table_can_be_read_without_a_column_of_counts(save):
     with open_table(save("a,b\nx,1\n,\ny,2\n"), lambda names: "a" in names) as table:
         (chunk,) = table.chunks(Wanted({"a"}, set(), ""))

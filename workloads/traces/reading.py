@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
+from unicodedata import normalize
 
 import numpy as np
 
@@ -258,6 +259,12 @@ class TraceReader:
         if len(numbers) > MAX_CLASSES:
             message = f"{self._table.title} names {len(numbers):,} classes, and the limit is {MAX_CLASSES:,}."
             raise InputError(f"{message} Take classes from another column: `columns: {{class: NAME}}`.")
+        alike: dict[str, str] = {}
+        for name in numbers:
+            if (first := alike.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+                both = f"{first!r:.40} and {name!r:.40}"
+                rows = rows.with_notes(f"{both} count as two classes. If they are one, spell them alike.")
+                break
         if index.min() < 0:
             index = np.where(index < 0, numbers.setdefault(_NO_CLASS, len(numbers)), index)
         return replace(rows.with_columns(class_index=index), class_names=tuple(numbers))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from decimal import Decimal
 from itertools import count
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -19,8 +20,8 @@ _EXACT_FLOAT = 2**53
 
 
 def label(cell: object) -> str:
-    """The same text for 7, 7.0 and " 7"; blank for an empty cell."""
-    text = "" if cell is None else str(cell).strip()
+    """The same text for 7, 7.0 and " 7", and for an accent however it is stored; blank for an empty cell."""
+    text = "" if cell is None else normalize("NFC", str(cell).strip())
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
 
 

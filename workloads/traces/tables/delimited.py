@@ -56,12 +56,14 @@ class DelimitedTable(Table):
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         places = {plain(name): i for i, name in enumerate(self.names) if plain(name) in wanted.columns}
         counts = [places[name] for name in wanted.counts]
+        # A comment or a fence fills only the first column, so another must be looked at.
+        required = max(counts, default=0) or max(places.values(), default=0)
         start = 0
         for cells in self._columns(counts, places.get(wanted.times)):
             positions = start + np.arange(len(cells[0]))
             start += len(positions)
             chunk = Chunk({name: cells[place] for name, place in places.items()}, positions)
-            yield chunk.take(self._find_data(cells, max(counts, default=0)))
+            yield chunk.take(self._find_data(cells, required))
 
     def error(self, message: str, position: int, column: str) -> InputError:
         line, _ = next(islice(self._records(), position, None))
