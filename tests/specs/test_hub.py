@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download, utils
 
 import simkit
 from simkit.core.errors import InputError
@@ -64,6 +64,7 @@ def hub(serve, tmp_path, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(file_download, name, value, raising=False)  # Older releases keep copies.
     monkeypatch.setenv("SIMKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return server
@@ -129,8 +130,12 @@ def test_the_token_follows_redirects_only_within_the_hub(hub, serve, monkeypatch
     assert other.seen == [("/blob", None)]
 
 
-def test_the_hubs_own_cache_serves_offline(hub, tmp_path, monkeypatch):
+def test_the_hubs_own_cache_serves_offline(hub, tmp_path, monkeypatch, request):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    # Older releases look at this only as they open a session.
+    if reset_sessions := getattr(utils, "reset_sessions", None):
+        reset_sessions()
+        request.addfinalizer(reset_sessions)
     with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
         load_model("acme/tiny")
     for name, text in {"refs/main": "abc123", "snapshots/abc123/config.json": CONFIG}.items():

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import date
 from itertools import product
 from typing import get_args
+from warnings import catch_warnings
 
 import numpy as np
 import pandas as pd
@@ -78,7 +79,11 @@ class DateReader:
         """The fast path. It gives way if any cell is spelled otherwise, or if the zones differ."""
         if cells.dtype == "datetime64[ns]":
             return cells.view(np.int64)
-        with suppress(ValueError, TypeError, OverflowError):
+        # Where zones differ, pandas 2 only warns.
+        with (
+            suppress(ValueError, TypeError, OverflowError, FutureWarning),
+            catch_warnings(action="error", category=FutureWarning),
+        ):
             stamps = pd.to_datetime(cells, format="ISO8601", cache=False).as_unit("ns")
             zone = "" if stamps.tz is None else "utc"
             if not stamps.hasnans and self._zones <= {zone}:
