@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# With torch and pandas loaded, looking for garbage as often as usual takes a fifteenth of the tests' time.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

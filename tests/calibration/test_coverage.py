@@ -26,7 +26,8 @@ def test_each_kind_that_cannot_be_timed_is_named_and_its_matrices_are_kept(name,
     assert shapes[0] <= shapes[1]
 
 
-def test_a_hybrid_is_calibrated_with_a_statement_of_what_was_not_timed(tmp_path):
+def test_a_hybrid_is_calibrated_with_a_statement_of_what_was_not_timed(tmp_path, monkeypatch):
+    monkeypatch.setattr("simkit.calibration.fit.plot.plot_fit", lambda *arguments: None)
     mamba = {"mamba_num_heads": 8, "ssm_state_size": 16, "hybrid_override_pattern": "M*M-"}
     (tmp_path / "config.json").write_text(json.dumps(TINY_CONFIG | mamba))
     (tmp_path / "grid.yaml").write_text(json.dumps(SMALL_GRID))

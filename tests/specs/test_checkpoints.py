@@ -63,8 +63,7 @@ def test_a_name_that_states_a_format_has_it(checkpoints):
             assert word not in folder.name or model.dtype == word.lower(), folder.name
 
 
-@pytest.mark.parametrize("kind", ["vllm", "sglang"])
-def test_each_runs_on_enough_gpus(checkpoints, kind):
+def test_each_runs_on_enough_gpus(checkpoints):
     for folder, model in checkpoints.items():
         tp = next(size for size in (1, 2, 4, 8, 16) if model.weight_bytes_per_gpu(size) < 135 * GIB)
         experiment = {
@@ -72,9 +71,9 @@ def test_each_runs_on_enough_gpus(checkpoints, kind):
             "hardware": {"gpu": "b200", "tensor_parallel_size": tp},
             "max_model_len": 8192,
             "workload": {"requests": [{"arrival_s": 0, "prompt_tokens": 3000, "output_tokens": 4}] * 2},
-            "policies": {"p": kind},
+            "policies": {"vllm": "vllm", "sglang": "sglang"},
         }
-        assert simkit.run(experiment).rows[0]["completed"] == 2, folder.name
+        assert [row["completed"] for row in simkit.run(experiment).rows] == [2, 2], folder.name
 
 
 def test_presets_equal_the_checkpoints_that_they_stand_for(checkpoints):

@@ -134,12 +134,12 @@ class Model(Dimensions):
         limits = [work.window for work in works if isinstance(work, AttentionWork) and work.window]
         return self.sliding_window or max(limits, default=None)
 
-    @property
+    @cached_property
     def num_params(self) -> int:
         """Of the language model: without a vision tower, or layers that only draft tokens."""
         return self._num_params(lambda matrix: matrix.num_experts)
 
-    @property
+    @cached_property
     def num_active_params(self) -> int:
         """Without the experts that a token does not visit."""
         return self._num_params(lambda matrix: matrix.experts_per_token)
