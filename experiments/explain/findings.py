@@ -78,7 +78,7 @@ def find(run: Run, experiment: Mapping[str, Any], num_blockers: int = 3) -> list
     causes = dict.fromkeys(cause for tail in tails.values() if tail for cause in tail.causes)
     advice = advise(list(causes), setup_of(run, experiment))
     if run.summary.get("slo_reason"):
-        advice.append("None of this was simulated. `simkit explain` and `simkit advise` try it, and more.")
+        advice.append("None of this was simulated. `simkit advise` tries it, and more.")
     return in_its_terms(run, findings + [Finding(UNTRIED, sentence) for sentence in advice])
 
 

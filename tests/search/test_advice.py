@@ -117,4 +117,5 @@ def test_explain_prints_flags_that_can_be_pasted(tmp_path):
     [row] = json.loads(cli("run", file, *load, *flags, "--no-plots", "--json").stdout)
     assert row["meets_slo"]
     assert f"p99_e2el_ms {row['p99_e2el_ms']:.0f}," in text
-    assert "None of this was simulated" in " ".join(cli("explain", "out", "--no-advice").stdout.split())
+    untried = " ".join(cli("explain", "out", "--no-advice").stdout.split())
+    assert untried.endswith("None of this was simulated. `simkit advise` tries it, and more.")

@@ -12,7 +12,7 @@ def plan(model, gpu, tp=1, seqs=256, tokens=2048, utilization=0.9):
     return plan_memory(Deployment(load_model(model), GPUS[gpu], tp, None, seqs, tokens), utilization)
 
 
-# KV bytes per GPU that vLLM reported at start-up; docs/models-and-gpus.md gives the sources.
+# KV bytes per GPU that vLLM reported at start-up; docs/memory.md gives the sources.
 @pytest.mark.parametrize(
     ("deployment", "reported", "bound"),
     [

@@ -9,7 +9,7 @@ _PCIE_GB_PER_S = 64
 
 
 class GPU(Options):
-    """One device. `to_dict` and `parse` turn it into plain data and back."""
+    """One device, by the figures of its data sheet."""
 
     model_config = ConfigDict(frozen=True)
 
