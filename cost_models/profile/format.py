@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, field_validator
 
 from simkit.core.errors import InputError, suggest
-from simkit.core.files import read_text, write_text
+from simkit.core.files import explain_json, read_text, write_text
 from simkit.core.front_end import FrontEnd
 from simkit.core.options import Options
 from simkit.core.specs.dtypes import BYTES
@@ -162,9 +162,9 @@ class Profile(Options):
         try:
             record = json.loads(read_text(path))
         except json.JSONDecodeError as error:
-            if error.msg == "Extra data":
-                mend = "If this is a file of samples, give the profile that was fitted to it."
-            message = f"this is not a whole JSON profile ({error.msg}). {mend}"
+            samples = "more follows its end. If this is a file of samples, give the profile fitted to it."
+            cause = samples if error.msg == "Extra data" else explain_json(error)
+            message = f"this is not a whole JSON profile: {cause}"
             raise InputError(message, place=f"{path}:{error.lineno}") from None
         if not isinstance(record, dict) or record.pop("format", None) != FORMAT:
             raise InputError("this is not a simkit profile. `simkit calibrate` makes one.", place=str(path))

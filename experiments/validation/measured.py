@@ -141,8 +141,9 @@ def plan_trials(
     for case in cases:
         if case.workload is None and case.requests is None and not has_workload:
             raise InputError(
-                f"this key is required, since {case.name} does not describe its traffic. Or give a result "
-                "with every request: vLLM's with --save-detailed, or AIPerf's profile_export.jsonl.",
+                f"this key is required, since {case.name} lacks the load, the count or the lengths of its "
+                "requests. Or give a result with every request: vLLM's with --save-detailed, or AIPerf's "
+                "profile_export.jsonl.",
                 ("workload",),
             )
         # One workload cannot stand for several runs, nor for a row that states its own.

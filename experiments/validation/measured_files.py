@@ -12,7 +12,7 @@ import pandas as pd
 
 from simkit.calibration.importers.tables import Positive, column_names, read_table
 from simkit.core.errors import InputError
-from simkit.core.files import read_text
+from simkit.core.files import explain_json, read_text
 from simkit.experiments.validation.cases import Case
 from simkit.experiments.validation.other_results import (
     aiperf_case,
@@ -116,7 +116,7 @@ def _read_sweep(path: Path) -> list[Case]:
 def _read_results(path: Path, name: str) -> list[Case] | None:
     """None if the file is no benchmark's result."""
     try:
-        text = read_text(path, _MAX_RESULT_BYTES)
+        text = read_text(path, _MAX_RESULT_BYTES).replace("\u00a0", " ")
     except InputError:
         return None
     start = _RESULT_KEYS.search(text) and _JSON_START.search(text)
@@ -128,10 +128,12 @@ def _read_results(path: Path, name: str) -> list[Case] | None:
             return [aiperf_case(records, name)]
         return [case for record in records for case in _cases(record, name)]
     except json.JSONDecodeError as error:
-        message = f"this is not whole JSON ({error.msg}). Copy it again."
+        message = f"this is not whole JSON: {explain_json(error)}"
         raise InputError(message, place=f"{path}:{error.lineno}") from None
     except InputError as error:
-        raise InputError(error.message, error.key, str(path)) from None
+        raise InputError(
+            error.message, error.key, ", ".join(filter(None, (str(path), error.place)))
+        ) from None
     except (AttributeError, TypeError, RecursionError):
         raise InputError(
             "a part of this result is of the wrong kind. Save it again.", place=str(path)

@@ -1,6 +1,6 @@
 """Results of GuideLLM and AIPerf."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import isfinite, log1p, nan, sqrt
 from typing import Any
 
@@ -12,6 +12,7 @@ from simkit.experiments.validation.cases import Case, Lengths, Traffic, failure_
 from simkit.workloads.limits import check_size
 
 Record = Mapping[str, Any]
+Row = tuple[float, ...]
 _COLUMNS = ["arrival_s", "prompt_tokens", "output_tokens", "ttft_ms", "e2el_ms"]
 _LATEST_EPOCH_S = 1e10
 _MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3, "seconds": 1e3}
@@ -28,11 +29,26 @@ def guidellm_cases(report: Record, name: str) -> Iterator[Case]:
         if len(done) < total:
             yield _guidellm_totals(benchmark, title, int(total))
             continue
-        rows = [*map(_guidellm_row, done), *((*_guidellm_row(each)[:3], nan, nan) for each in cut)]
+        place = f"benchmark {number},"
+        rows = [
+            *_rows(_guidellm_row, enumerate(done, 1), f"{place} successful request"),
+            *(
+                (*row[:3], nan, nan)
+                for row in _rows(_guidellm_row, enumerate(cut, 1), f"{place} incomplete request")
+            ),
+        ]
         yield _per_request(title, rows, len(failed))
 
 
-def _guidellm_row(request: Record) -> tuple[float, ...]:
+def _rows(read: Callable[[Record], Row], numbered: Iterable[tuple[int, Record]], what: str) -> Iterator[Row]:
+    for number, record in numbered:
+        try:
+            yield read(record)
+        except InputError as error:
+            raise InputError(error.message, error.key, f"{what} {number:,}") from None
+
+
+def _guidellm_row(request: Record) -> Row:
     tokens, ttft_ms = number_at(request, "output_tokens"), number_at(request, "time_to_first_token_ms")
     e2el_ms = ttft_ms + number_at(request, "inter_token_latency_ms") * (tokens - 1)
     e2el_ms = e2el_ms if isfinite(e2el_ms) else number_at(request, "request_latency") * 1e3
@@ -74,20 +90,21 @@ def is_aiperf_record(record: Record) -> bool:
 def aiperf_case(records: Sequence[Record], name: str) -> Case:
     """From `profile_export.jsonl`."""
     phases = ("metadata.benchmark_phase", "metadata.credit_phase", "metadata.phase_kind")
-    sent = [record for record in records if all(_at(record, key) != "warmup" for key in phases)]
-    rows = [
-        (
-            number_at(record, "metadata.request_start_ns", "metadata.timestamp_ns") / 1e9,
-            *(number_at(record, f"metrics.{side}_sequence_length.value") for side in ("input", "output")),
-            *(
-                _ms(record, f"metrics.{metric}", "value")
-                for metric in ("time_to_first_token", "request_latency")
-            ),
-        )
-        for record in sent
-        if not record.get("error") and not _at(record, "metadata.was_cancelled")
+    sent = {n: each for n, each in enumerate(records, 1) if all(_at(each, key) != "warmup" for key in phases)}
+    done = [
+        (n, each)
+        for n, each in sent.items()
+        if not (each.get("error") or _at(each, "metadata.was_cancelled"))
     ]
-    return _per_request(name, rows, len(sent) - len(rows))
+    return _per_request(name, list(_rows(_aiperf_row, done, "record")), len(sent) - len(done))
+
+
+def _aiperf_row(record: Record) -> Row:
+    return (
+        number_at(record, "metadata.request_start_ns", "metadata.timestamp_ns") / 1e9,
+        *(number_at(record, f"metrics.{side}_sequence_length.value") for side in ("input", "output")),
+        *(_ms(record, f"metrics.{metric}", "value") for metric in ("time_to_first_token", "request_latency")),
+    )
 
 
 def aiperf_totals(summary: Record, name: str) -> Case:
@@ -124,19 +141,29 @@ def aiperf_totals(summary: Record, name: str) -> Case:
     return _totals(name, figures, count, lengths, load).with_notes(*notes)
 
 
-def _per_request(name: str, rows: Sequence[tuple[float, ...]], num_failed: int) -> Case:
+def _per_request(name: str, rows: Sequence[Row], num_failed: int) -> Case:
     table = pd.DataFrame(rows, columns=_COLUMNS, dtype=float)
     is_sent = table.arrival_s.notna() & (table.prompt_tokens > 0)
     is_usable = is_sent & ((table.output_tokens > 0) | table.e2el_ms.isna())
-    num_failed += int((~is_usable & table.e2el_ms.notna()).sum())
+    is_empty = (table.output_tokens == 0) & table.e2el_ms.notna()
+    notes = failure_notes(num_failed + int(is_empty.sum()))
+    if count := int((~is_usable & ~is_empty).sum()):
+        notes += (f"{count:,} of the measured requests lack their time or a length, and are left out.",)
     table = table[is_usable].assign(output_tokens=table.output_tokens[is_usable].fillna(1).clip(lower=1))
     if table.e2el_ms.isna().all():
         raise InputError(f"{name} has no finished request with its time, lengths and latency. Run it again.")
     requests = in_order(table.astype({"prompt_tokens": int, "output_tokens": int}))
-    case = Case(name, requests=requests, notes=failure_notes(num_failed)).with_traffic(replay(requests))
-    if requests.ttft_ms.isna().all():
-        return case.with_notes(f"{name} was not streamed, so it has no TTFT or TPOT.")
-    return case
+    traffic = replay(requests)
+    if requests.ttft_ms[requests.e2el_ms.notna()].isna().all():
+        notes += (f"{name} was not streamed, so it has no TTFT or TPOT.",)
+    else:  # Both sides' means must be over the same requests.
+        requests = requests.assign(e2el_ms=requests.e2el_ms.where(requests.ttft_ms.notna()))
+    if count := int(requests.e2el_ms.isna().sum()):
+        notes += (
+            f"{count:,} of the measured requests were cut short or lack a latency. They are simulated, but "
+            "not compared.",
+        )
+    return Case(name, requests=requests, notes=notes).with_traffic(traffic)
 
 
 def _totals(

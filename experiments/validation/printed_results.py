@@ -40,7 +40,7 @@ _NUMBER = re.compile(r"-?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?")
 def printed_results(text: str) -> Iterator[dict[str, Any]]:
     """Lines are found by their words, so whatever stands before or between them is no matter."""
     records: list[dict[str, Any]] = [{}]
-    for number, line in enumerate(text.replace("\u00a0", " ").split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if ramp := _RAMP.search(line):
             records[-1] |= {"ramp_up_start_rps": float(ramp[1]), "ramp_up_end_rps": float(ramp[2])}
         elif match := _LINE.search(line):

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,6 +49,26 @@ def read_text(path: Path, max_bytes: int = 64 << 20) -> str:
     if text.startswith("version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def explain_json(error: json.JSONDecodeError) -> str:
+    """The slip behind the error, and its mend."""
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    if not after:
+        return "the file is empty or cut short. Get a new copy."
+    if after.startswith(("//", "/*", "#")):
+        return "JSON allows no comments. Remove this one."
+    if re.match(r",\s*[}\]]", before[-1:] + after) or re.match(r",\s*[}\]]", after):
+        return "JSON allows no trailing comma. Remove the comma before the closing bracket."
+    if after.startswith(tuple("'\u2018\u2019\u201c\u201d")):
+        return 'JSON needs straight double quotes ("). Replace these.'
+    if after.startswith(("True", "False", "None")):
+        return "JSON writes true, false and null in lower case. Save it with json.dump."
+    if after.startswith("```"):
+        return "this is a Markdown code fence, not JSON. Remove the lines of backticks."
+    if after.startswith("<") and not before:
+        return "this is a web page, not JSON. Download the raw file."
+    return f"not valid JSON at {after.splitlines()[0][:30]!r} ({error.msg}). Mend it, or get a new copy."
 
 
 @contextmanager

@@ -107,6 +107,34 @@ def test_each_benchmarks_requests_give_the_same_errors(save):
         assert comparison.notes[0].startswith("1 of the measured requests failed")
 
 
+def test_requests_with_a_missing_figure_are_counted_and_left_out_of_both_sides(save):
+    # The second has no TTFT. It comes 5 ms into a step, so its simulated one is 15 ms and the first's is 10.
+    done = [
+        guidellm(0),
+        guidellm(0.005, time_to_first_token_ms=None, request_latency=0.06),
+        guidellm(1, prompt_tokens=None),
+        guidellm(2, request_start_time=None, time_to_first_token_ms=None),
+        guidellm(3, output_tokens=0),
+    ]
+    comparison = compare(plan_trials(BY_HAND, save({"benchmarks": [{"requests": {"successful": done}}]})))
+    assert comparison.error("result.json", "mean_ttft_ms") == pytest.approx(10 / 20 - 1)
+    assert [note.replace("of the measured requests ", "").split()[:2] for note in comparison.notes[:3]] == [
+        ["1", "failed,"],
+        ["2", "lack"],
+        ["1", "were"],
+    ]
+
+
+def test_a_bad_figure_is_placed_by_its_request(save):
+    done = [guidellm(0), guidellm(1, prompt_tokens="n/a")]
+    with pytest.raises(InputError, match=r"result.json, benchmark 1, successful request 2: prompt_tokens: "):
+        read_measured(save({"benchmarks": [{"requests": {"successful": done}}]}))
+    with pytest.raises(InputError, match=r"result.json, record 3: metrics.request_latency.value: "):
+        read_measured(
+            save(aiperf(0, "warmup"), aiperf(1), aiperf(2, metrics={"request_latency": {"value": -1}}))
+        )
+
+
 def test_guidellms_totals_stand_in_for_a_sample_of_its_requests(save):
     means = {
         "prompt_token_count": 8,
@@ -199,6 +227,8 @@ def test_printed_tables_read_as_saved_results(tmp_path):
     assert paced.notes[0].startswith("3 of the measured requests failed")
     assert sent(at_once) == sent(recent) == [0] * 4
     assert unknown.workload is None
+    path.write_text(PRINTED.format(before="", within="").replace(" ", "\u00a0"), encoding="utf-8")
+    assert read_measured(path)[0].figures == closed.figures
     path.write_text(PRINTED.format(before="", within="Median TTFT (ms): 20,5"))
     with pytest.raises(InputError, match="line 4 should end in a number"):
         read_measured(path)

@@ -89,3 +89,9 @@ def test_a_cut_profile_and_a_file_of_samples_are_told_apart(toy, toy_path):
     write_samples(toy_path, toy.samples())
     with pytest.raises(InputError, match="file of samples"):
         Profile.load(toy_path)
+
+
+def test_a_slip_in_an_edited_profile_is_named(toy_path):
+    toy_path.write_text(toy_path.read_text().replace("{\n", "{\n // mine\n", 1))
+    with pytest.raises(InputError, match=r"toy.json:2: .* JSON allows no comments"):
+        Profile.load(toy_path)

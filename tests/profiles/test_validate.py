@@ -158,6 +158,7 @@ def test_a_fit_to_one_run_is_tested_on_its_later_requests(validate):
         ({}, TIMES.replace("finish_s", "end"), [], "lacks the column 'finish_s'"),
         ({}, "a,b\n1,2\n", [], "is not a measured run"),
         ({}, json.dumps(TOTALS)[:-30], [], "not whole JSON"),
+        ({}, json.dumps(TOTALS)[:-1] + ",}", [], "no trailing comma"),
         ({}, {**TOTALS, "completed": 0}, [], "run.txt: completed"),
         ({"policies": {"a": "continuous", "b": "continuous"}}, TIMES, [], "say with --run which"),
         ({}, TIMES, ["--fit", "new.json"], "only a profile can be fitted"),

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn, TypeVar
 
 from simkit.core.errors import InputError
+from simkit.core.files import explain_json
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ def parse_json(text: str, source: str) -> Mapping[str, Any]:
     try:
         values = json.loads(text, object_pairs_hook=refuse_conflicts)
     except json.JSONDecodeError as error:
-        raise InputError(f"{source}, line {error.lineno}: {_explain(error)}") from None
+        raise InputError(f"{source}, line {error.lineno}: {explain_json(error)}") from None
     except InputError:
         raise
     except (RecursionError, ValueError):
@@ -32,25 +33,6 @@ def parse_json(text: str, source: str) -> Mapping[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"{source} is not a model's config.json, which holds one object: {{...}}.")
     return values
-
-
-def _explain(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
-    if not after:
-        return "the file is empty or cut short. Download it again."
-    if after.startswith(("//", "/*", "#")):
-        return "JSON allows no comments. Remove this one."
-    if re.match(r",\s*[}\]]", before[-1:] + after) or re.match(r",\s*[}\]]", after):
-        return "JSON allows no trailing comma. Remove the comma before the closing bracket."
-    if after.startswith(tuple("'\u2018\u2019\u201c\u201d")):
-        return 'JSON needs straight double quotes ("). Replace these.'
-    if after.startswith(("True", "False", "None")):
-        return "JSON writes true, false and null in lower case. Save it with json.dump."
-    if after.startswith("```"):
-        return "this is a Markdown code fence, not JSON. Remove the lines of backticks."
-    if after.startswith("<") and not before:
-        return "this is a web page, not JSON. Download the raw file."
-    return f"not valid JSON at {after.splitlines()[0][:30]!r} ({error.msg}). Mend it, or download it again."
 
 
 def _as_number(value: Any) -> float:
