@@ -44,7 +44,7 @@ _LOOKALIKES = (
 )
 _BARE_KEY = re.compile(r"\d+$|\w+[:=]\S")
 """Within braces, a slip of punctuation makes such a key, with no value."""
-_ODD_SPACES = str.maketrans(dict.fromkeys("\u00a0\u2007\u202f", " "))
+ODD_SPACES = str.maketrans(dict.fromkeys("\u00a0\u2007\u202f", " "))
 # Python holds each byte of a file name that is not UTF-8 as a lone surrogate, which YAML forbids.
 # A private-use character stands in for it there.
 STAND_INS = {code: code + 0xF0000 for code in range(0xDC80, 0xDD00)}
@@ -69,22 +69,27 @@ def read_yaml(path: Path) -> Document:
 def parse_yaml(text: str, name: str) -> Document:
     """One YAML document. `name` stands for it in errors."""
     # Text copied from a web page is often indented with no-break spaces.
-    text = text.translate(_ODD_SPACES | STAND_INS)
+    text = text.translate(ODD_SPACES | STAND_INS)
     try:
         return _Reader(text, name).document()
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text.split("\n"), name) from None
-    except yaml.YAMLError:
-        control = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", text)
-        line = text.count("\n", 0, control.start() if control else 0) + 1
-        raise InputError("there is a control character here. Remove it.", place=at(name, line)) from None
+    except yaml.YAMLError as error:
+        raise explain_yaml(error, text, name) from None
+
+
+def explain_yaml(error: yaml.YAMLError, text: str, name: str) -> InputError:
+    """The slip behind the parser's error, with its line and its mend."""
+    if isinstance(error, yaml.MarkedYAMLError):
+        return _syntax_error(error, text.split("\n"), name)
+    control = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", text)
+    line = text.count("\n", 0, control.start() if control else 0) + 1
+    return InputError("there is a control character here. Remove it.", place=at(name, line))
 
 
 def format_yaml(value: object) -> str:
     """Text that `parse_yaml`, and any other reader, reads back as this value."""
     text = yaml.dump(value, None, _Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
     # Text with such spaces is in double quotes, where an escape keeps them from being read as plain ones.
-    return text.translate({code: f"\\u{code:04x}" for code in _ODD_SPACES})
+    return text.translate({code: f"\\u{code:04x}" for code in ODD_SPACES})
 
 
 def at(name: str, line: int) -> str:

@@ -182,7 +182,7 @@ def test_what_is_not_simulated_is_named(command, note):
     ("command", "fault"),
     [
         ("ollama serve", "starts no server"),
-        ("services:\n  a:\n    image: {{ .Values.image }}\n", "render its templates"),
+        ("services:\n  a:\n    image: {{ .Values.image }}\n", "a template, render it"),
         ("vllm serve /models/Llama-3.3-70B-Instruct-FP8", "{name: llama-3.3-70b, dtype: fp8}"),
         ("vllm serve /models/Qwen3-8B-quantized.w4a16", "{name: qwen3-8b, dtype: int4}"),
         (f"{VLLM} & {SGLANG}", "starts 2 servers"),

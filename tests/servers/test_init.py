@@ -39,6 +39,15 @@ def test_a_manifest_becomes_a_command_without_its_secrets():
     )
 
 
+def test_a_manifest_from_a_web_page_is_read_and_a_slip_is_placed():
+    text = "services:\n  llm:\n    image: vllm/vllm-openai\n    command: Qwen/Qwen3-8B --max-num-seqs 9\n"
+    Path("compose.yaml").write_text(text.replace("    command", "\tcommand"))
+    assert "line 4: YAML does not allow tabs" in cli("init", "--server", "compose.yaml").stderr
+    Path("compose.yaml").write_text(text.replace(" ", "\u00a0"), encoding="utf-8")
+    assert cli("init", "--server", "compose.yaml").exit_code == 0
+    assert pool_of(plan("experiment.yaml")).policy.max_num_seqs == 9
+
+
 def test_a_log_gets_a_gpu_that_holds_its_pool():
     Path("in").mkdir()
     assert cli("init", "--server", str(CASES / "log-dp/server.log"), "--out", "in/twin.yaml").exit_code == 0

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from simkit.core.errors import InputError
+from simkit.experiments.config.yaml_text import ODD_SPACES, explain_yaml
 
 _IMAGE_KEY = re.compile(r"^[ \t-]*\"?image\"?:\s", re.MULTILINE)
 _FROM = re.compile(r"^FROM\s+(?:--\S+\s+)*(\S+)", re.MULTILINE)
@@ -19,6 +20,7 @@ _KUBERNETES_VARIABLE = re.compile(r"\$\((\w+)\)")
 
 def as_commands(text: str) -> list[str] | None:
     """A `docker run` for each container. None if the text is a script."""
+    text = text.translate(ODD_SPACES)
     if images := _FROM.findall(text):
         return [_from_dockerfile(text, images[-1])]
     if not _IMAGE_KEY.search(text):
@@ -31,10 +33,8 @@ def as_commands(text: str) -> list[str] | None:
     except yaml.YAMLError as error:
         if not re.search(r"^(apiVersion|services):", text, re.MULTILINE):
             return None
-        cause = " ".join(str(error).split())
-        raise InputError(
-            f"this manifest is not YAML: {cause:.200}. Mend it, or render its templates."
-        ) from None
+        mend = " If this is a template, render it first." * ("{{" in text)
+        raise InputError(f"{explain_yaml(error, text, 'the manifest')}{mend}") from None
     except (AttributeError, TypeError, KeyError, RecursionError):
         raise InputError("a container's command, args or variables are of the wrong kind.") from None
 
