@@ -34,7 +34,8 @@ def read_table(
         for name in columns:
             if plain(name) not in present and name not in defaults:
                 found = ", ".join(f"{name!r:.40}" for name in table.names[:20])
-                raise InputError(f"{path} lacks the column {name!r}. Its columns are {found}.")
+                mend = "Add it, or rename one of them."
+                raise InputError(f"{path} lacks the column {name!r}. Its columns are {found}. {mend}")
         kinds = {plain(name): kind for name, kind in columns.items() if plain(name) in present}
         whole = {name for name, kind in kinds.items() if kind is int}
         numbers = NumberReader(None, table.delimiter)

@@ -232,6 +232,7 @@ def test_a_bad_value_in_a_json_list_or_in_parquet_is_placed(save, small_chunks):
         ("<!DOCTYPE html><html>", "web page"),
         (b"PK\x03\x04\x14\x00", "Excel"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\r", "not text"),
+        (CLEAN.replace("396", "396\0"), "line 3 has a NUL byte"),
         (b"PAR1 and no more", "damaged Parquet"),
         (gzip.compress(CLEAN.encode())[:-12], "cut-off gzip"),
         ("TIMESTAMP,ContextTokens\n2023-11-16,5\n", "lacks the column 'GeneratedTokens'"),

@@ -70,7 +70,11 @@ def _choose(path: Path, raw: BinaryIO, is_header: IsHeader) -> Table:
     if start.lstrip().lower().startswith(("<!doctype", "<html", "<?xml")):
         raise InputError(f"{path} is a web page or XML, not a trace. Download the raw file.")
     if "\0" in start:
-        raise InputError(f"{path} is not text. Use CSV, TSV, JSON, JSONL or Parquet, gzipped or not.")
+        line = start.count("\n", 0, start.index("\0")) + 1
+        raise InputError(
+            f"{path} is not text: line {line} has a NUL byte. Remove it, or use CSV, TSV, JSON, JSONL or "
+            "Parquet, gzipped or not."
+        )
     if _JSON_START.match(start):
         return RecordTable(path, text, is_header)
     table = DelimitedTable(path, text, is_header)
