@@ -10,6 +10,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from simkit.core.compiling import IS_COMPILED
 from simkit.core.errors import InputError, describe_refusal
 from simkit.core.version import VERSION
 from simkit.experiments.commands.advise import advise
@@ -55,14 +56,20 @@ app = typer.Typer(
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        typer.echo(f"simkit {VERSION}")
+        typer.echo(f"simkit {VERSION} ({'compiled' if IS_COMPILED else 'interpreted'})")
         raise typer.Exit
 
 
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Print the version, and whether it is compiled.",
+        ),
     ] = False,
 ) -> None:
     pass

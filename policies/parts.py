@@ -1,24 +1,20 @@
 """The parts that iteration-level policies are made of: eviction, decoding, and filling a token budget."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Final
 
 from simkit.core.schedule.step import Step
-from simkit.core.state.request import Request
+from simkit.core.state.request import AnyRequest, Number, Request
 
-UNLIMITED = 2**29
+UNLIMITED: Final = 2**29
 """A budget, cap or number of seats that never binds."""
 
-Victim = Callable[[Step], Request]
-Trim = Callable[[Step, Request, int], int]
+Victim = Callable[[Step], AnyRequest]
+Trim = Callable[[Step, Request, int], Number]
 """Cuts a chunk further than the token budget does, perhaps to nothing."""
 
 
-def _least(a: int, b: int, c: int) -> int:
-    """`min`, which is three times as slow."""
-    return (a if a < c else c) if a < b else (b if b < c else c)
-
-
-def by_arrival(request: Request) -> tuple[float, int]:
+def by_arrival(request: AnyRequest) -> tuple[float, int]:
     return request.arrival_s, request.id
 
 
@@ -27,7 +23,11 @@ def latest_admitted(step: Step) -> Request:
 
 
 def grant_evicting(
-    step: Step, request: Request, num_tokens: int, victim: Victim = latest_admitted, swap: bool = False
+    step: Step,
+    request: AnyRequest,
+    num_tokens: Number,
+    victim: Victim = latest_admitted,
+    swap: object = False,
 ) -> bool:
     """Grant a running request its tokens, evicting until they fit. False if it was evicted itself."""
     while request.is_running:
@@ -37,7 +37,7 @@ def grant_evicting(
     return False
 
 
-def decode_evicting(step: Step, victim: Victim = latest_admitted, swap: bool = False) -> None:
+def decode_evicting(step: Step, victim: Victim = latest_admitted, swap: object = False) -> None:
     """Give every decoding request its token, in order of admission, evicting where memory is short."""
     if not step.decode_all():
         for request in step.decoding:
@@ -47,32 +47,38 @@ def decode_evicting(step: Step, victim: Victim = latest_admitted, swap: bool = F
 
 def continue_prompts(
     step: Step,
-    budget: int,
-    cap: int = UNLIMITED,
+    budget: Number,
+    cap: Number = UNLIMITED,
     trim: Trim | None = None,
-    swap: bool = False,
+    swap: object = False,
     victim: Victim = latest_admitted,
 ) -> None:
     """Give each started prompt its next chunk, evicting where memory is short."""
+    may_have_evicted = trim is not None
     for request in tuple(step.prefilling):
-        num_tokens = _least(request.backlog, cap, budget - step.num_tokens)
+        num_tokens = budget - step.num_tokens
+        if cap < num_tokens:  # `min` is several times as slow
+            num_tokens = cap
+        if (backlog := request.backlog) < num_tokens:
+            num_tokens = backlog
         if trim is not None and num_tokens > 0:
             num_tokens = trim(step, request, num_tokens)
         if num_tokens <= 0:
             return
-        if request.is_running and not step.grant(request, num_tokens):
+        if (not may_have_evicted or request.is_running) and not step.grant(request, num_tokens):
             grant_evicting(step, request, num_tokens, victim, swap)
+            may_have_evicted = True
 
 
 def admit(
     step: Step,
-    seats: int,
-    budget: int = UNLIMITED,
-    cap: int = UNLIMITED,
+    seats: Number,
+    budget: Number = UNLIMITED,
+    cap: Number = UNLIMITED,
     trim: Trim | None = None,
-    chunked: bool = True,
-    whole_prompt: bool = True,
-    watermark: int = 0,
+    chunked: object = True,
+    whole_prompt: object = True,
+    watermark: Number = 0,
 ) -> None:
     """Admit from the head of the queue until something binds, and say what did. Nothing overtakes the head.
 
@@ -85,29 +91,31 @@ def admit(
             return step.stop("seats")
         if (left := budget - step.num_tokens) <= 0:
             return step.stop("budget")
-        num_tokens, context = _least(request.backlog, cap, left), None
+        num_tokens, context = cap if cap < left else left, None
+        if (backlog := request.backlog) < num_tokens:
+            num_tokens = backlog
         if trim is not None and not (num_tokens := trim(step, request, num_tokens)):
             return step.stop("budget")
         if not (chunked and whole_prompt):
-            uncached = request.backlog - step.cached_tokens(request)
+            uncached = backlog - step.cached_tokens(request)
             if left < uncached <= budget and not chunked:
                 return step.stop("budget")
             if not whole_prompt:
                 context = request.length - max(uncached - num_tokens, 0)
-        if not step.fits(request, context, watermark if step.running else 0):
+        if not step.fits(request, context, watermark if watermark and step.running else 0):
             return step.stop("kv")
         step.grant(request, num_tokens)
     return None
 
 
-def prefill_whole(step: Step, seats: int, budget: int, watermark: int = 0) -> None:
+def prefill_whole(step: Step, seats: Number, budget: Number, watermark: Number = 0) -> None:
     """Fill a step with whole prompts. Only a recomputation that has outgrown the budget is cut."""
     if step.prefilling:
         continue_prompts(step, budget)
     admit(step, seats, budget, chunked=False, watermark=watermark)
 
 
-def overlong(request: Request, budget: int, option: str) -> str | None:
+def overlong(request: AnyRequest, budget: Number, option: str) -> str | None:
     """The refusal of a prompt that an engine without chunking could never run."""
     if request.prompt_tokens <= budget:
         return None
@@ -115,7 +123,10 @@ def overlong(request: Request, budget: int, option: str) -> str | None:
 
 
 def shortlist(
-    step: Step, seats: int, reservation: Callable[[Request], int], queue: Iterable[Request] | None = None
+    step: Step,
+    seats: Number,
+    reservation: Callable[[Request], Number],
+    queue: Iterable[Request] | None = None,
 ) -> Iterator[Request]:
     """The leading requests of the queue that seats and memory could hold together. Admits none.
 

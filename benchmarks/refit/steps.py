@@ -57,18 +57,19 @@ def sketch(scenario: Scenario) -> Sketch:
     queued, count = times.arrival + np.asarray(record.table.front_end), len(times.arrival)
     has_gaps = times.generated > 1
     per_gap = has_gaps / np.maximum(times.generated - 1, 1) / has_gaps.sum()
-    edges = np.stack([line.start, line.start + line.duration])
+    every = line.block(slice(0, line.size))
+    edges = np.stack([every.start, every.start + every.duration])
     # Data-parallel ranks each have a timeline of the same span.
     unit = PS_PER_S * len(logs)
-    chunks, steps = np.maximum(line.num_chunks, 1), np.maximum(line.num_steps, 1)
+    chunks, steps = np.maximum(every.num_chunks, 1), np.maximum(every.num_steps, 1)
     rows = pd.DataFrame(
         {
-            "num_chunks": line.num_chunks,
-            "chunk_tokens": line.prefill_tokens / chunks,
-            "chunk_context": np.bincount(line.chunk_rows, line.chunk_context, line.size) / chunks,
-            "decode_seqs": line.decode_seqs,
-            "kv_tokens": line.kv_tokens(slice(None)) / steps,
-            "window_tokens": line.window_tokens(slice(None)) / steps,
+            "num_chunks": every.num_chunks,
+            "chunk_tokens": every.prefill_tokens / chunks,
+            "chunk_context": every.by_row(every.chunk_context) / chunks,
+            "decode_seqs": every.decode_seqs,
+            "kv_tokens": every.kv_tokens / steps,
+            "window_tokens": every.window_tokens / steps,
             "ttft": _spent(edges, queued, times.first_token, np.full(count, 1 / count)) / unit,
             "tpot": _spent(edges, times.first_token, times.finish, per_gap) / unit,
         }

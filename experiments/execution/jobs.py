@@ -62,6 +62,8 @@ def _frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def _is_users(filename: str) -> bool:
+    if Path(filename).is_relative_to("simkit/core") or Path(filename).is_relative_to("simkit/policies"):
+        return False  # compiled code knows only its path in the package
     path = Path(filename).resolve()
     own = [
         _PACKAGE / part for part in ("simkit", "core", "policies", "cost_models", "workloads", "experiments")

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from simkit.core.errors import InputError
 from simkit.core.files import write_text, writing_to
-from simkit.core.run import TABLES, Run, no_verifications
+from simkit.core.run import TABLES, Run, blocks_of, no_verifications
 from simkit.experiments.overwriting import refuse_others
 from simkit.experiments.results.tables import read_table, write_table
 
@@ -102,10 +102,9 @@ def save_run(run: Run, path: Path, key: str, repeat: int = 0) -> None:
     _clear(path, repeat)
     tables = {}
     for table in () if repeat else TABLES:
-        frame, file = getattr(run, table), path / _FILES[table]
-        with writing_to(file):
-            columns = write_table(frame, file)
-        tables[table] = {"rows": len(frame), **_fingerprint(file), "columns": columns}
+        with writing_to(file := path / _FILES[table]):
+            num_rows, columns = write_table(blocks_of(run, table), file)
+        tables[table] = {"rows": num_rows, **_fingerprint(file), "columns": columns}
     record = {"key": key, "summary": run.summary, "notes": run.notes, "tables": tables}
     write_text(_record_path(path, repeat), json.dumps(record | {"checksum": checksum(record)}))
 

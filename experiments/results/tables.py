@@ -1,10 +1,14 @@
 """Writes tables quickly, and reads them back with the same types and the same floats."""
 
 import re
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic_core import to_json
@@ -33,14 +37,29 @@ def to_frame(rows: Sequence[Mapping[str, object]]) -> "pd.DataFrame":
     return table.astype({column: "float64" for column in table if table[column].isna().all()})
 
 
-def write_table(frame: "pd.DataFrame", path: Path) -> Columns:
-    """Write CSV or, for a path that ends in .npz, NumPy's arrays."""
+def write_table(blocks: Iterable["pd.DataFrame"], path: Path) -> tuple[int, Columns]:
+    """Write CSV or, for a path that ends in .npz, NumPy's arrays. Returns the count of rows, too."""
+    num_rows, columns = 0, Columns()
+
+    def described() -> Iterator["pd.DataFrame"]:
+        nonlocal num_rows
+        for frame in blocks:
+            num_rows += len(frame)
+            for name, column in frame.items():
+                about = _describe(column)
+                if columns.setdefault(str(name), about).get("blank", "") is None:
+                    columns[str(name)]["blank"] = about["blank"]
+            yield frame
+
     if path.suffix == ".npz":
-        return _write_arrays(frame, path)
+        _write_arrays(described(), columns, path)
+        return num_rows, columns
     with path.open("wb") as file:
-        file.write(_line(frame.columns).encode())
-        file.writelines(_csv_chunks(frame))
-    return {str(name): _describe(column) for name, column in frame.items()}
+        for frame in described():
+            if not file.tell():
+                file.write(_line(frame.columns).encode())
+            file.writelines(_csv_chunks(frame))
+    return num_rows, columns
 
 
 def read_table(path: Path, columns: Columns) -> "pd.DataFrame":
@@ -142,20 +161,36 @@ def _decode(codes: "np.ndarray[Any, Any]", values: list[Any], about: Mapping[str
     return pd.Series(pd.Series([*values, None], dtype=dtype).array.take(codes), dtype=dtype)
 
 
-def _write_arrays(frame: "pd.DataFrame", path: Path) -> Columns:
-    arrays: dict[str, Any] = {}
-    columns: Columns = {}
-    for name, column in frame.items():
-        about = columns[str(name)] = _describe(column)
-        if isinstance(column.dtype, np.dtype) and "blank" not in about:
-            arrays[str(name)] = column.to_numpy()
-        else:
-            codes, values = column.factorize()
-            arrays[str(name)] = codes.astype(np.min_scalar_type(-len(values) - 1))
-            about["values"] = values.tolist()
-    with path.open("wb") as file:
-        np.savez(file, **arrays)
-    return columns
+def _write_arrays(blocks: Iterable["pd.DataFrame"], columns: Columns, path: Path) -> None:
+    """The file holds one column after another, so each waits in a file of its own until all blocks are in."""
+    with ExitStack() as stack, zipfile.ZipFile(path, "w") as archive:
+        spools: dict[str, tuple[IO[bytes], np.dtype[Any]]] = {}
+        for frame in blocks:
+            for name, column in frame.items():
+                array = _stored(column, columns[str(name)])
+                if name not in spools:
+                    spool = stack.enter_context(tempfile.SpooledTemporaryFile(1 << 20, dir=str(path.parent)))
+                    spools[str(name)] = spool, array.dtype
+                spools[str(name)][0].write(array.tobytes())
+        for name, (file, dtype) in spools.items():
+            header = {"descr": dtype.str, "fortran_order": False, "shape": (file.tell() // dtype.itemsize,)}
+            file.seek(0)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                shutil.copyfileobj(file, member)
+
+
+def _stored(column: "pd.Series[Any]", about: dict[str, Any]) -> "np.ndarray[Any, Any]":
+    """Plain numbers as they are. Anything else as codes for the `values` that this adds to `about`."""
+    if isinstance(column.dtype, np.dtype) and "blank" not in about:
+        return column.to_numpy()
+    if "categories" in about:
+        about["values"] = about["categories"]
+        return column.cat.codes.to_numpy()
+    codes, values = column.factorize()
+    known = about.setdefault("values", [])
+    known += values.tolist()
+    return np.where(codes < 0, -1, codes + len(known) - len(values))
 
 
 def _read_arrays(path: Path, columns: Columns) -> "pd.DataFrame":

@@ -1,6 +1,6 @@
 """vLLM's V1 scheduler, as of 0.35.0, with the defaults of any release from 0.10 on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -16,9 +16,10 @@ from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
 from simkit.policies.declarations import BUDGETS, ON_OFF, PROMPT_CAPS, SEATS, VLLM_SERVE
 from simkit.policies.engines.preset import MAX_BLOCK_SIZE, MAX_POOL_TOKENS, Preset
-from simkit.policies.engines.vllm_modes import Microbatches, Rules, fill
+from simkit.policies.engines.vllm_modes import Microbatches
+from simkit.policies.engines.vllm_planner import VLLMPlanner
 from simkit.policies.engines.vllm_releases import LATEST, release, release_number, start_up_caveats
-from simkit.policies.parts import UNLIMITED, Victim, admit, continue_prompts, grant_evicting, latest_admitted
+from simkit.policies.parts import UNLIMITED
 
 _GIB = 2**30
 _LARGEST_GRAPH = Flag(
@@ -175,87 +176,20 @@ class VLLM(Preset):
         return request.priority if self.scheduling_policy == "priority" else None
 
     def plan(self, step: Step) -> None:
-        budget = self.max_num_batched_tokens or UNLIMITED
-        cap = self.long_prefill_token_threshold
-        if not (
-            cap
-            and self.enable_chunked_prefill
-            and len(step.running) + len(step.waiting) + len(step.returning) > 1
-        ):
-            cap = UNLIMITED
-        victim = latest_admitted if self.scheduling_policy == "fcfs" else _least_urgent
-        if step.speculation is not None or step.num_stages > 1:
-            self._plan_with_modes(step, budget, cap, victim)
-            return
-        if not (_is_order_moot(step, budget, cap) and step.decode_all()):
-            _run_in_order(step, budget, cap, victim)
-        elif step.prefilling:
-            continue_prompts(step, budget, cap, None, False, victim)
-        if step.preempted:
-            step.stop("kv")
-            return
-        if step.waiting.head is not None:
-            watermark = self._watermark_blocks(step)
-            chunked, whole_prompt = self.enable_chunked_prefill, self.scheduler_reserve_full_isl
-            admit(step, self.max_num_seqs or UNLIMITED, budget, cap, None, chunked, whole_prompt, watermark)
-        self._allow_repeat(step)
+        self._plain_plan()(step)
 
-    def _plan_with_modes(self, step: Step, budget: int, cap: int, victim: Victim) -> None:
-        own = self.__pydantic_private__ or {}  # much faster than through attributes
-        if own["_microbatches"] is not None:
-            budget = own["_microbatches"].budget(step, budget)
-        seats, is_chunked, reserves = (
-            self.max_num_seqs,
-            self.enable_chunked_prefill,
-            self.scheduler_reserve_full_isl,
-        )
-        watermark = self._watermark_blocks(step)
-        fill(
-            step,
-            Rules(
-                budget,
-                seats or UNLIMITED,
-                cap,
-                victim,
-                is_chunked,
-                reserves,
-                watermark,
-                own["_max_model_len"],
-            ),
-        )
-        self._allow_repeat(step)
-
-    def _watermark_blocks(self, step: Step) -> int:
-        """vLLM's pool also holds a null block, which counts."""
-        return int(self.watermark * (step.num_blocks + 1))
-
-    def _allow_repeat(self, step: Step) -> None:
-        # Losing cached blocks shrinks a first chunk's context, so a blocked head might then fit.
-        head = step.waiting.head
-        if self.scheduler_reserve_full_isl or head is None or not step.cached_tokens(head):
-            step.allow_repeat()
-
-
-def _is_order_moot(step: Step, budget: int, cap: int) -> bool:
-    """Whether decodes first, then prompts, gives what a walk down the running list would."""
-    prompts = step.prefilling
-    if not prompts or step.running[-len(prompts)] is prompts[0]:
-        return True
-    chunks = [min(request.backlog, cap) for request in prompts]
-    most_blocks = sum(map(step.blocks_for, chunks)) + step.num_decoding * step.blocks_for(1)
-    return sum(chunks) + step.num_decoding <= budget and most_blocks <= step.free_blocks
-
-
-def _run_in_order(step: Step, budget: int, cap: int, victim: Victim) -> None:
-    for request in tuple(step.running):
-        if step.num_tokens >= budget:
-            return
-        if request.is_running and request.backlog:
-            grant_evicting(step, request, min(request.backlog, cap, budget - step.num_tokens), victim)
-
-
-def _least_urgent(step: Step) -> Request:
-    return max(step.running, key=lambda request: (request.priority, request.arrival_s, request.id))
+    def _plain_plan(self) -> Callable[[Step], None]:
+        return VLLMPlanner(
+            budget=int(self.max_num_batched_tokens or UNLIMITED),
+            seats=int(self.max_num_seqs or UNLIMITED),
+            cap=int(self.long_prefill_token_threshold),
+            by_priority=self.scheduling_policy == "priority",
+            is_chunked=bool(self.enable_chunked_prefill),
+            reserves_prompt=bool(self.scheduler_reserve_full_isl),
+            watermark=float(self.watermark),
+            max_model_len=int(self._max_model_len),
+            microbatches=self._microbatches,
+        ).plan
 
 
 def _server_defaults(deployment: Deployment, has_blackwell_budget: bool) -> tuple[int, int]:

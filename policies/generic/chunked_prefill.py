@@ -1,6 +1,7 @@
 """Chunked prefill."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
@@ -16,8 +17,9 @@ from simkit.core.state.kv.settings import KVSettings
 from simkit.core.state.request import Request
 from simkit.core.timing.pricing import Pricer
 from simkit.policies.declarations import BUDGETS, PROMPT_CAPS, SEATS, nearest_vllm
+from simkit.policies.generic.chunked_planner import ChunkedPlanner
 from simkit.policies.generic.iteration import IterationLevel
-from simkit.policies.parts import UNLIMITED, admit, continue_prompts, decode_evicting
+from simkit.policies.parts import UNLIMITED
 
 
 class ChunkedPrefill(IterationLevel):
@@ -60,27 +62,18 @@ class ChunkedPrefill(IterationLevel):
         return Limits(self.max_num_seqs, self.max_num_batched_tokens)
 
     def plan(self, step: Step) -> None:
-        budget = self.max_num_batched_tokens
-        seats = self.max_num_seqs or budget
-        if self.max_wait_ms and self.holds(step, min(seats, budget)):
-            return
-        if not step.decode_all():
-            decode_evicting(step, swap=self.preemption == "swap")
-        cap = self.long_prefill_token_threshold or UNLIMITED
-        trim = None if self.step_budget_ms is None else self._trim_to_time
-        is_new_first = self.prefill_order == "new_first"
-        if step.prefilling and not is_new_first:
-            continue_prompts(step, budget, cap, trim, self.preemption == "swap")
-        if step.waiting.head is not None and not step.preempted:
-            # With more seats than tokens, the decodes alone could come to overrun the budget.
-            admit(step, seats if seats < budget else budget, budget, cap, trim)
-            if budget < seats and len(step.running) == budget:
-                step.stop("budget")
-        if is_new_first:
-            continue_prompts(step, budget, cap, trim, self.preemption == "swap")
-        if step.preempted:
-            step.stop("kv")
-        step.allow_repeat()
+        self._plain_plan()(step)
+
+    def _plain_plan(self) -> Callable[[Step], None]:
+        return ChunkedPlanner(
+            budget=self.max_num_batched_tokens,
+            seats=self.max_num_seqs or self.max_num_batched_tokens,
+            cap=self.long_prefill_token_threshold or UNLIMITED,
+            swaps=self.preemption == "swap",
+            is_new_first=self.prefill_order == "new_first",
+            holds=self.holds if self.max_wait_ms else None,
+            trim=None if self.step_budget_ms is None else self._trim_to_time,
+        ).plan
 
     def _trim_to_time(self, step: Step, request: Request, num_tokens: int) -> int:
         budget_ms = self.step_budget_ms or 0.0

@@ -13,6 +13,8 @@ MAX_DAYS: Final = 100
 """The longest run: the record holds times in 64 bits."""
 NEVER: Final = 2**63 - 1
 HORIZON: Final = MAX_DAYS * 86_400 * PS_PER_S
+FAR: Final = 2**62 - 1
+"""53 days. Compiled code is slow to compare with anything larger, so the loop compares with this first."""
 
 
 def to_ps(seconds: float) -> int:

@@ -67,8 +67,8 @@ def _load(source: str, folder: Path) -> ModuleType:
 
 def _load_file(path: Path) -> ModuleType:
     text = read_text(path)
-    # Named by content, so that an edited file is loaded afresh and shadows no installed module.
-    name = f"simkit_plugin_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    # Named by path and content, so that an edited file is loaded afresh and shadows no installed module.
+    name = f"simkit_plugin_{hashlib.sha256(bytes(path.resolve()) + text.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)

@@ -10,6 +10,7 @@ from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
 from simkit.core.markers import LaunchCommand, Role, declared
 from simkit.core.options import Options
+from simkit.core.schedule.builder import ANY_NUMBER
 from simkit.core.schedule.planner import Planner
 from simkit.core.schedule.step import Step
 from simkit.core.schedule.step_view import StepView
@@ -172,18 +173,33 @@ def planner_of(policy: Policy) -> Planner:
         # pydantic finds private attributes ten times as slowly as fields. Kept with them, they are as fast.
         vars(policy).update(policy.__pydantic_private__)
         policy.__pydantic_private__ = vars(policy)
+    # A built-in policy may hand out a plain object that reads the options once, and that can be compiled.
+    # Its subclasses may change their options as they go, so they inherit no such shortcut.
+    plain_plan = vars(kind).get("_plain_plan")
     return Planner(
         name=kind.__name__,
-        plan=policy.plan,
-        rank=None if kind.rank is Policy.rank else policy.rank,
-        reservation=None if kind.reservation is Policy.reservation else policy.reservation,
-        refusal=policy.refusal if policy.may_refuse() else None,
-        callbacks={name: method for name in _CALLBACKS if (method := _own(policy, name))},
+        plan=_guarded(policy.plan) if plain_plan is None else plain_plan(policy),
+        rank=None if kind.rank is Policy.rank else _guarded(policy.rank),
+        reservation=None if kind.reservation is Policy.reservation else _guarded(policy.reservation),
+        refusal=_guarded(policy.refusal) if policy.may_refuse() else None,
+        callbacks={name: _guarded(method) for name in _CALLBACKS if (method := _own(policy, name))},
         metrics=_own(policy, "metrics"),
         windows=tuple(
             name for name, role in declared(kind, Role).items() if role in (Role.WINDOW, Role.TIMEOUT)
         ),
-        budget=policy.limits().num_tokens,
-        is_async=policy.is_async(),
-        is_lockstep=policy.is_lockstep,
+        budget=int(min(policy.limits().num_tokens or ANY_NUMBER, ANY_NUMBER)),
+        is_async=bool(policy.is_async()),
+        is_lockstep=bool(policy.is_lockstep),
     )
+
+
+def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    """In compiled code, a `StopIteration` from a bare `next` would end the worker in silence."""
+
+    def call(*arguments: object) -> Any:
+        try:
+            return method(*arguments)
+        except StopIteration as error:
+            raise RuntimeError("StopIteration: the iterator had nothing left") from error
+
+    return call

@@ -1,6 +1,7 @@
 """What one simulated run gives."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from simkit.core.tokens import Tokens
 
 TABLES = ("requests", "steps", "phases", "ledgers", "replicas", "classes", "halts", "verifications")
+Maker = Callable[[], Iterable["pd.DataFrame"]]
 
 
 def _empty() -> "pd.DataFrame":
@@ -75,3 +77,39 @@ class Run:
         figures = [f"{name}={value:.5g}" for name in names if (value := self.summary.get(name)) is not None]
         label = [repr(self.summary["run"])] if "run" in self.summary else []
         return f"Run({', '.join([*label, *figures])})"
+
+
+class LazyRun(Run):
+    """A run whose tables are made when they are first used. They take more memory than its record."""
+
+    def __init__(self, summary: dict[str, Any], notes: list[str], makers: Mapping[str, Maker]) -> None:
+        self.summary, self.notes, self.makers = summary, notes, makers
+
+    def __getattr__(self, table: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        if table not in TABLES:
+            raise AttributeError(table)
+        blocks = list(self.makers[table]())
+        frame = blocks[0] if len(blocks) == 1 else pd.concat(blocks, ignore_index=True)
+        setattr(self, table, frame)
+        return frame
+
+    def whole(self) -> Run:
+        return Run(self.summary, self.notes, **{table: getattr(self, table) for table in TABLES})
+
+    def __copy__(self) -> "LazyRun":
+        twin = LazyRun(self.summary, self.notes, self.makers)
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the tables, since the engine's objects cannot be sent."""
+        return Run, tuple(getattr(self, each.name) for each in fields(Run))
+
+
+def blocks_of(run: Run, table: str) -> Iterable["pd.DataFrame"]:
+    """A table in one block or more, so that a large one is never held whole."""
+    if isinstance(run, LazyRun) and table not in vars(run):
+        return run.makers[table]()
+    return [getattr(run, table)]

@@ -1,6 +1,8 @@
 """Runs a scenario."""
 
+import ctypes
 import gc
+import platform
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -9,23 +11,28 @@ from simkit.core.analysis.analysis import Analysis
 from simkit.core.analysis.notes import notes
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.fleet.fleet import Fleet
-from simkit.core.run import Run
+from simkit.core.run import LazyRun, Run
 from simkit.core.scenario import Scenario
+
+_MANY_REQUESTS = 500_000
+_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD = -3, -1
 
 
 def simulate(scenario: Scenario, progress: Callable[[int], None] | None = None) -> Run:
     """Simulate, and derive every figure and table. `progress` is told how many requests have ended."""
-    from simkit.core.analysis.tables import tabulate  # pandas is slow to import
-
     start = perf_counter()
     analysis = _run(scenario, progress)
     summary, run_notes = analysis.summary, notes(analysis)
     measured = perf_counter()
     why = analysis.explain()
     end = perf_counter()
-    return Run(
-        {**summary, "wall_s": end - start, "causes_s": end - measured}, run_notes, **tabulate(analysis, why)
+    from simkit.core.analysis.tables import tabulate  # pandas is slow to import
+
+    run = LazyRun(
+        {**summary, "wall_s": end - start, "causes_s": end - measured}, run_notes, tabulate(analysis, why)
     )
+    # A short run lets go of the engine at once: a sweep keeps thousands of them.
+    return run if analysis.line.is_long else run.whole()
 
 
 def summarize(scenario: Scenario) -> dict[str, Any]:
@@ -35,6 +42,8 @@ def summarize(scenario: Scenario) -> dict[str, Any]:
 
 
 def _run(scenario: Scenario, progress: Callable[[int], None] | None) -> Analysis:
+    if len(scenario.workload) >= _MANY_REQUESTS:
+        _return_freed_arrays()
     fleet = Fleet(scenario, progress)
     # A huge queue is many objects and no garbage. Collecting would only walk it again and again.
     thresholds = gc.get_threshold()
@@ -43,6 +52,12 @@ def _run(scenario: Scenario, progress: Callable[[int], None] | None) -> Analysis
         record, logs = fleet.run()
     finally:
         gc.set_threshold(*thresholds)
-    line = Timeline(logs, len(scenario.workload))
-    del logs
-    return Analysis(record, line)
+    return Analysis(record, Timeline(logs, len(scenario.workload)))
+
+
+def _return_freed_arrays() -> None:
+    """glibc would keep freed arrays of up to 32 MB in its heap, which adds a quarter to a long run's peak."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 8 << 20)

@@ -2,6 +2,7 @@
 
 import importlib
 
+import pandas as pd
 import pytest
 
 import simkit
@@ -9,6 +10,7 @@ from simkit.core.analysis.analysis import Analysis
 from simkit.core.analysis.tables import tabulate
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.fleet.fleet import Fleet
+from simkit.core.state.column import Column
 from simkit.core.streams import stream
 from simkit.experiments.results.upgrade import halts_between_steps
 from simkit.policies import POLICIES
@@ -24,19 +26,19 @@ def finished(case):
 @pytest.mark.parametrize("case", range(4))
 def test_a_record_can_be_analysed_again_and_again(case):
     record, logs = finished(case)
-    before = [part.tobytes() for log in logs for part in log]
-    first, second = (Analysis(record, Timeline(logs, len(record.scenario.workload))) for _ in range(2))
+    line = Timeline(logs, len(record.scenario.workload))
+    first, second = Analysis(record, line), Analysis(record, line)
     first.explain()
     tables, again = (tabulate(analysis, analysis.explain()) for analysis in (first, second))
-    assert all(tables[name].equals(again[name]) for name in tables)
-    assert [part.tobytes() for log in logs for part in log] == before
+    assert all(pd.concat(tables[name]()).equals(pd.concat(again[name]())) for name in tables)
 
 
 def test_time_that_no_term_names_is_an_error():
     record, (log,) = finished(0)
-    rows = log.rows.copy()
-    rows["first"][rows["decode_seqs"].argmax()] += 1
-    analysis = Analysis(record, Timeline([log._replace(rows=rows)], len(record.scenario.workload)))
+    first = log.rows["first"][:].copy()
+    first[log.rows["decode_seqs"][:].argmax()] += 1
+    log.rows["first"] = Column.of(first)
+    analysis = Analysis(record, Timeline([log], len(record.scenario.workload)))
     with pytest.raises(AssertionError, match="terms do not add up"):
         analysis.explain()
 

@@ -55,7 +55,7 @@ def test_tables_come_back_exactly(tmp_path, name, floats, text):
             "flag": [True, False, True],
         }
     )
-    columns = json.loads(json.dumps(write_table(frame, tmp_path / name)))
+    columns = json.loads(json.dumps(write_table([frame[:2], frame[2:]], tmp_path / name)[1]))
     pd.testing.assert_frame_equal(read_table(tmp_path / name, columns), frame, check_exact=True)
 
 

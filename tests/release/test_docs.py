@@ -62,6 +62,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     A `console` block runs as written, and must print what it shows. An `sh` block runs on fewer requests.
     """
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
     shutil.copytree(ROOT / "examples", "examples")
     text, names = page.read_text(), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):

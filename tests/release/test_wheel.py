@@ -15,19 +15,18 @@ LAYERS = ("calibration", "cost_models", "experiments", "policies", "workloads")
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
+    """Built from the sdist, as pip would, on a machine whose C compiler does not work."""
     source = tmp_path_factory.mktemp("source")
+    ignore = shutil.ignore_patterns("__pycache__", "*.so")
     for folder in ("simkit", *LAYERS):
-        shutil.copytree(
-            ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
-        )
-    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=ignore)
+    for file in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / file, source)
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation"],
-        cwd=source,
-        check=True,
-        capture_output=True,
-    )
+    env = {**os.environ, "CC": "false", "SIMKIT_COMPILE": ""}
+    command = [sys.executable, "-m", "build", "--no-isolation"]
+    built = subprocess.run(command, cwd=source, env=env, capture_output=True, text=True)
+    assert built.returncode == 0, built.stdout + built.stderr
+    assert "simkit stays interpreted" in built.stdout + built.stderr
     return zipfile.ZipFile(next((source / "dist").glob("*.whl")))
 
 
@@ -36,7 +35,7 @@ def test_the_wheel_holds_the_source_under_one_name(wheel):
         (Path(folder) / file).relative_to(ROOT).as_posix()
         for folder, _, files in os.walk(ROOT / "simkit", followlinks=True)
         for file in files
-        if "__pycache__" not in folder
+        if "__pycache__" not in folder and not file.endswith(".so")
     }
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 

@@ -7,31 +7,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, sum_by
-from simkit.core.analysis.attribution import Attribution
+from simkit.core.analysis.arrays import Array
+from simkit.core.analysis.attribution import Attribution, Part
 from simkit.core.analysis.blame import Blame
 from simkit.core.analysis.columns import RUN_COLUMNS, of_class
 from simkit.core.analysis.culprits import Culprits
 from simkit.core.analysis.fairness import fairness
 from simkit.core.analysis.kv_ledger import kv_ledger
 from simkit.core.analysis.latency import Latencies
-from simkit.core.analysis.ledgers import Part, gpu_ledger
+from simkit.core.analysis.ledgers import block_items, gpu_ledger
 from simkit.core.analysis.prices import Prices
-from simkit.core.analysis.step_times import StepTimes
+from simkit.core.analysis.rows import Rows
+from simkit.core.analysis.step_times import StepTimes, Waste
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.analysis.utilization import utilization
 from simkit.core.clock import PS_PER_S
 from simkit.core.errors import PolicyError
 from simkit.core.run_record import RunRecord
 from simkit.core.state import record as log
+from simkit.core.state.column import Column
 
 
 class Explanation(NamedTuple):
     causes: dict[str, Array]
     """Picoseconds per request, for the causes that occur."""
     blockers: Array
-    step_culprits: Array
-    padding_tokens: Array
+    step_culprits: Column
     gpu_time: dict[str, float]
     recomputed_tokens: Array
 
@@ -49,8 +50,9 @@ class Analysis:
             [0, *(pool.replicas * pool.deployment.data_parallel_size for pool in self.scenario.pools)]
         ).tolist()
         self.pool_logs = [range(*pair) for pair in pairwise(edges)]
-        self.pool_rows = [slice(line.bounds[pool.start], line.bounds[pool.stop]) for pool in self.pool_logs]
-        last_work = (line.start + line.duration)[line.kind != log.IDLE].max(initial=0)
+        self.pool_rows = [slice(*line.bounds[[pool.start, pool.stop]].tolist()) for pool in self.pool_logs]
+        ends = ((rows.start + rows.duration) * (rows.kind != log.IDLE) for rows in line.row_blocks())
+        last_work = max(block.max() for block in ends)
         self.span = float(max(last_work - self.latencies.arrival.min(), 0))
         """From the first arrival to the end of the last step."""
         caches = [(self.ranks[pool.start].kv, pool) for pool in self.pool_logs]
@@ -61,12 +63,12 @@ class Analysis:
         line, pools = self.line, self.scenario.pools
         figures = self.latencies.figures
         gpus, output_throughput = sum(pool.num_gpus for pool in pools), figures["output_throughput"]
-        steps = line.num_steps.astype(np.int64) * (line.kind == log.STEP)
-        slots = steps @ line.decode_seqs + np.count_nonzero(line.phase == log.LAST_CHUNK)
-        slots += (line.span_tokens - line.span_steps).sum()
-        verifications = steps @ line.decode_seqs - line.term(log.UNDRAFTED).sum()
-        accepted = _ratio(line.term(log.ACCEPTED).sum(), verifications * line.has(log.DRAFTING))
-        prompt_slots = line.prefill_tokens.sum()
+        steps, decodes, chunks, prompt_slots, undrafted, accepted_drafts = np.sum(
+            [_counts(rows) for rows in line.row_blocks()], axis=0
+        )
+        slots = decodes + np.count_nonzero(line.phase == log.LAST_CHUNK)
+        slots += line.span_tokens[:].sum() - line.spans.steps[:].sum()
+        accepted = _ratio(accepted_drafts, (decodes - undrafted) * line.has(log.DRAFTING))
         capacities = [pool.kv_capacity_tokens for pool in pools]
         rows_by_pool = list(zip(pools, self.pool_rows, strict=True))
         summary = {
@@ -74,7 +76,7 @@ class Analysis:
             "cost_model": " + ".join(dict.fromkeys(pool.cost_model.describe() for pool in pools)),
             **figures,
             "output_throughput_per_gpu": None if output_throughput is None else output_throughput / gpus,
-            "mean_batch_size": _ratio(steps @ (line.decode_seqs + line.num_chunks), steps.sum()),
+            "mean_batch_size": _ratio(decodes + chunks, steps),
             "mean_acceptance_length": None if accepted is None else 1 + accepted,
             "cut_batches": sum(rank.num_cut_batches for rank in self.ranks),
             "slot_efficiency": _ratio(self.latencies.generated.sum(dtype=np.int64), slots),
@@ -109,38 +111,44 @@ class Analysis:
         }
 
     def explain(self) -> Explanation:
-        line = self.line
-        attribution, gpu_time, padding_tokens, recomputed = self._attribute()
-        culprits = Culprits(line, np.asarray(self.table.prompt_tokens), self.padding)
-        blame = Blame(
-            line,
-            attribution,
-            culprits,
-            self.scenario.pools[0].policy.is_lockstep,
-            np.array([rank.index for rank in self.ranks]),
-        )
-        return Explanation(
-            attribution.causes, blame.blockers(), culprits.in_step(), padding_tokens, gpu_time, recomputed
-        )
+        attribution, gpu_time, recomputed = self._attribute()
+        culprits = Culprits(self.line, np.asarray(self.table.prompt_tokens), self.padding)
+        is_lockstep = self.scenario.pools[0].policy.is_lockstep
+        ranks = np.array([rank.index for rank in self.ranks])
+        blockers = Blame(self.line, attribution, culprits, is_lockstep, ranks).blockers()
+        return Explanation(attribution.causes, blockers, culprits.in_step, gpu_time, recomputed)
 
-    def _attribute(self) -> tuple[Attribution, dict[str, float], Array, Array]:
-        """All that needs the steps' terms, which are large."""
-        pools = self.scenario.pools
-        pricers = [self.ranks[pool.start].faults.healthy for pool in self.pool_logs]
-        conditions = [rank.faults.conditions for rank in self.ranks]
-        times = StepTimes(self.line, Prices(pricers, self.pool_rows[-1].start), self.padding, conditions)
-        shapes = [
-            (pool.deployment.data_parallel_size, pool.deployment.pipeline_parallel_size) for pool in pools
+    def _attribute(self) -> tuple[Attribution, dict[str, float], Array]:
+        """All that needs the steps' terms, which are priced once for each block of rows."""
+        line, pools = self.line, self.scenario.pools
+        parts = [
+            Part(
+                rows,
+                Prices(self.ranks[logs.start].faults.healthy),
+                pool.deployment.data_parallel_size,
+                pool.deployment.pipeline_parallel_size,
+            )
+            for pool, logs, rows in zip(pools, self.pool_logs, self.pool_rows, strict=True)
         ]
-        parts = [Part(rows, *shape) for rows, shape in zip(self.pool_rows, shapes, strict=True)]
-        is_staged = np.repeat(
-            [part.num_stages > 1 for part in parts], [part.rows.stop - part.rows.start for part in parts]
-        )
-        if len(set(shapes)) == 1:
-            parts = [Part(slice(0, self.line.size), *shapes[0])]
-        gpu_time = gpu_ledger(times, parts, self.span * sum(pool.replicas for pool in pools))
-        recomputed = sum_by(self.line.id[self.line.chunks], times.redone_tokens, self.line.num_requests)
-        return Attribution(times, self.table, is_staged), gpu_time, times.padding_tokens, recomputed
+        waste = Waste(line, self.padding, [rank.faults.conditions for rank in self.ranks])
+        attribution, recomputed = Attribution(line, self.table, parts), np.zeros(line.num_requests, np.int64)
+        items: list[tuple[Part, list[dict[str, float]]]] = [(part, []) for part in parts]
+        for part, own in items:
+            for rows in line.row_blocks(part.rows):
+                times = StepTimes(rows, part.prices, waste)
+                own.append(block_items(times))
+                attribution.add(times, part)
+                if times.redone_tokens.any():
+                    np.add.at(recomputed, rows.chunk_ids, times.redone_tokens)
+        attribution.finish()
+        return attribution, gpu_ledger(items, self.span * sum(pool.replicas for pool in pools)), recomputed
+
+
+def _counts(rows: Rows) -> list[int]:
+    """Steps, decodes, chunks, prompt tokens, decodes without drafts, and accepted drafts."""
+    steps = rows.num_steps * (rows.kind == log.STEP)
+    totals = (rows.prefill_tokens, rows.term(log.UNDRAFTED), rows.term(log.ACCEPTED))
+    return [steps.sum(), steps @ rows.decode_seqs, len(rows.chunks), *(column.sum() for column in totals)]
 
 
 def _ratio(part: Any, whole: Any) -> float | None:

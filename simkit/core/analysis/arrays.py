@@ -7,14 +7,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simkit.core.state.column import Column
+
 Array = NDArray[Any]
 
-_BLOCK = 1 << 15
+BLOCK = 1 << 15
+_MOST_PARTS = 16
 
 
-def blocks(start: int, stop: int) -> Iterator[slice]:
-    """A long range in pieces, so that sums over it need no full-size temporaries."""
-    return (slice(first, min(first + _BLOCK, stop)) for first in range(start, stop, _BLOCK))
+def block_size() -> int:
+    return BLOCK
+
+
+def blocks(start: int, stop: int, times: int = 1) -> Iterator[slice]:
+    """A long range in pieces, so that no temporary has its full size. An empty range is one piece."""
+    size = BLOCK * times
+    return (slice(first, min(first + size, stop)) for first in range(start, max(stop, start + 1), size))
+
+
+def parts(size: int) -> Iterator[slice]:
+    """A few large pieces, for work that passes over everything for each of them."""
+    return blocks(0, size, max(4, -(-size // (BLOCK * _MOST_PARTS))))
 
 
 def dot(values: Array, weights: Array) -> float:
@@ -29,6 +42,27 @@ def running_sum(values: Array) -> Array:
     return sums
 
 
+def running_sum_of(pieces: Iterable[Array], size: int) -> Array:
+    """The same, of values that come piece by piece."""
+    sums, done = None, 0
+    for values in pieces:
+        if sums is None:
+            sums = np.zeros(size + 1, np.float64 if values.dtype.kind == "f" else np.int64)
+        own = sums[done : done + len(values) + 1]
+        own[1:] = values
+        np.cumsum(own, out=own)
+        done += len(values)
+    assert sums is not None
+    return sums
+
+
+def range_sums(sums: Array | Column, starts: Array | Column, ends: Array | Column) -> Array:
+    totals = np.empty(len(starts), sums.dtype)
+    for block in blocks(0, len(starts)):
+        totals[block] = sums[ends[block]] - sums[starts[block]]
+    return totals
+
+
 def sum_by(keys: Array, values: Array, size: int) -> Array:
     sums = np.zeros(size, np.float64 if values.dtype.kind == "f" else np.int64)
     np.add.at(sums, keys, values.astype(sums.dtype, copy=False))
@@ -37,14 +71,17 @@ def sum_by(keys: Array, values: Array, size: int) -> Array:
 
 def coverage(starts: Array, ends: Array, size: int, weights: Array | None = None) -> Array:
     """For each row, how many of the ranges hold it, or their total weight."""
-    weights = np.ones(len(starts), np.int64) if weights is None else weights
-    return np.cumsum(sum_by(starts, weights, size + 1) - sum_by(ends, weights, size + 1))[:-1]
+    changes = np.zeros(size + 1, np.int32 if weights is None else np.int64)
+    amounts = np.ones(len(starts), np.int32) if weights is None else weights.astype(np.int64)
+    np.add.at(changes, starts, amounts)
+    np.subtract.at(changes, ends, amounts)
+    return np.cumsum(changes, out=changes)[:-1]
 
 
-def series_sum(first: Array, growth: Array | int, count: Array) -> Array:
+def series_sum(first: Array | int, growth: Array | int, count: Array) -> Array:
     """first + (first + growth) + ... over `count` terms."""
     count = count.astype(np.int64, copy=False)
-    return np.asarray(count * first + growth * (count * (count - 1) // 2))
+    return np.asarray(count * first + growth * (count * (count - 1) >> 1))
 
 
 def _levels(starts: Array, ends: Array) -> Iterator[tuple[int, Array]]:

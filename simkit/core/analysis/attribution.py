@@ -4,13 +4,21 @@ A row's time is split once, as any request that runs during it sees it. A reques
 running sums, less what its own steps would have cost alone.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, blocks, running_sum, series_sum, sum_by
+from simkit.core.analysis.arrays import Array, blocks, range_sums, running_sum_of, sum_by
+from simkit.core.analysis.prices import Prices
+from simkit.core.analysis.row_causes import RowCauses, decodes_alone
 from simkit.core.analysis.step_times import StepTimes
+from simkit.core.analysis.timeline import Timeline
 from simkit.core.analysis.weighing import Ranges
 from simkit.core.state import plan
 from simkit.core.state import record as log
+from simkit.core.state.column import Column
 from simkit.core.state.table import RequestTable
 
 RUNNING = (log.CHUNK, log.LAST_CHUNK, log.DECODE, log.SKIPPED)
@@ -32,161 +40,135 @@ _PHASE_CAUSES = {
 }
 _ROUNDING_PS = 10_000
 _WEIGHED = ("others_prefill", "padding", "other_ranks")
-_ROW_CAUSES = {
+_HALT_CAUSES = {
     log.IDLE: "queue_window",
     log.STALL: "memory_stall",
     log.CLIENT_PAUSE: "slow_client",
     log.TOOL_PAUSE: "tool_call",
-    log.OTHER_RANKS: "other_ranks",
 }
 
 
+class Part(NamedTuple):
+    """The rows of a pool's replicas, which are alike."""
+
+    rows: slice
+    prices: Prices
+    num_ranks: int
+    num_stages: int
+
+    def holds(self, rows: Array) -> Array:
+        return np.asarray((rows >= self.rows.start) & (rows < self.rows.stop))
+
+
 class Attribution:
-    """`causes` has picoseconds per request, for the causes that occur. `row_times` has two of them per row,
-    by which their culprits are weighed.
+    """Give it every block of rows in order, and then `finish` it.
+
+    `causes` then has picoseconds per request, for the causes that occur. `row_times` has some of them per
+    row, by which their culprits are weighed.
     """
 
-    def __init__(self, times: StepTimes, table: RequestTable, is_staged: Array) -> None:
-        """`is_staged` says which rows are a pipeline's."""
-        self._is_staged, self._later_stages = is_staged, times.timeline.term(log.LATER_STAGES)
-        self._times, self._line, self._prices, self._table = times, times.timeline, times.prices, table
+    def __init__(self, line: Timeline, table: RequestTable, parts: Sequence[Part]) -> None:
+        self._line, self._table, self._parts = line, table, parts
         self.causes: dict[str, Array] = {}
+        self.row_times: dict[str, Column] = defaultdict(lambda: Column(np.int64))
+        self._in_chunks: dict[str, Array] = {}
+        self._lone_host, self._lone_drafts = Column(np.int64), Column(np.int64)
+        self._is_alone = Column(np.int8)
         self.stays = self._stays()
         """Each unbroken stretch of running: the request, its first row, and its end."""
-        prompts_alone = self._prompts_alone()
-        self.row_times = self._split_rows(prompts_alone)
+
+    def add(self, times: StepTimes, part: Part) -> None:
+        rows, has_ranks = times.rows, any(part.num_ranks > 1 for part in self._parts)
+        causes = RowCauses(times, self._line.phase[rows.chunks] == log.LAST_CHUNK, has_ranks)
+        for cause, per_row in causes.split.items():
+            self.row_times[cause].extend(per_row)
+            if part.num_stages > 1:  # where a request sees only its own batches
+                self._add(self._in_chunks, cause, rows.chunk_ids, causes.felt(per_row[rows.chunk_rows]))
+        for cause, per_chunk in causes.own_chunks(np.asarray(self._table.prompt_tokens)):
+            self._add(self._in_chunks, cause, rows.chunk_ids, per_chunk)
+        self._lone_host.extend(causes.lone_host())
+        if rows.has(log.DRAFTS):
+            is_alone = (rows.decode_seqs == 1) & (rows.num_chunks == 0)
+            self._is_alone.extend(is_alone)
+            self._lone_drafts.extend(np.where(is_alone, causes.split["others_decode"], causes.lone_drafts()))
+
+    def finish(self) -> None:
+        """Of equal causes, blame goes to the one that is booked first here."""
         self._book_running()
-        for block in blocks(0, len(self._line.chunks)):
-            self._book_own_chunks(block, prompts_alone)
-        del prompts_alone
+        for cause in (*self.row_times, "preempted", "own"):
+            self._book_chunks(cause)
         self._book_own_decodes()
         if self._line.is_pipelined:
             self._book_pipeline()
-        del self._times  # large, and no longer needed
         self.row_times = {cause: times for cause, times in self.row_times.items() if cause in _WEIGHED}
+        del self._lone_host, self._lone_drafts, self._is_alone
         self._book_waiting()
 
     def _book(self, cause: str, ids: Array, times: Array) -> None:
         if times.any():
-            if cause not in self.causes:
-                self.causes[cause] = np.zeros(self._line.num_requests, np.int64)
-            np.add.at(self.causes[cause], ids, times)
+            self._book_chunks(cause)
+            self._add(self.causes, cause, ids, times)
+
+    def _book_chunks(self, cause: str) -> None:
+        if cause in self._in_chunks:
+            self.causes[cause] = self._in_chunks.pop(cause)
+
+    def _add(self, causes: dict[str, Array], cause: str, ids: Array, times: Array) -> None:
+        if times.any():
+            if cause not in causes:
+                causes[cause] = np.zeros(self._line.num_requests, np.int64)
+            np.add.at(causes[cause], ids, times)
 
     def _stays(self) -> Ranges:
-        line = self._line
-        marks = line.marks_in(*RUNNING)
-        is_first = np.diff(marks, prepend=-2) > 1
-        return Ranges(
-            line.id[marks[is_first]], line.row[marks[is_first]], line.end_row[marks[np.roll(is_first, -1)]]
-        )
+        line, stays = self._line, []
+        for block, _, _ in line.mark_blocks:
+            marks = line.marks_in(*RUNNING, among=block)
+            is_first = np.diff(marks, prepend=-2) > 1
+            firsts, lasts = marks[is_first], marks[np.roll(is_first, -1)]
+            stays.append((line.id[firsts], line.row[firsts], line.end_row(lasts)))
+        return Ranges(*map(np.concatenate, zip(*stays, strict=True)))
 
-    def _with_host(self, gpu: Array, num_seqs: Array | int, rows: Array) -> Array:
-        return np.asarray(gpu + np.minimum(self._times.host[rows], self._prices.term("host", num_seqs, rows)))
-
-    def _prompts_alone(self) -> Array:
-        """What each row's chunks would take without its decodes and its padding."""
-        times, line, prices, rows = self._times, self._line, self._prices, self._times.mixed
-        attention, tokens = times.prefill_attention, line.prefill_tokens
-        is_whole = line.decode_seqs[rows] == 0
-        if times.chunk_padding.any():
-            unpadded = line.chunk_tokens - times.chunk_padding
-            per_chunk = prices.chunk_attention(unpadded, line.chunk_context, line.chunk_rows)
-            attention, tokens = sum_by(line.chunk_rows, per_chunk, line.size), tokens - times.padding_tokens
-            is_whole &= times.padding_tokens[rows] == 0
-        num_chunks, work = line.num_chunks[rows], times.work[rows]
-        gpu = prices.term("mixed_tokens", tokens[rows], rows) + prices.term(
-            "mixed_sequences", num_chunks, rows
-        )
-        alone = np.zeros(line.size, np.int64)
-        alone[rows] = np.where(
-            is_whole, work, np.minimum(self._with_host(gpu + attention[rows], num_chunks, rows), work)
-        )
-        return alone
-
-    def _split_rows(self, prompts_alone: Array) -> dict[str, Array]:
-        times, line, prices, rows = self._times, self._line, self._prices, self._times.mixed
-        decode_seqs = line.decode_seqs[rows]
-        gpu = prices.term("tokens", decode_seqs, rows) + prices.term("sequences", decode_seqs, rows)
-        decodes_alone = self._with_host(gpu + times.decoding("decode", rows), decode_seqs, rows)
-        if line.has(log.DRAFTS):
-            decodes_alone += (
-                times.verifying[rows]
-                + times.drafting[rows] * decode_seqs // (decode_seqs + line.num_chunks[rows])
-            ) * (decode_seqs > 0)
-        decode = times.work.copy()
-        decode[rows] = np.minimum(decodes_alone, decode[rows])
-        split = {"others_prefill": times.work - decode, "others_decode": decode, **times.faults}
-        if times.chunk_padding.any():
-            in_prompts = np.where(times.padding_tokens > 0, times.work - prompts_alone, 0)
-            split["padding"] = in_prompts + times.decode_padding
-            split["others_prefill"] -= in_prompts
-            split["others_decode"] -= times.decode_padding
-        if line.has(log.RANK_WAIT):
-            split["other_ranks"] = times.other_ranks
-        for kind, cause in _ROW_CAUSES.items():
-            if (is_kind := (line.kind == kind) & ~self._is_staged).any():
-                split[cause] = split.get(cause, 0) + line.duration * is_kind
-        return split
+    def _is_staged(self, rows: Array) -> Array:
+        is_staged = np.zeros(len(rows), np.bool_)
+        for part in self._parts:
+            if part.num_stages > 1:
+                is_staged |= part.holds(rows)
+        return is_staged
 
     def _book_running(self) -> None:
-        line, (ids, starts, ends) = self._line, self.stays.where(~self._is_staged[self.stays.starts])
+        line, stays = self._line, self.stays
+        ids, starts, ends = stays.where(~self._is_staged(stays.starts)) if line.is_pipelined else stays
         for cause, per_row in self.row_times.items():
-            sums = running_sum(per_row)
-            self._book(cause, ids, sums[ends] - sums[starts])
-            if line.is_pipelined:  # where a request sees only its own batches
-                spans, chunks = self._is_staged[line.row[line.decodes]], self._is_staged[line.chunk_rows]
-                self._book(cause, line.id[line.decodes], line.spans.total(per_row) * spans)
+            sums = running_sum_of((per_row[block] for block in blocks(0, line.size)), line.size)
+            self._book(cause, ids, range_sums(sums, starts, ends))
+            del sums
+            if line.is_pipelined:
+                marks = line.decodes[:]
                 self._book(
-                    cause, line.id[line.chunks], self._felt(line.chunks, per_row[line.chunk_rows]) * chunks
+                    cause, line.id[marks], line.spans.total(per_row) * self._is_staged(line.row[marks])
                 )
-        if (is_swap := line.kind == log.SWAP).any():
+                self._book_chunks(cause)
+        for kind, cause in _HALT_CAUSES.items():
+            if (line.kind == kind).any():
+                self._book(cause, ids, line.time_in(kind, starts, ends))
+        if (line.kind == log.SWAP).any():
             # A swap holds up every running request. It is another's doing to those never evicted.
-            sums = running_sum(line.duration * is_swap)
-            swapping, was_evicted = sums[ends] - sums[starts], np.asarray(self._table.preemptions)[ids] > 0
+            swapping, was_evicted = (
+                line.time_in(log.SWAP, starts, ends),
+                np.asarray(self._table.preemptions)[ids] > 0,
+            )
             self._book("preempted", ids, swapping * was_evicted)
             self._book("others_decode", ids, swapping * ~was_evicted)
 
-    def _book_own_chunks(self, block: slice, prompts_alone: Array) -> None:
-        """In a row with its own chunk, a request sees the prompts first, and the decodes added to them."""
-        times, line, prices = self._times, self._line, self._prices
-        marks, rows, redone = line.chunks[block], line.chunk_rows[block], times.redone_tokens[block]
-        ids, context = line.id[marks], (line.context[marks] - line.chunk_tokens[block]).astype(np.int64)
-        tokens, prompts = line.chunk_tokens[block] - times.chunk_padding[block], prompts_alone[rows]
-        gpu = prices.term("mixed_tokens", tokens, rows) + prices.term("mixed_sequences", 1, rows)
-        alone = self._with_host(gpu + prices.chunk_attention(tokens, context, rows), 1, rows)
-        alone = np.where(line.num_chunks[rows] == 1, prompts, np.minimum(alone, prompts))
-        moved = prompts - self.row_times["others_prefill"][rows]
-        self._book("others_prefill", ids, self._felt(marks, moved - alone))
-        self._book("others_decode", ids, self._felt(marks, -moved))
-
-        own = alone
-        if redone.any():
-            own = np.rint(alone * (1 - redone / tokens)).astype(np.int64)
-            # Recomputing ends with a new token, in place of the decode that it would have taken.
-            again = np.flatnonzero(context + tokens > np.asarray(self._table.prompt_tokens)[ids])
-            decode = self._decodes_alone(rows[again], (context + tokens)[again], np.ones_like(again))
-            is_last = line.phase[marks[again]] == log.LAST_CHUNK
-            own[again] = np.minimum(self._with_host(decode, 1, rows[again]), alone[again]) * is_last
-            self._book("preempted", ids, self._felt(marks, alone - own))
-        self._book("own", ids, self._felt(marks, own))
-
-    def _felt(self, chunks: Array, times: Array) -> Array:
-        """A prompt's next chunk follows as soon as the first stage is free. Only its last waits for all."""
-        line = self._line
-        if not line.is_pipelined:
-            return times
-        rows = line.row[chunks]
-        share = line.duration[rows] / np.maximum(line.duration[rows] + self._later_stages[rows], 1)
-        return np.where(line.phase[chunks] == log.CHUNK, np.rint(times * share).astype(np.int64), times)
-
     def _book_pipeline(self) -> None:
         """The time in which a request ran, and no stage worked on it. A halt in that time keeps its cause."""
-        line, (ids, starts, ends) = self._line, self.stays.where(self._is_staged[self.stays.starts])
-        marks = line.marks_in(*RUNNING)
-        waited = sum_by(line.id[marks], line.length_of(marks), line.num_requests) - sum(self.causes.values())
+        line, (ids, starts, ends) = self._line, self.stays.where(self._is_staged(self.stays.starts))
+        waited = np.zeros(line.num_requests, np.int64) - sum(self.causes.values())
+        for block, _, _ in line.mark_blocks:
+            marks = line.marks_in(*RUNNING, among=block)
+            np.add.at(waited, line.id[marks], line.length_of(marks))
         for kind, cause in ((log.STALL, "memory_stall"), (log.SWAP, "preempted"), (log.IDLE, "queue_window")):
-            sums = running_sum(line.duration * (line.kind == kind))
-            halted = np.clip(waited, 0, sum_by(ids, sums[ends] - sums[starts], line.num_requests))
+            halted = np.clip(waited, 0, sum_by(ids, line.time_in(kind, starts, ends), line.num_requests))
             self._book(cause, np.arange(line.num_requests), halted)
             waited -= halted
         self._book("pipeline", np.arange(line.num_requests), waited * (waited > _ROUNDING_PS))
@@ -194,52 +176,36 @@ class Attribution:
             times[(times < 0) & (times > -_ROUNDING_PS)] = 0
 
     def _book_own_decodes(self) -> None:
-        line, marks = self._line, self._line.decodes
-        ids, rows = line.id[marks], np.arange(line.size, dtype=np.int32)
-        context = line.context[marks].astype(np.int64) - np.asarray(self._table.padding)[ids]
-        host = np.minimum(self._times.host, self._prices.term("host", 1, rows) * np.diff(line.clock))
-        steps = line.span_steps
-        # Under speculation, contexts grow by more than a token a step.
-        context += (line.span_tokens - steps) * (steps - 1) // np.maximum(2 * steps, 1)
-        own = self._decodes_alone(line.row[marks], context, steps) + line.spans.total(host)
-        shared = self.row_times["others_decode"]
+        line, spans = self._line, self._line.spans
+        own = spans.total(self._lone_host)
+        for block in blocks(0, len(own)):
+            marks, steps = line.decodes[block], spans.steps[block]
+            context = line.context[marks].astype(np.int64) - np.asarray(self._table.padding)[line.id[marks]]
+            # Under speculation, contexts grow by more than a token a step.
+            context += (line.span_tokens[block] - steps) * (steps - 1) // np.maximum(2 * steps, 1)
+            for part in self._parts:
+                own[block] += decodes_alone(part.prices, context, steps) * part.holds(line.row[marks])
         if line.has(log.DRAFTS):
-            is_alone = (line.decode_seqs == 1) & (line.num_chunks == 0)
-            own = own * (1 - line.spans.total(is_alone) / np.maximum(steps, 1))
-            own += line.spans.total(self._drafts_alone() * ~is_alone + shared * is_alone)
-            own = np.rint(own).astype(np.int64)
-        own = np.minimum(own, line.spans.total(shared))
+            own = own * (1 - spans.total(self._is_alone) / np.maximum(spans.steps[:], 1))
+            own = np.rint(own + spans.total(self._lone_drafts)).astype(np.int64)
+        own, ids = np.minimum(own, spans.total(self.row_times["others_decode"])), line.id[line.decodes[:]]
         self._book("own", ids, own)
         self._book("others_decode", ids, -own)
-
-    def _drafts_alone(self) -> Array:
-        """What drafts would add to each row for a lone decode: no more than they add for all."""
-        times, line = self._times, self._line
-        rows, drafts = np.arange(line.size), -(-line.term(log.DRAFTS) // np.maximum(line.decode_seqs, 1))
-        return np.asarray(
-            np.minimum(self._prices.term("lone_drafts", drafts, rows), times.verifying + times.drafting)
-        )
-
-    def _decodes_alone(self, rows: Array, context: Array, steps: Array) -> Array:
-        prices = self._prices
-        short = np.clip(prices.window - context, 0, steps)
-        in_window = series_sum(context, 1, short) + (steps - short) * prices.window
-        fixed = prices.term("tokens", 1, rows) + prices.term("sequences", 1, rows)
-        return np.asarray(
-            steps * fixed
-            + prices.attention("decode", 1, rows, steps, series_sum(context, 1, steps), in_window)
-        )
 
     def _book_waiting(self) -> None:
         line = self._line
         queued = line.marks_in(log.QUEUED)
+        ids, starts, ends = line.id[queued], line.row[queued], line.end_row(queued)
         for stop, cause in QUEUE_CAUSES.items():
-            if (is_stop := line.stop == stop).any():
-                self._book(cause, line.id[queued], line.over(running_sum(line.duration * is_stop), queued))
-        present = np.bincount(line.phase, minlength=log.GONE)
+            if (line.stop == stop).any():
+                waits = (
+                    line.rows.duration(rows) * (line.stop[rows] == stop) for rows in blocks(0, line.size)
+                )
+                sums = running_sum_of(waits, line.size)
+                self._book(cause, ids, range_sums(sums, starts, ends))
+                del sums
         for phase, cause in _PHASE_CAUSES.items():
-            if present[phase]:
-                marks = line.marks_in(phase)
+            if len(marks := line.marks_in(phase)):
                 if phase == log.HELD:  # a streamed request has ended by then
                     marks = marks[np.asarray(self._table.is_buffered)[line.id[marks]]]
                 self._book(cause, line.id[marks], line.length_of(marks))
@@ -248,8 +214,8 @@ class Attribution:
 
     def _book_leads(self) -> None:
         """From an arrival, or the end of a pause, to the first step planned after it."""
-        line, marks = self._line, self._line.prompted
-        lead, phase = line.time_at(marks) - line.since, line.phase[marks]
+        line, marks = self._line, self._line.prompted[:]
+        lead, phase = line.time_at(marks) - line.since[:], line.phase[marks]
         is_arrival = (phase == log.QUEUED) & (line.phase[marks - 1] != log.KV_LOAD)
         is_handoff = phase == log.QUEUED_DECODE
         self._book("queue_busy", line.id[marks[is_arrival]], lead[is_arrival])

@@ -2,22 +2,41 @@
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, coverage, dot, range_max, running_sum, series_sum
+from simkit.core.analysis.arrays import (
+    Array,
+    blocks,
+    coverage,
+    dot,
+    parts,
+    range_max,
+    running_sum,
+    series_sum,
+)
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.state import record as log
 
 
 class Distribution:
-    """Weighted single values, and weighted arithmetic series of values."""
+    """Weighted single values, and weighted arithmetic series of values. Both come piece by piece."""
 
-    def __init__(self, values: Array, weights: Array, series: tuple[Array, Array, Array, Array]) -> None:
+    def __init__(self) -> None:
+        self.count, self.total, self.largest = 0, 0.0, 0
+        self._singles: list[tuple[Array, Array]] = []  # sorted values, and the weight below each
+        self._series: list[Array] = []  # each one's first value, growth, last value and weight
+
+    def add(self, values: Array, weights: Array) -> None:
         order = np.argsort(values)
-        self._values, self._below = values[order], running_sum(weights[order])
-        first, growth, count, weight = series
-        self._series = np.stack([first, np.maximum(growth, 1), first + growth * (count - 1), weight])
-        self.count = int(self._below[-1] + count @ weight)
-        self.total = dot(values, weights) + dot(series_sum(first, growth, count), weight)
-        self.largest = int(max(values.max(initial=0), self._series[2].max(initial=0)))
+        below = running_sum(weights[order])
+        self._singles.append((values[order], below.astype(np.min_scalar_type(below[-1]))))
+        self._count(int(below[-1]), dot(values, weights), values)
+
+    def add_series(self, first: Array, growth: Array, count: Array, weights: Array) -> None:
+        self._series.append(np.stack([first, growth, last := first + growth * (count - 1), weights]))
+        self._count(int(count @ weights), dot(series_sum(first, growth, count), weights), last)
+
+    def _count(self, count: int, total: float, values: Array) -> None:
+        self.count, self.total = self.count + count, self.total + total
+        self.largest = max(self.largest, int(values.max(initial=0)))
 
     def percentile(self, percent: float) -> float:
         """Interpolated linearly, as NumPy does."""
@@ -30,24 +49,33 @@ class Distribution:
     def _at(self, rank: int) -> tuple[int, int]:
         """The value of this rank, and how many are no larger. Bisects, dropping settled series."""
         low, high, settled, num_up_to = 0, self.largest, 0, self.count
-        series = self._series
+        pieces = self._series
         while low < high:
-            middle = (low + high) // 2
-            up_to = settled + int(self._below[self._values.searchsorted(middle, "right")])
-            if series.size:
-                first, growth, last, weight = series
-                counts = np.maximum((np.minimum(last, middle) - first) // growth + 1, 0) * weight
-                up_to += int(counts.sum())
+            middle, pieces = (low + high) // 2, [piece for piece in pieces if piece.size]
+            up_to = settled + sum(
+                int(below[values.searchsorted(middle, "right")]) for values, below in self._singles
+            )
+            in_series = [_up_to(piece, middle) for piece in pieces]
+            up_to += sum(count for count, _ in in_series)
             if up_to > rank:
                 high, num_up_to = middle, up_to
-                series = series.compress(first <= middle, axis=1) if series.size else series
+                pieces = [_kept(piece, piece[0] <= middle) for piece in pieces]
             else:
                 low = middle + 1
-                if series.size:
-                    is_open = last > middle
-                    settled += int(counts.sum() - counts @ is_open)
-                    series = series.compress(is_open, axis=1)
+                settled += sum(ended for _, ended in in_series)
+                pieces = [_kept(piece, piece[2] > middle) for piece in pieces]
         return low, num_up_to
+
+
+def _up_to(series: Array, value: int) -> tuple[int, int]:
+    """The weight of the series' values up to this one, and how much of it is in series that end by then."""
+    first, growth, last, weight = series
+    counts = np.maximum((np.minimum(last, value) - first) // growth + 1, 0) * weight
+    return int(counts.sum()), int(counts @ (last <= value))
+
+
+def _kept(series: Array, is_open: Array) -> Array:
+    return series if is_open.all() else series.compress(is_open, axis=1)
 
 
 class Gaps:
@@ -59,8 +87,9 @@ class Gaps:
 
     def __init__(self, line: Timeline) -> None:
         self._line = line
-        spans, has_steps = line.spans, line.span_steps > 0
-        self._rows, self._starts, self._ends = spans.rows, spans.starts[has_steps], spans.ends[has_steps]
+        spans, has_steps = line.spans, line.spans.steps[:] > 0
+        starts, ends = (edges[:][has_steps].astype(np.int32) for edges in (spans.starts, spans.ends))
+        self._rows, self._starts, self._ends = spans.rows, starts, ends
         marks = line.marks_in(log.LAST_CHUNK, log.DECODE)
         gives_tokens = line.phase[marks] == log.LAST_CHUNK
         gives_tokens[~gives_tokens] = has_steps
@@ -69,50 +98,63 @@ class Gaps:
         self._span_ids = ids[is_span]
 
         first_rows, last_rows = line.row[marks], line.row[marks]
-        first_rows[is_span], last_rows[is_span] = self._rows[self._starts], self._rows[self._ends - 1]
+        first_rows[is_span], last_rows[is_span] = self._rows[starts], self._rows[ends - 1]
         follows = np.flatnonzero(ids[1:] == ids[:-1]) + 1
-        self._between_ids, self._between = (
-            ids[follows],
-            self._across(last_rows[follows - 1], first_rows[follows]),
-        )
+        self._between_ids = ids[follows]
+        self._between = self._across(last_rows[follows - 1], first_rows[follows])
 
     def worst(self) -> Array:
         """Each request's worst gap; -1 if it has none."""
-        line, rows = self._line, self._rows
-        worst = np.full(line.num_requests, -1, np.int64)
+        worst = np.full(self._line.num_requests, -1, np.int64)
         np.maximum.at(worst, self._between_ids, self._between)
-        later_steps = line.num_steps[rows].astype(np.int64) - 1
-        gaps = np.where(
-            later_steps > 0, line.rows["first"][rows] + line.rows["growth"][rows] * later_steps, -1
-        )
-        np.maximum.at(worst, self._span_ids, gaps[self._starts])
-        np.maximum(gaps, self._across(np.roll(rows, 1), rows), out=gaps)
+        np.maximum.at(worst, self._span_ids, self._within(self._rows[self._starts]))
+        gaps = np.zeros(len(self._rows), np.int64)
+        for block in blocks(0, len(gaps)):
+            gaps[block] = np.maximum(self._within(self._rows[block]), self._into(block))
         np.maximum.at(worst, self._span_ids, range_max(gaps, self._starts + 1, self._ends))
         return worst
 
     def pool(self, is_pooled: Array) -> Distribution:
         """All the gaps of these requests."""
-        line, rows = self._line, self._rows
+        table, size, gaps = self._line.rows, len(self._rows), Distribution()
         starts, ends = (edges[is_pooled[self._span_ids]] for edges in (self._starts, self._ends))
-        weights = coverage(starts, ends, len(rows))
-        long = np.flatnonzero((weights > 0) & (line.num_steps[rows] > 1))
-        first, growth, steps = (
-            line.rows[name][rows[long]].astype(np.int64) for name in ("first", "growth", "num_steps")
-        )
-        weight, is_flat = weights[long], growth == 0
-        series = (first + growth)[~is_flat], growth[~is_flat], steps[~is_flat] - 1, weight[~is_flat]
-
-        weights = coverage(starts + 1, ends, len(rows))
-        crossed = np.flatnonzero(weights)
         between = self._between[is_pooled[self._between_ids]]
-        weights = np.concatenate([np.ones_like(between), weights[crossed], (weight * (steps - 1))[is_flat]])
-        values = np.concatenate([between, self._across(rows[crossed - 1], rows[crossed]), first[is_flat]])
-        return Distribution(values, weights, series)
+        gaps.add(between, np.ones(len(between), np.int8))
+        within, into = coverage(starts, ends, size), coverage(starts + 1, ends, size)
+        for part in parts(size):
+            rows = self._rows[part]
+            long = np.flatnonzero((within[part] > 0) & (table["num_steps"][rows] > 1))
+            rows, weights, crossed = rows[long], within[part][long].astype(np.int64), into[part] > 0
+            first, growth, later_steps = (
+                table.first(rows),
+                table["growth"][rows],
+                table["num_steps"][rows] - 1,
+            )
+            grows = growth > 0
+            gaps.add_series((first + growth)[grows], growth[grows], later_steps[grows], weights[grows])
+            gaps.add(
+                np.concatenate([self._into(part)[crossed], first[~grows]]),
+                np.concatenate([into[part][crossed], (weights * later_steps)[~grows]]),
+            )
+        return gaps
+
+    def _within(self, rows: Array) -> Array:
+        """The longest gap between the steps of each row; -1 for a single step."""
+        table = self._line.rows
+        later_steps = table["num_steps"][rows] - 1
+        return np.where(later_steps > 0, table.first(rows) + table["growth"][rows] * later_steps, -1)
+
+    def _into(self, places: slice) -> Array:
+        """The gap that ends in the first step of each of these of the rows with decodes."""
+        rows = self._rows[max(places.start - 1, 0) : places.stop]
+        gaps = self._across(rows[:-1], rows[1:])
+        return gaps if places.start or not len(rows) else np.append(-1, gaps)
 
     def _across(self, earlier: Array, later: Array) -> Array:
         """From the last token of some rows to the first of others."""
-        gaps: Array = self._line.start[later] + self._line.rows["first"][later]
-        gaps -= self._line.start[earlier + 1]
-        if self._line.is_pipelined:
-            gaps += self._line.delay[later] - self._line.delay[earlier]
+        line = self._line
+        gaps: Array = line.start[later] + line.rows.first(later)
+        gaps -= line.start[earlier + 1]
+        if line.is_pipelined:
+            gaps += line.rows.delay(later) - line.rows.delay(earlier)
         return gaps

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, blocks, dot, running_sum, total
+from simkit.core.analysis.arrays import Array, dot, running_sum_of, total
+from simkit.core.analysis.rows import Rows
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.state import record as log
 from simkit.core.state.kv.contiguous import ContiguousCache
@@ -23,17 +24,16 @@ def kv_ledger(
     It covers the `span` up to `end`. A paused request may hold its KV for longer, until its client gives up.
     """
     ledger, allocated = dict.fromkeys(KV_ITEMS, 0.0), 0.0
-    starts = np.minimum(line.start, end)
-    durations = np.minimum(line.duration, end - starts)
-    growth = _clock_integral(line, durations)
+    growth = running_sum_of((_clock_integral(line, rows, end) for rows in line.row_blocks()), line.size)
     for cache, replicas in pools:
-        rows = slice(line.bounds[replicas.start], line.bounds[replicas.stop])
-        marks = np.flatnonzero((line.context > 0) & (line.row >= rows.start) & (line.row < rows.stop))
-        parts = (marks[block] for block in blocks(0, len(marks)))
-        items = total(_holdings(line, part, cache.layout, padding, starts, growth) for part in parts)
-        block_time = durations[rows] * cache.layout.tokens_per_block
-        items["live"] = max(items["live"] - dot(line.rows["kv_shared"][rows], block_time), 0.0)
-        spare = dot(_spare_blocks(line, rows, cache), block_time)
+        own = slice(line.bounds[replicas.start], line.bounds[replicas.stop])
+        items = total(
+            _holdings(line, _holders(line, marks, own), cache.layout, padding, end, growth)
+            for marks, _, _ in line.mark_blocks
+        )
+        items |= {item: max(items[item], 0.0) for item in ("reserved_unused", "fragmented")}
+        unheld = total(_shared_and_spare(rows, cache, end) for rows in line.row_blocks(own))
+        items["live"], spare = max(items["live"] - unheld["shared"], 0.0), unheld["spare"]
 
         whole = cache.num_blocks * cache.layout.tokens_per_block * span * len(replicas)
         # Block tails are averaged over steps, not over time, so a full pool can seem a hair overfull.
@@ -50,38 +50,53 @@ def kv_ledger(
     return ledger, allocated
 
 
-def _spare_blocks(line: Timeline, rows: slice, cache: PagedCache) -> Array:
+def _durations(rows: Rows, end: int) -> Array:
+    return np.asarray(np.minimum(rows.duration, np.maximum(end - rows.start, 0)))
+
+
+def _shared_and_spare(rows: Rows, cache: PagedCache, end: int) -> dict[str, float]:
     """A prefix cache may owe evictions, and makes them in whole blocks of all layers, or whole states."""
-    spare, free = line.rows["kv_spare"][rows], line.rows["kv_free"][rows]
+    spare, free, layout = rows["kv_spare"], rows["kv_free"], cache.layout
     if isinstance(cache, LabelledCache):
-        return np.where(free - spare < max(cache.layout.short_growth, cache.layout.state_blocks), free, spare)
-    return np.asarray(np.minimum(spare, free))
+        spare = np.where(free - spare < max(layout.short_growth, layout.state_blocks), free, spare)
+    else:
+        spare = np.minimum(spare, free)
+    block_time = _durations(rows, end) * layout.tokens_per_block
+    return {"shared": dot(rows["kv_shared"], block_time), "spare": dot(spare, block_time)}
 
 
-def _clock_integral(line: Timeline, durations: Array) -> Array:
-    """Running sums of the decode clock over time. Between decodes, the next token's KV is not there yet."""
-    steps = line.num_steps.astype(float)
+def _clock_integral(line: Timeline, rows: Rows, end: int) -> Array:
+    """The decode clock over each row's time. Between decodes, the next token's KV is not there yet."""
+    steps = rows.num_steps.astype(float)
     pairs = steps * (steps - 1) / 2
-    within = line.rows["first"] * pairs + line.rows["growth"] * pairs * (2 * steps - 1) / 3
-    return running_sum((line.clock[:-1] - (line.decode_seqs == 0)) * durations.astype(float) + within)
+    within = rows.first * pairs + rows["growth"] * pairs * (2 * steps - 1) / 3
+    clock = line.clock[rows.where] - (rows.decode_seqs == 0)
+    return np.asarray(clock * _durations(rows, end).astype(float) + within)
+
+
+def _holders(line: Timeline, marks: slice, own: slice) -> Array:
+    rows = line.row[marks]
+    return np.asarray(
+        np.flatnonzero((line.context[marks] > 0) & (rows >= own.start) & (rows < own.stop)) + marks.start
+    )
 
 
 def _holdings(
-    line: Timeline, marks: Array, layout: Layout, padding: Array, starts: Array, growth: Array
+    line: Timeline, marks: Array, layout: Layout, padding: Array, end: int, growth: Array
 ) -> dict[str, float]:
     """A mark stays on one side of the window, and either within or beyond its reservation."""
-    time = line.over(starts, marks).astype(float)
+    first, last = line.row[marks], line.row[marks + 1]
+    time = (np.minimum(line.start[last], end) - np.minimum(line.start[first], end)).astype(float)
     context, reserved, phase = line.context[marks], line.reserved[marks], line.phase[marks]
     tokens = context * time
     tail = (-context % layout.block_size) * time
 
     growing = np.flatnonzero(phase == log.DECODE)
-    spans, on_clock = marks[growing], np.maximum(line.over(line.clock, marks[growing]), 1)
-    steps = np.maximum(line.span_tokens[line.decodes.searchsorted(spans)], 1)
+    first, last, steps = first[growing], last[growing], np.maximum(line.tokens[marks[growing]], 1)
+    joined = line.clock[first]
     # Drafts make a context grow faster than the decode clock, and a pipeline slower.
-    tokens[growing] += (line.over(growth, spans) - line.clock[line.row[spans]] * time[growing]) * (
-        steps / on_clock
-    )
+    pace = steps / np.maximum(line.clock[last] - joined, 1)
+    tokens[growing] += (growth[last] - growth[first] - joined * time[growing]) * pace
     before = context[growing].astype(np.int64) - 1
     tails = _tails_up_to(before + steps, layout.block_size) - _tails_up_to(before, layout.block_size)
     tail[growing] = tails / steps * time[growing]
@@ -94,9 +109,9 @@ def _holdings(
     is_finished = phase == log.HELD
     return {
         "live": dot(live, ~is_finished),
-        "reserved_unused": max(dot(held - live, is_reserved & ~is_finished), 0.0),
+        "reserved_unused": dot(held - live, is_reserved & ~is_finished),
         "held_by_finished": dot(held, is_finished),
-        "fragmented": max(dot(held - live, ~(is_reserved | is_finished)), 0.0),
+        "fragmented": dot(held - live, ~(is_reserved | is_finished)),
     }
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array
+from simkit.core.analysis.arrays import Array, blocks
 from simkit.core.analysis.columns import PERCENTILES
 from simkit.core.analysis.demand import Demand
 from simkit.core.analysis.gaps import Distribution, Gaps
@@ -17,9 +17,12 @@ from simkit.core.scenario import RequestBounds, Scenario
 from simkit.core.state import record as log
 from simkit.core.state.table import CANCELLED, COMPLETED, REJECTED, RequestTable
 
+MS_COLUMNS = ("ttft_ms", "tpot_ms", "max_itl_ms", "e2el_ms", "queue_ms")
+_ALL = slice(None)
+
 
 class Latencies:
-    """Times are picoseconds, and the `_ms` columns are NaN where they do not apply."""
+    """Times are picoseconds."""
 
     def __init__(self, line: Timeline, table: RequestTable, scenario: Scenario) -> None:
         self._table, self._scenario = table, scenario
@@ -28,31 +31,25 @@ class Latencies:
         self.is_completed = self.status == COMPLETED
         self.is_counted = self.arrival >= self.arrival.min() + to_ps(scenario.warmup_s)
         is_buffered = np.asarray(table.is_buffered)
-        self.first_token = np.where(is_buffered, self.finish, np.asarray(table.first_token))
-        self.first_token[~self.is_completed & (is_buffered | (self.first_token > self.finish))] = -1
+        self.first_token = np.asarray(table.first_token)
+        if is_buffered.any() or not self.is_completed.all():
+            self.first_token = np.where(is_buffered, self.finish, self.first_token)
+            self.first_token[~self.is_completed & (is_buffered | (self.first_token > self.finish))] = -1
         self._has_gaps = self.is_completed & ~is_buffered & (self.generated > 1)
 
-        self._queued = self.arrival + np.asarray(table.front_end)
         self.admission = self.finish.copy()
         queued = line.marks_in(log.QUEUED)
-        self.admission[line.id[queued]] = line.start[line.end_row[queued]]
-        decode_times = (line.rows["first"] + line.delay)[line.decode_seqs > 0]
-        self._fastest_decode = float(decode_times.min()) if len(decode_times) else 0.0
-        self._fastest_decode *= max(line.span_steps.sum(), 1) / max(line.span_tokens.sum(), 1)
-        gaps = Gaps(line)
+        self.admission[line.id[queued]] = line.start[line.end_row(queued)]
 
-        self.ttft_ms = _ms(self.first_token - self.arrival, self.is_completed)
-        self.e2el_ms = _ms(self.finish - self.arrival, self.is_completed)
-        self.queue_ms = _ms(self.admission - self._queued, self.is_completed)
-        self.tpot_ms = _ms(self.finish - self.first_token, self._has_gaps) / np.maximum(self.generated - 1, 1)
-        self.max_itl_ms = _ms(gaps.worst(), self._has_gaps)
-
-        demand, workload = self._demand(), scenario.workload
+        demand, workload = self._demand(line), scenario.workload
         self.verdict = judge(demand) if workload.concurrency is None else Verdict.NO_RATE
         self._steady = steady_window(demand, self.is_completed, self.arrival.min() + to_ps(scenario.warmup_s))
+        del demand, queued  # to make room for the gaps
+        gaps = Gaps(line)
+        self._worst_gap = gaps.worst()
         self._is_good = self._good_requests()
-        served = np.flatnonzero(self.status != REJECTED)
-        order = served if workload.hash_ids is None else served[np.argsort(self.admission[served])]
+        served = np.flatnonzero((self.status != REJECTED) & (workload.hash_ids is not None))
+        order = served[np.argsort(self.admission[served])]
         self._reusable = reusable_tokens(workload, order, scenario.pools[0].cache.block_size)
 
         self.figures = self._figures(gaps, np.ones_like(self.is_counted))
@@ -61,16 +58,28 @@ class Latencies:
             for index, name in enumerate(workload.class_names)
         }
 
-    def _demand(self) -> Demand:
+    def ms(self, column: str, ids: Array | slice = _ALL) -> Array:
+        """One of `MS_COLUMNS` for these requests, with NaN where it does not apply."""
+        if column == "tpot_ms":
+            decoding = _ms(self.finish[ids] - self.first_token[ids], self._has_gaps[ids])
+            return np.asarray(decoding / np.maximum(self.generated[ids] - 1, 1))
+        if column == "max_itl_ms":
+            return _ms(self._worst_gap[ids], self._has_gaps[ids])
+        ends = {"ttft_ms": self.first_token, "e2el_ms": self.finish, "queue_ms": self.admission}[column]
+        in_front = np.asarray(self._table.front_end)[ids] if column == "queue_ms" else 0
+        return _ms(ends[ids] - self.arrival[ids] - in_front, self.is_completed[ids])
+
+    def _demand(self, line: Timeline) -> Demand:
         workload, is_served = self._scenario.workload, self.status != REJECTED
+        queued = self.arrival + np.asarray(self._table.front_end)
         return Demand(
-            np.minimum(self._queued, self.finish) - np.asarray(self._table.client_wait),
+            np.minimum(queued, self.finish) - np.asarray(self._table.client_wait),
             self.admission,
             np.where(self.first_token < 0, self.finish, self.first_token),
             self.finish,
             workload.prompt_tokens * is_served,
             self.generated,
-            self._fastest_decode,
+            _fastest_token(line),
             workload.follows,
             0.0 if workload.think_s is None else workload.think_s * PS_PER_S,
         )
@@ -112,15 +121,13 @@ class Latencies:
             "steady_request_throughput": self._steady_rate(members & self.is_completed),
             "steady_request_goodput": None if good is None else self._steady_rate(members & good),
             "slo_attainment": float(good[group].mean()) if good is not None and group.any() else None,
-            **_spread("ttft", self.ttft_ms[done]),
-            **_spread("tpot", self.tpot_ms[group & self._has_gaps]),
+            **_spread("ttft", self.ms("ttft_ms")[done]),
+            **_spread("tpot", self.ms("tpot_ms")[group & self._has_gaps]),
             **_spread("itl", gaps.pool(group & self._has_gaps)),
-            **_spread("e2el", self.e2el_ms[done]),
-            "p99_max_itl_ms": _percentile(self.max_itl_ms[group & self._has_gaps], 99),
-            "mean_normalized_latency_ms": float(np.mean(self.e2el_ms[done] / self.generated[done]))
-            if outputs
-            else None,
-            "median_queue_ms": _percentile(self.queue_ms[done], 50),
+            **_spread("e2el", e2el_ms := self.ms("e2el_ms")[done]),
+            "p99_max_itl_ms": _percentile(self.ms("max_itl_ms")[group & self._has_gaps], 99),
+            "mean_normalized_latency_ms": float(np.mean(e2el_ms / self.generated[done])) if outputs else None,
+            "median_queue_ms": _percentile(self.ms("queue_ms")[done], 50),
             "deadline_miss_share": self._deadline_miss_share(group),
             "preemptions": int(np.asarray(table.preemptions)[group].sum(dtype=np.int64)),
             "cached_tokens": int(np.asarray(table.cached_tokens)[group].sum(dtype=np.int64)),
@@ -138,7 +145,7 @@ class Latencies:
         budgets_ms = self._scenario.workload.deadline_ms
         if budgets_ms is None or not (bound := group & ~np.isnan(budgets_ms)).any():
             return None
-        return float(np.mean(~(self.e2el_ms[bound] <= budgets_ms[bound])))
+        return float(np.mean(~(self.ms("e2el_ms")[bound] <= budgets_ms[bound])))
 
     def _good_requests(self) -> Array | None:
         """Each is judged by its class's bounds, if that has its own. None if there are no bounds at all."""
@@ -156,8 +163,17 @@ class Latencies:
         good: Array = self.is_completed.copy()
         for column, bound in bounds.model_dump(exclude_none=True).items():
             has_no_gap = self.generated == 1 if column in ("tpot_ms", "max_itl_ms") else False
-            good &= (getattr(self, column) <= bound) | has_no_gap
+            good &= (self.ms(column) <= bound) | has_no_gap
         return good
+
+
+def _fastest_token(line: Timeline) -> float:
+    """The time of a token when steps are at their shortest."""
+    if not len(line.spans.rows):
+        return 0.0
+    blocks_of_rows = (line.spans.rows[block] for block in blocks(0, len(line.spans.rows)))
+    step = min(float((line.rows.first(rows) + line.rows.delay(rows)).min()) for rows in blocks_of_rows)
+    return step * float(max(line.spans.steps[:].sum(), 1) / max(line.span_tokens[:].sum(), 1))
 
 
 def _ms(times: Array, applies: Array) -> Array:

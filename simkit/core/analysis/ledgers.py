@@ -1,11 +1,11 @@
 """Where GPU time went. The ledger sums to the run."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, blocks, dot, sum_by, total
+from simkit.core.analysis.arrays import dot, total
+from simkit.core.analysis.attribution import Part
 from simkit.core.analysis.step_times import StepTimes
 from simkit.core.state import record as log
 
@@ -15,75 +15,62 @@ GPU_ITEMS = (
 )  # fmt: skip
 
 
-class Part(NamedTuple):
-    """The rows of like replicas."""
-
-    rows: slice
-    num_ranks: int
-    num_stages: int
-
-
-def gpu_ledger(times: StepTimes, parts: Sequence[Part], whole: float) -> dict[str, float]:
-    """Picoseconds of whole replicas. What no item takes is idle."""
-    ledger = total(_part_items(times, part) for part in parts)
+def gpu_ledger(pools: Sequence[tuple[Part, list[dict[str, float]]]], whole: float) -> dict[str, float]:
+    """Picoseconds of whole replicas, from each pool's `block_items`. What no item takes is idle."""
+    ledger = total(_of_replicas(part, total(items)) for part, items in pools)
     ledger["idle"] = max(whole - sum(ledger.values()), 0.0)
     return {item: ledger[item] for item in GPU_ITEMS}
 
 
-def _part_items(times: StepTimes, part: Part) -> dict[str, float]:
-    line, rows = times.timeline, part.rows
-    redone = np.flatnonzero(times.redone_tokens)
-    redone_tokens = sum_by(line.chunk_rows[redone], times.redone_tokens[redone], line.size)
-    drafts, accepted = line.term(log.DRAFTS), line.term(log.ACCEPTED)
-    ledger = total(
-        _step_items(times, block, redone_tokens[block], drafts[block], accepted[block])
-        for block in blocks(rows.start, rows.stop)
-    )
+def block_items(times: StepTimes) -> dict[str, float]:
+    """The items of a block's rows, and `busy`: the time in which any stage has work."""
+    rows, items = times.rows, _step_items(times)
 
-    def halted(*kinds: int) -> float:
-        return float(line.duration[rows][np.isin(line.kind[rows], kinds)].sum(dtype=float))
+    def halted(kind: int) -> float:
+        return float(rows.duration[rows.kind == kind].sum(dtype=float))
 
     def termed(term: int) -> float:
-        return float(line.term(term)[rows].sum(dtype=float)) if line.has(term) else 0.0
+        return float(rows.term(term).sum(dtype=float)) if rows.has(term) else 0.0
 
-    ledger["swapping"] = halted(log.SWAP)
-    ledger["faults"] = halted(log.STALL) + sum(
-        extra[rows].sum(dtype=float) for extra in times.faults.values()
-    )
-    ledger["rank_wait"] = halted(log.OTHER_RANKS) + termed(log.RANK_WAIT)
-    ledger["useful_prefill"] += termed(log.EXPERTS_ON_PROMPTS)
-    ledger["useful_decode"] += termed(log.OTHERS_EXPERTS) - termed(log.EXPERTS_ON_PROMPTS)
+    items["swapping"] = halted(log.SWAP)
+    items["faults"] = halted(log.STALL) + sum(extra.sum(dtype=float) for extra in times.faults.values())
+    items["rank_wait"] = halted(log.OTHER_RANKS) + termed(log.RANK_WAIT)
+    items["useful_prefill"] += termed(log.EXPERTS_ON_PROMPTS)
+    items["useful_decode"] += termed(log.OTHERS_EXPERTS) - termed(log.EXPERTS_ON_PROMPTS)
+    items["busy"] = sum(map(halted, (log.STEP, log.BUBBLE, log.SWAP, log.STALL)))
+    return items
+
+
+def _of_replicas(part: Part, items: dict[str, float]) -> dict[str, float]:
+    busy = items.pop("busy")
     if part.num_stages > 1:
-        stage_time = part.num_stages * halted(log.STEP, log.BUBBLE, log.SWAP, log.STALL)
-        ledger["bubbles"] = max(stage_time - sum(ledger.values()), 0.0)
-    return {item: amount / (part.num_ranks * part.num_stages) for item, amount in ledger.items()}
+        items["bubbles"] = max(part.num_stages * busy - sum(items.values()), 0.0)
+    return {item: amount / (part.num_ranks * part.num_stages) for item, amount in items.items()}
 
 
-def _step_items(
-    times: StepTimes, rows: slice, redone_tokens: Array, drafts: Array, accepted: Array
-) -> dict[str, float]:
+def _step_items(times: StepTimes) -> dict[str, float]:
     """A step's shared work is split by tokens; prompts and decodes each bear their attention."""
-    line, overhead, verifying = times.timeline, times.overhead(rows), times.verifying[rows]
-    prefill_tokens, decode_seqs = line.prefill_tokens[rows], line.decode_seqs[rows]
-    drafting = np.minimum(times.drafting[rows], times.work[rows] - overhead)
-    kernels = times.work[rows] - overhead - drafting
-    attention = times.prefill_attention[rows] + times.decode_attention[rows]
+    rows, overhead, verifying = times.rows, times.overhead(), times.verifying
+    prefill_tokens, decode_seqs = rows.prefill_tokens, rows.decode_seqs
+    drafts, accepted = rows.term(log.DRAFTS), rows.term(log.ACCEPTED)
+    redone_tokens = rows.by_row(times.redone_tokens) if times.redone_tokens.any() else 0 * prefill_tokens
+    drafting = np.minimum(times.drafting, times.work - overhead)
+    kernels = times.work - overhead - drafting
+    attention = times.prefill_attention + times.decode_attention
     in_drafts = np.zeros(len(kernels))
     if drafts.any():  # they bear what they add, or their share by tokens if that is more
-        by_tokens = (kernels - attention) * (drafts / np.maximum(times.num_tokens[rows] + drafts, 1))
+        by_tokens = (kernels - attention) * (drafts / np.maximum(times.num_tokens + drafts, 1))
         in_drafts = np.minimum(np.maximum(verifying, by_tokens), kernels)
         kernels = kernels - in_drafts
     kept = accepted / np.maximum(drafts, 1)
     shared = np.maximum(kernels - attention, 1e-9)
-    in_prompts = times.prefill_attention[rows] + shared * prefill_tokens / np.maximum(
-        times.num_tokens[rows], 1
-    )
+    in_prompts = times.prefill_attention + shared * prefill_tokens / np.maximum(times.num_tokens, 1)
     prefill = kernels * in_prompts / (attention + shared)
     decode = np.maximum(kernels - prefill, 0) * (decode_seqs > 0)
 
-    per_prompt_token, padding_tokens = prefill / np.maximum(prefill_tokens, 1), times.padding_tokens[rows]
-    finished_share = line.rows["finished_seqs"][rows] / np.maximum(decode_seqs, 1)
-    decode_padding = np.minimum(times.decode_padding[rows], decode)
+    per_prompt_token, padding_tokens = prefill / np.maximum(prefill_tokens, 1), times.padding_tokens
+    finished_share = rows["finished_seqs"] / np.maximum(decode_seqs, 1)
+    decode_padding = np.minimum(times.decode_padding, decode)
     return {
         "useful_prefill": dot(per_prompt_token, prefill_tokens - padding_tokens - redone_tokens),
         "useful_decode": dot(decode - decode_padding, 1 - finished_share) + dot(in_drafts, kept),

@@ -14,8 +14,11 @@ def mode_notes(pool: Pool, line: Timeline, rows: slice, reach: Reach) -> Iterato
     deployment, model, drafter = pool.deployment, pool.deployment.model, pool.deployment.drafter
     if deployment.speculation is not None:
         yield from deployment.speculation.notes
-        most = (line.term(log.DRAFTS)[rows] / np.maximum(line.decode_seqs[rows], 1)).max()
-        if line.decode_seqs[rows].any() and most < deployment.num_drafts:
+        most = max(
+            (block.term(log.DRAFTS) / np.maximum(block.decode_seqs, 1)).max()
+            for block in line.row_blocks(rows)
+        )
+        if reach.decode_seqs and most < deployment.num_drafts:
             yield (
                 f"No step verified all {deployment.num_drafts} drafts of each request. "
                 "They must fit the token budget, the KV pool and max_tokens."

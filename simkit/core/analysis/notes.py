@@ -62,11 +62,13 @@ def _reserves_output(analysis: Analysis) -> bool:
         return False
     if any(pool.policy.reserves_output() for pool in analysis.scenario.pools):
         return True
-    marks = np.flatnonzero(line.reserved)
-    prompts, limits = (
-        np.asarray(column)[line.id[marks]] for column in (table.prompt_tokens, table.max_tokens)
-    )
-    return bool(np.any(line.reserved[marks] - prompts >= np.maximum(limits - 1, 1)))
+    prompts, limits = np.asarray(table.prompt_tokens), np.asarray(table.max_tokens)
+    for marks, _, _ in line.mark_blocks:
+        if (reserved := line.reserved[marks]).any():
+            ids = line.id[marks]
+            if np.any(reserved - prompts[ids] >= np.maximum(limits[ids] - 1, 1)):
+                return True
+    return False
 
 
 def _about_pools(analysis: Analysis) -> Iterator[str]:

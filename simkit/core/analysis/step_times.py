@@ -1,15 +1,36 @@
 """What each row's time consists of, by the cost model."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, coverage, sum_by
+from simkit.core.analysis.arrays import Array, coverage
 from simkit.core.analysis.prices import Prices
+from simkit.core.analysis.rows import Rows
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.state import record as log
+from simkit.core.state.column import Column
 from simkit.core.timing.faults import SLOWDOWNS, Condition
+
+
+class Waste:
+    """What a block of rows cannot tell by itself: padding, recomputation, and the faults in force."""
+
+    def __init__(self, line: Timeline, padding: Array, conditions: Sequence[Sequence[Condition]]) -> None:
+        self._line = line
+        self.padding, self.has_padding = padding, bool(padding.any())
+        self.padding_read = _padding_read(line, padding) if self.has_padding else None
+        """By each row's decodes, in a step."""
+        self.redone_tokens = _redone_tokens(line) if (line.phase == log.EVICTED).any() else None
+        """By mark: a chunk's tokens that were computed before, and lost to an eviction."""
+        self.has_slowdowns = any(len(own) > 1 for own in conditions)
+        self._offsets = np.cumsum([0, *map(len, conditions)])
+        self._conditions = np.array([condition for own in conditions for condition in own])
+
+    def slowdowns(self, rows: Rows) -> Array:
+        """For each of `SLOWDOWNS`, each row's factor."""
+        logs = self._line.log_of(np.arange(rows.where.start, rows.where.stop))
+        return np.asarray(self._conditions[self._offsets[logs] + rows["condition"]].T)
 
 
 class StepTimes:
@@ -17,108 +38,81 @@ class StepTimes:
     in which the GPU waited for the host. Making one checks that the named terms add up to every row's time.
     """
 
-    def __init__(
-        self, timeline: Timeline, prices: Prices, padding: Array, conditions: Sequence[Sequence[Condition]]
-    ) -> None:
-        self.timeline, self.prices, self._padding = timeline, prices, padding
-        line, rows = timeline, np.arange(timeline.size, dtype=np.int32)
-        self.num_tokens = line.prefill_tokens + line.decode_seqs
-        self.prefill_attention = sum_by(
-            line.chunk_rows,
-            prices.chunk_attention(line.chunk_tokens, line.chunk_context, line.chunk_rows),
-            line.size,
-        )
-        self.mixed = np.flatnonzero(line.num_chunks)
+    def __init__(self, rows: Rows, prices: Prices, waste: Waste) -> None:
+        self.rows, self.prices, self.has_padding = rows, prices, waste.has_padding
+        self.num_tokens = rows.prefill_tokens + rows.decode_seqs
+        self.prefill_attention = rows.by_row(prices.chunk_attention(rows.chunk_tokens, rows.chunk_context))
+        self.mixed = np.flatnonzero(rows.num_chunks)
         """Rows with a chunk. Each is one step."""
-        pure = np.flatnonzero(line.num_chunks == 0)
-        self.decode_attention = np.zeros(line.size, np.int64)
-        gpu = np.zeros(line.size, np.int64)
-        for which, prefix in ((self.mixed, "mixed_"), (pure, "")):
+        self.decode_attention, gpu = np.zeros((2, rows.size), np.int64)
+        for which, prefix in ((self.mixed, "mixed_"), (np.flatnonzero(rows.num_chunks == 0), "")):
             self.decode_attention[which] = self.decoding(f"{prefix}decode", which)
-            gpu[which] = prices.term(f"{prefix}tokens", self.num_tokens[which], which) + prices.term(
-                f"{prefix}sequences", (line.decode_seqs + line.num_chunks)[which], which
+            gpu[which] = prices.term(f"{prefix}tokens", self.num_tokens[which]) + prices.term(
+                f"{prefix}sequences", (rows.decode_seqs + rows.num_chunks)[which]
             )
-        gpu *= line.num_steps
+        gpu *= rows.num_steps
         gpu += self.prefill_attention + self.decode_attention
 
-        self.host = line.rows["host"] + line.term(log.HOST_BOUND, log.UNMODELLED)
-        slowdown = line.term(log.SLOWDOWN)
-        self.verifying, self.drafting = line.term(log.VERIFYING), line.term(log.DRAFTING)
-        self.other_ranks = line.term(log.RANK_WAIT, log.OTHERS_EXPERTS)
+        self.host = rows["host"] * rows.num_steps + rows.term(log.HOST_BOUND, log.UNMODELLED)
+        slowdown = rows.term(log.SLOWDOWN)
+        self.verifying, self.drafting = rows.term(log.VERIFYING), rows.term(log.DRAFTING)
+        self.other_ranks = rows.term(log.RANK_WAIT, log.OTHERS_EXPERTS)
         gpu += self.verifying + self.drafting
         self.work = gpu + self.host + slowdown
-        in_row = self.work + self.other_ranks - line.term(log.LATER_STAGES)
-        if not np.array_equal(in_row, line.duration * (line.kind == log.STEP)):
+        in_row = self.work + self.other_ranks - rows.term(log.LATER_STAGES)
+        if not np.array_equal(in_row, rows.duration * (rows.kind == log.STEP)):
             raise AssertionError("a step's terms do not add up to its time; please report this")
         self.faults: dict[str, Array] = {}
-        if any(len(replica) > 1 for replica in conditions):
-            self._split_slowdown(slowdown, conditions, rows, gpu)
+        if waste.has_slowdowns:
+            self._split_slowdown(slowdown, waste.slowdowns(rows), gpu)
         np.maximum(self.host, 0, out=self.host)  # a real step can be faster than predicted
 
-    def decoding(self, table: str, rows: Array) -> Array:
-        line = self.timeline
-        return self.prices.attention(
-            table,
-            line.decode_seqs[rows],
-            rows,
-            line.num_steps[rows],
-            line.kv_tokens(rows),
-            line.window_tokens(rows),
-        )
+        self.chunk_padding = self.redone_tokens = np.zeros(len(rows.chunks), np.int64)
+        self.padding_tokens = self.decode_padding = np.zeros(rows.size, np.int64)
+        if waste.redone_tokens is not None:
+            self.redone_tokens = waste.redone_tokens[rows.chunks]
+        if waste.padding_read is not None:
+            self.chunk_padding = waste.padding[rows.chunk_ids]
+            self.padding_tokens = rows.by_row(self.chunk_padding)
+            # Lockstep decodes spend time on reading the KV of padding.
+            tokens = waste.padding_read[rows.where] * rows.num_steps
+            time = prices.attention("decode", rows.decode_seqs, 0, tokens, tokens * (rows["short_seqs"] > 0))
+            self.decode_padding = np.minimum(time, self.work)
 
-    def overhead(self, rows: slice) -> Array:
-        launches = self.prices.term("overhead", self.num_tokens[rows], np.arange(rows.start, rows.stop))
-        return np.asarray(
-            np.minimum(launches * self.timeline.num_steps[rows] + self.host[rows], self.work[rows])
-        )
+    def decoding(self, table: str, which: Array) -> Array:
+        rows = self.rows
+        amounts = rows.num_steps[which], rows.kv_tokens[which], rows.window_tokens[which]
+        return self.prices.attention(table, rows.decode_seqs[which], *amounts)
 
-    @cached_property
-    def chunk_padding(self) -> Array:
-        return np.asarray(self._padding[self.timeline.id[self.timeline.chunks]])
+    def overhead(self) -> Array:
+        launches = self.prices.term("overhead", self.num_tokens)
+        return np.asarray(np.minimum(launches * self.rows.num_steps + self.host, self.work))
 
-    @cached_property
-    def padding_tokens(self) -> Array:
-        padded = np.flatnonzero(self.chunk_padding)
-        return sum_by(self.timeline.chunk_rows[padded], self.chunk_padding[padded], self.timeline.size)
-
-    @cached_property
-    def decode_padding(self) -> Array:
-        """Time that lockstep decodes spend reading the KV of padding."""
-        line = self.timeline
-        if not self._padding.any():
-            return np.zeros(line.size, np.int64)
-        slots = line.marks_in(log.DECODE, log.HELD)
-        tokens = coverage(line.row[slots], line.end_row[slots], line.size, self._padding[line.id[slots]])
-        tokens *= line.num_steps
-        in_window = tokens * (line.rows["short_seqs"] > 0)
-        time = self.prices.attention("decode", line.decode_seqs, np.arange(line.size), 0, tokens, in_window)
-        return np.asarray(np.minimum(time, self.work))
-
-    @cached_property
-    def redone_tokens(self) -> Array:
-        """Each chunk's tokens that were computed before, and lost to an eviction."""
-        line = self.timeline
-        if not (line.phase == log.EVICTED).any():
-            return np.zeros(len(line.chunks), np.int64)
-        reach = line.final_contexts() * (line.phase != log.KV_LOAD)
-        reach[line.decodes] -= 1
-        base = line.id.astype(np.int64) << 32
-        before = np.maximum.accumulate(base + reach)[line.chunks - 1] - base[line.chunks]
-        return np.asarray(np.clip(before - line.chunk_context, 0, line.chunk_tokens))
-
-    def _split_slowdown(
-        self, slowdown: Array, conditions: Sequence[Sequence[Condition]], rows: Array, gpu: Array
-    ) -> None:
+    def _split_slowdown(self, slowdown: Array, factors: Array, gpu: Array) -> None:
         """By each fault's factor. Slowed prices are rounded to picoseconds, and the host bears that."""
-        line = self.timeline
-        offsets = np.cumsum([0, *map(len, conditions)])
-        every = np.array([condition for replica in conditions for condition in replica])
-        thermal, rank, link = every[offsets[line.log_of(rows)] + line.rows["condition"]].T
-        all_reduce = self.prices.term("all_reduce", self.num_tokens, rows) * line.num_steps
-        kernels = gpu - all_reduce - self.prices.term("overhead", self.num_tokens, rows) * line.num_steps
+        (thermal, rank, link), steps = factors, self.rows.num_steps
+        all_reduce = self.prices.term("all_reduce", self.num_tokens) * steps
+        kernels = gpu - all_reduce - self.prices.term("overhead", self.num_tokens) * steps
         extras = (kernels * (thermal - 1), kernels * thermal * (rank - 1), all_reduce * (link - 1))
         self.host += slowdown
         for name, extra in zip(SLOWDOWNS, extras, strict=True):
             self.faults[name] = np.clip(np.rint(extra).astype(np.int64), 0, np.maximum(self.host, 0))
             self.work -= self.faults[name]
             self.host -= self.faults[name]
+
+
+def _padding_read(line: Timeline, padding: Array) -> Column:
+    slots = line.marks_in(log.DECODE, log.HELD)
+    return Column.of(coverage(line.row[slots], line.end_row(slots), line.size, padding[line.id[slots]]))
+
+
+def _redone_tokens(line: Timeline) -> Column:
+    redone = Column(np.int64)
+    for marks, _, _ in line.mark_blocks:
+        phase, tokens = line.phase[marks], line.tokens[marks]
+        reach = line.final_contexts(marks) * (phase != log.KV_LOAD) - (phase == log.DECODE)
+        base = line.id[marks].astype(np.int64) << 32
+        before = np.roll(np.maximum.accumulate(base + reach), 1) - base
+        is_chunk = (phase == log.CHUNK) | (phase == log.LAST_CHUNK)
+        redone.extend(np.clip(before - (line.context[marks] - tokens), 0, tokens) * is_chunk)
+    return redone

@@ -1,15 +1,22 @@
 """A run's tables."""
 
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from simkit.core.analysis.analysis import Analysis, Explanation
-from simkit.core.analysis.arrays import Array, running_sum, sum_by
+from simkit.core.analysis.arrays import Array, blocks, sum_by
+from simkit.core.analysis.latency import MS_COLUMNS
+from simkit.core.analysis.rows import Rows
+from simkit.core.analysis.timeline import Marks
 from simkit.core.causes import CAUSES, column
 from simkit.core.clock import PS_PER_S
 from simkit.core.run import no_verifications
 from simkit.core.state import plan
 from simkit.core.state import record as log
+from simkit.core.state.column import Column
 from simkit.core.state.table import STATUSES
 
 PHASES = (
@@ -24,91 +31,107 @@ _HALT_CAUSES = {
 }
 
 
-def tabulate(analysis: Analysis, why: Explanation) -> dict[str, pd.DataFrame]:
-    """The tables of a `Run`. Those that need most memory to make come first."""
+def tabulate(analysis: Analysis, why: Explanation) -> dict[str, Callable[[], Iterable[pd.DataFrame]]]:
+    """For each of a `Run`'s tables, what makes it, block by block."""
+    line = analysis.line
     return {
-        "phases": _phases(analysis),
-        "replicas": _replicas(analysis),
-        "steps": _steps(analysis, why),
-        "requests": _requests(analysis, why),
-        "ledgers": _ledgers(analysis, why),
-        "classes": _classes(analysis),
-        "halts": _halts(analysis),
-        "verifications": _verifications(analysis),
+        "requests": lambda: (_requests(analysis, why, ids) for ids in blocks(0, line.num_requests)),
+        "steps": lambda: _steps(analysis, why),
+        "phases": lambda: (_phases(analysis, block) for block in line.mark_blocks),
+        "ledgers": lambda: [_ledgers(analysis, why)],
+        "replicas": lambda: [_replicas(analysis)],
+        "classes": lambda: [_classes(analysis)],
+        "halts": lambda: [_halts(analysis)],
+        "verifications": lambda: [_verifications(analysis)],
     }
 
 
-def _requests(analysis: Analysis, why: Explanation) -> pd.DataFrame:
+def _requests(analysis: Analysis, why: Explanation, ids: slice) -> pd.DataFrame:
     table, workload, latencies = analysis.table, analysis.scenario.workload, analysis.latencies
-    count, is_completed = len(workload), latencies.is_completed
+    count, status, is_completed = ids.stop - ids.start, latencies.status[ids], latencies.is_completed[ids]
     reasons = np.full(count, None, object)
-    reasons[list(table.reasons)] = list(table.reasons.values())
-    # The clock rounds to picoseconds; an arrival that it did not move keeps its given value.
-    is_as_given = latencies.arrival == np.rint(workload.arrival_s * PS_PER_S)
-    classes = np.full(count, -1) if workload.class_index is None else workload.class_index
-    none = np.zeros(count)
+    unfinished = np.flatnonzero(~is_completed)
+    reasons[unfinished] = [table.reasons.get(id) for id in (unfinished + ids.start).tolist()]
+    arrival, given_s, first_token = (
+        latencies.arrival[ids],
+        workload.arrival_s[ids],
+        latencies.first_token[ids],
+    )
+    classes = np.full(count, -1) if workload.class_index is None else workload.class_index[ids]
+
+    def whole(column: Any) -> Array:
+        return np.asarray(column)[ids].astype(np.int64)
+
+    def seconds(cause: str) -> Array:
+        return np.where(
+            is_completed, why.causes[cause][ids] / PS_PER_S if cause in why.causes else 0.0, np.nan
+        )
+
     return pd.DataFrame(
         {
-            "id": np.arange(count),
-            "arrival_s": np.where(is_as_given, workload.arrival_s, latencies.arrival / PS_PER_S),
-            "prompt_tokens": workload.prompt_tokens.copy(),
-            "output_tokens": workload.output_tokens.copy(),
-            "generated_tokens": latencies.generated.astype(np.int64),
-            "status": _text(STATUSES, latencies.status),
+            "id": np.arange(ids.start, ids.stop),
+            # The clock rounds to picoseconds; an arrival that it did not move keeps its given value.
+            "arrival_s": np.where(arrival == np.rint(given_s * PS_PER_S), given_s, arrival / PS_PER_S),
+            "prompt_tokens": workload.prompt_tokens[ids].copy(),
+            "output_tokens": workload.output_tokens[ids].copy(),
+            "generated_tokens": whole(latencies.generated),
+            "status": _text(STATUSES, status),
             "reason": pd.Series(reasons, dtype=object),
-            "first_token_s": np.where(latencies.first_token >= 0, latencies.first_token / PS_PER_S, np.nan),
+            "first_token_s": np.where(first_token >= 0, first_token / PS_PER_S, np.nan),
             "finish_s": np.where(
-                latencies.status == STATUSES.index("rejected"), np.nan, latencies.finish / PS_PER_S
+                status == STATUSES.index("rejected"), np.nan, latencies.finish[ids] / PS_PER_S
             ),
-            **{
-                name: getattr(latencies, name)
-                for name in ("ttft_ms", "tpot_ms", "max_itl_ms", "e2el_ms", "queue_ms")
-            },
-            "preemptions": np.asarray(table.preemptions, np.int64),
-            "cached_tokens": np.asarray(table.cached_tokens, np.int64),
-            "replica": np.asarray(table.replica, np.int64),
-            "decode_replica": _optional(np.asarray(table.decode_replica)),
-            "rank": np.asarray(table.rank, np.int64),
-            "recomputed_tokens": why.recomputed_tokens,
+            **{name: latencies.ms(name, ids) for name in MS_COLUMNS},
+            "preemptions": whole(table.preemptions),
+            "cached_tokens": whole(table.cached_tokens),
+            "replica": whole(table.replica),
+            "decode_replica": _optional(whole(table.decode_replica)),
+            "rank": whole(table.rank),
+            "recomputed_tokens": whole(why.recomputed_tokens),
             "class": _text(workload.class_names, classes),
-            "warmup": ~latencies.is_counted,
-            "blocker_id": _optional(np.where(is_completed, why.blockers, -1)),
-            **{
-                column(cause): np.where(is_completed, why.causes.get(cause, none) / PS_PER_S, np.nan)
-                for cause in CAUSES
-            },
+            "warmup": ~latencies.is_counted[ids],
+            "blocker_id": _optional(np.where(is_completed, why.blockers[ids], -1)),
+            **{column(cause): seconds(cause) for cause in CAUSES},
         },
         copy=False,
     )
 
 
-def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
-    line = analysis.line
-    rows = np.flatnonzero(line.kind == log.STEP)
-    indexes = np.full(line.size, -1)
-    indexes[line.spans.rows] = running_sum(line.num_steps[line.spans.rows])[:-1]
-    place = analysis.place_of(rows)
+def _steps(analysis: Analysis, why: Explanation) -> Iterator[pd.DataFrame]:
+    line, spans = analysis.line, analysis.line.spans
+    indexes = line.clock
+    if line.is_pipelined:
+        by_row = np.zeros(line.size, np.int64)
+        by_row[spans.rows[:]] = spans.steps_before[:-1]
+        indexes = Column.of(by_row)
+    for rows in line.row_blocks():
+        yield _step_block(analysis, rows, why.step_culprits[rows.where], indexes[rows.where])
+
+
+def _step_block(analysis: Analysis, rows: Rows, culprits: Array, indexes: Array) -> pd.DataFrame:
+    own = np.flatnonzero(rows.kind == log.STEP)
+    place, decode_seqs = analysis.place_of(own + rows.where.start), rows["decode_seqs"][own]
     return pd.DataFrame(
         {
             "replica": place["replica"],
-            "start_s": line.start[rows] / PS_PER_S,
-            "duration_s": line.duration[rows] / PS_PER_S,
-            "num_steps": line.num_steps[rows].astype(np.int64),
-            "prefill_tokens": line.prefill_tokens[rows],
-            "decode_seqs": line.decode_seqs[rows],
-            "padding_tokens": why.padding_tokens[rows],
-            "finished_seqs": line.rows["finished_seqs"][rows] * (line.decode_seqs[rows] > 0),
-            "waiting": line.rows["waiting"][rows],
-            "running": line.rows["running"][rows],
-            "kv_used_tokens": _kv_used_tokens(analysis, rows),
-            "stop_reason": pd.Categorical.from_codes(line.stop[rows] - 1, pd.Index(plan.STOP_REASONS[1:])),
-            "culprit_id": _optional(why.step_culprits[rows]),
+            "start_s": rows.start[own] / PS_PER_S,
+            "duration_s": rows.duration[own] / PS_PER_S,
+            "num_steps": rows.num_steps[own],
+            "prefill_tokens": rows.prefill_tokens[own],
+            "decode_seqs": decode_seqs,
+            "padding_tokens": rows.by_row(analysis.padding[rows.chunk_ids])[own],
+            "finished_seqs": rows["finished_seqs"][own] * (decode_seqs > 0),
+            "waiting": rows["waiting"][own],
+            "running": rows["running"][own],
+            "kv_used_tokens": _kv_used_tokens(analysis, own + rows.where.start),
+            "stop_reason": pd.Categorical.from_codes(rows.stop[own] - 1, pd.Index(plan.STOP_REASONS[1:])),
+            "culprit_id": _optional(culprits[own]),
             "rank": place["rank"],
-            "draft_tokens": line.term(log.DRAFTS)[rows].astype(np.int32),
-            "accepted_tokens": line.term(log.ACCEPTED)[rows].astype(np.int32),
-            "pipeline_s": line.delay[rows] / PS_PER_S,
-            "growth_s": line.rows["growth"][rows] / PS_PER_S,
-            "decode_index": indexes[rows],
+            "draft_tokens": rows.term(log.DRAFTS)[own].astype(np.int32),
+            "accepted_tokens": rows.term(log.ACCEPTED)[own].astype(np.int32),
+            "pipeline_s": analysis.line.rows.delay(rows.where)[own] / PS_PER_S,
+            "growth_s": rows["growth"][own] / PS_PER_S,
+            "decode_index": np.where(decode_seqs > 0, indexes[own], -1),
         },
         copy=False,
     )
@@ -116,13 +139,13 @@ def _steps(analysis: Analysis, why: Explanation) -> pd.DataFrame:
 
 def _halts(analysis: Analysis) -> pd.DataFrame:
     line = analysis.line
-    rows = np.flatnonzero(np.isin(line.kind, list(_HALT_CAUSES)))
+    rows = np.flatnonzero(np.any([line.kind == kind for kind in _HALT_CAUSES], axis=0))
     # A lockstep batch stands still for a member, whose pause is marked at the same row.
-    culprits = np.full(line.size, -1)
+    culprits = np.full(len(rows), -1)
     for kind, phase in ((log.CLIENT_PAUSE, log.SLOW_CLIENT), (log.TOOL_PAUSE, log.TOOL_CALL)):
         marks = line.marks_in(phase)
         marks = marks[line.kind[line.row[marks]] == kind]
-        culprits[line.row[marks]] = line.id[marks]
+        culprits[rows.searchsorted(line.row[marks])] = line.id[marks]
     return pd.DataFrame(
         {
             **analysis.place_of(rows),
@@ -130,7 +153,7 @@ def _halts(analysis: Analysis) -> pd.DataFrame:
             "end_s": line.start[rows + 1] / PS_PER_S,
             "cause": pd.Series(line.kind[rows]).map(_HALT_CAUSES).astype(object),
             "kv_used_tokens": _kv_used_tokens(analysis, rows),
-            "culprit_id": _optional(culprits[rows]),
+            "culprit_id": _optional(culprits),
         }
     )
 
@@ -142,33 +165,33 @@ def _kv_used_tokens(analysis: Analysis, rows: Array) -> Array:
     return np.asarray(np.rint(blocks * tokens_per_block), np.int64)
 
 
-def _phases(analysis: Analysis) -> pd.DataFrame:
-    line = analysis.line
-    phase = line.phase - (line.phase >= log.LAST_CHUNK)
-    tokens = np.zeros(len(phase), np.int32)
-    tokens[line.chunks] = line.chunk_tokens
-    tokens[line.decodes] = line.span_tokens
+def _phases(analysis: Analysis, block: Marks) -> pd.DataFrame:
+    line, marks, spans = analysis.line, block.marks, block.spans
+    own, ids, tokens = line.phase[marks], line.id[marks], line.tokens[marks]
+    phase, decodes = own - (own >= log.LAST_CHUNK), line.decodes[spans] - marks.start
     # A request's marks end with GONE, so equal neighbours are one request's.
     is_first = np.diff(phase, prepend=-1) != 0
     indexes = np.full(len(phase), -1)
-    indexes[line.decodes] = running_sum(line.num_steps[line.spans.rows])[line.spans.starts]
+    indexes[decodes] = line.spans.steps_before[line.spans.starts[spans]]
     # In a pipeline, a decode that changes its batch goes on with other steps.
-    is_first[line.decodes + 1] |= indexes[line.decodes + 1] != indexes[line.decodes] + line.span_steps
+    is_first[decodes + 1] |= indexes[decodes + 1] != indexes[decodes] + line.spans.steps[spans]
     firsts = np.flatnonzero(is_first)
-    has_last_chunk = line.phase[np.roll(firsts, -1) - 1] == log.LAST_CHUNK
+    has_last_chunk = own[np.roll(firsts, -1) - 1] == log.LAST_CHUNK
     tokens = np.add.reduceat(tokens, firsts) if len(firsts) else tokens
-    start = line.time_at(slice(None)).copy()
-    arrivals = np.isin(line.prompted, line.arrivals(), assume_unique=True)
-    start[line.prompted[arrivals]] = line.since[arrivals]
-    start, end = start[firsts], line.time_at(np.roll(firsts, -1))
+    times = line.time_at(marks)
+    start, arrivals = times.copy(), line.arrivals(marks)
+    start[arrivals - marks.start] = line.since[block.prompted][
+        line.prompted[block.prompted].searchsorted(arrivals)
+    ]
+    start, end = start[firsts], times[np.roll(firsts, -1)]
 
-    keep = (line.phase[firsts] != log.GONE) & ((end > start) | (tokens > 0))
+    keep = (own[firsts] != log.GONE) & ((end > start) | (tokens > 0))
     firsts = firsts[keep]
-    place = analysis.place_of(line.row[firsts])
-    padding = analysis.padding[line.id[firsts]] * (phase[firsts] == log.CHUNK)
+    place = analysis.place_of(line.row[marks][firsts])
+    padding = analysis.padding[ids[firsts]] * (phase[firsts] == log.CHUNK)
     return pd.DataFrame(
         {
-            "id": line.id[firsts],
+            "id": ids[firsts],
             "replica": place["replica"],
             "phase": pd.Categorical.from_codes(phase[firsts], pd.Index(PHASES)),
             "start_s": start[keep] / PS_PER_S,
@@ -187,8 +210,8 @@ def _verifications(analysis: Analysis) -> pd.DataFrame:
     line, table = analysis.line, analysis.table
     if analysis.acceptance is None:
         return no_verifications()
-    ids, count = line.id[line.decodes], len(table.workload)
-    steps, tokens = sum_by(ids, line.span_steps, count), sum_by(ids, line.span_tokens, count)
+    ids, count = line.id[line.decodes[:]], len(table.workload)
+    steps, tokens = sum_by(ids, line.spans.steps[:], count), sum_by(ids, line.span_tokens[:], count)
     return pd.DataFrame({"tokens": analysis.acceptance.yielded(steps, tokens)}, copy=False)
 
 
@@ -209,8 +232,11 @@ def _replicas(analysis: Analysis) -> pd.DataFrame:
     ranks = np.array([pool.deployment.data_parallel_size for pool in analysis.scenario.replica_pools])
     roles = ("both",) if len(pools) == 1 else ("prefill", "decode")
 
-    def of_rows(values: Array) -> Array:
-        return np.add.reduceat(values, line.bounds[running_sum(ranks)[:-1]])
+    prefill_tokens, busy = np.zeros((2, count), np.int64)
+    for rows in line.row_blocks():
+        replicas = analysis.place_of(np.arange(rows.where.start, rows.where.stop))["replica"]
+        np.add.at(prefill_tokens, replicas, rows.prefill_tokens)
+        np.add.at(busy, replicas, rows.duration * (rows.kind == log.STEP))
 
     def of_marks(marks: Array, values: Array) -> Array:
         return sum_by(analysis.place_of(line.row[marks])["replica"], values, count)
@@ -225,10 +251,10 @@ def _replicas(analysis: Analysis) -> pd.DataFrame:
             "role": [role for role, pool in zip(roles, pools, strict=True) for _ in range(pool.replicas)],
             "gpus": [pool.deployment.num_gpus for pool in analysis.scenario.replica_pools],
             "requests": counted(line.arrivals()),
-            "prefill_tokens": of_rows(line.prefill_tokens),
+            "prefill_tokens": prefill_tokens,
             "output_tokens": counted(line.marks_in(log.LAST_CHUNK))
-            + of_marks(line.decodes, line.span_tokens),
-            "busy_share": of_rows(line.duration * (line.kind == log.STEP)) / (analysis.span or 1.0) / ranks,
+            + of_marks(line.decodes[:], line.span_tokens[:]),
+            "busy_share": busy / (analysis.span or 1.0) / ranks,
             "preemptions": sum_by(np.maximum(first_home, decode_home), np.asarray(table.preemptions), count),
             "cached_tokens": sum_by(first_home, np.asarray(table.cached_tokens), count),
         }

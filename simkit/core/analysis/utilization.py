@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, blocks, dot, sum_by
+from simkit.core.analysis.arrays import Array, dot
+from simkit.core.analysis.rows import Rows
 from simkit.core.analysis.timeline import Timeline
 from simkit.core.cost import Reach
 from simkit.core.deployment import Deployment
@@ -55,47 +56,43 @@ def _computing_s(deployment: Deployment, context: Array, tokens: Array, num_samp
     return float(flops) / gpu.peak_flops(model.dtype)
 
 
-def _moving_s(line: Timeline, rows: slice, deployment: Deployment) -> float:
+def _moving_s(line: Timeline, own: slice, deployment: Deployment) -> float:
     """GPU seconds at peak for the bytes of these rows."""
     (model, gpu), ranks = model_and_gpu(deployment), deployment.data_parallel_size
-    read = _chunk_reads(line, _NO_WINDOW)
-    read_in_window = read if model.attention_window is None else _chunk_reads(line, model.attention_window)
-    drafts = line.term(log.DRAFTS)
-    tokens = line.prefill_tokens + line.decode_seqs + drafts
-    pooled = tokens if ranks == 1 else _of_all_ranks(line, rows, tokens, ranks)
+    pooled = None if ranks == 1 else _of_all_ranks(line, own, ranks)
     drafting = replace(deployment, model=deployment.drafter)
     moved = 0.0
-    for block in blocks(rows.start, rows.stop):
-        steps, seqs = line.num_steps[block], line.num_chunks[block] + line.decode_seqs[block]
-        decoded = line.kv_tokens(block) / steps
-        in_window = decoded if read_in_window is read else line.window_tokens(block) / steps
-        work = partial(
-            step_work,
-            pairs=0,
-            window_pairs=0,
-            kv_tokens=read[block] + decoded,
-            window_tokens=read_in_window[block] + in_window,
+    for rows in line.row_blocks(own):
+        steps, seqs, drafts = rows.num_steps, rows.num_chunks + rows.decode_seqs, rows.term(log.DRAFTS)
+        tokens = rows.prefill_tokens + rows.decode_seqs + drafts
+        read = in_window = _chunk_reads(rows, _NO_WINDOW) + rows.kv_tokens / steps
+        if model.attention_window is not None:
+            in_window = _chunk_reads(rows, model.attention_window) + rows.window_tokens / steps
+        work = partial(step_work, pairs=0, window_pairs=0, kv_tokens=read, window_tokens=in_window)
+        whole = partial(
+            work, num_tokens=tokens, expert_tokens=tokens if pooled is None else pooled[rows.where]
         )
-        whole = partial(work, num_tokens=tokens[block], expert_tokens=pooled[block])
-        _, size = whole(deployment, num_seqs=seqs + drafts[block])
+        _, size = whole(deployment, num_seqs=seqs + drafts)
         if drafting.model is not None:
             _, later = work(drafting, num_tokens=seqs, num_seqs=seqs, expert_tokens=seqs * ranks)
             size = size + whole(drafting, num_seqs=seqs)[1] + (deployment.num_drafts - 1) * later
         # A rank with no tokens still serves the others with its experts.
-        moved += dot(size, steps * np.isin(line.kind[block], (log.STEP, log.OTHER_RANKS)))
+        moved += dot(size, steps * ((rows.kind == log.STEP) | (rows.kind == log.OTHER_RANKS)))
     return moved * deployment.tensor_parallel_size / gpu.bandwidth_bytes_per_s
 
 
-def _of_all_ranks(line: Timeline, rows: slice, tokens: Array, ranks: int) -> Array:
+def _of_all_ranks(line: Timeline, own: slice, ranks: int) -> Array:
     """For each row, the tokens of its whole replica's step, as they are in the row's middle."""
-    pooled, middle = np.zeros_like(tokens), line.start + line.duration // 2
-    first, last = line.bounds.searchsorted([rows.start, rows.stop])
+    tokens = line.rows["prefill_tokens"][:] + line.rows["decode_seqs"][:] + line.term(log.DRAFTS)
+    pooled = np.zeros_like(tokens)
+    first, last = line.bounds.searchsorted([own.start, own.stop])
     for replica in range(first, last, ranks):
         edges = line.bounds[replica : replica + ranks + 1]
-        own = slice(edges[0], edges[-1])
+        rows = slice(edges[0], edges[-1])
+        middle = line.start[rows] + line.rows.duration(rows) // 2
         for start, end in pairwise(edges):
-            pooled[own] += tokens[start + line.start[start:end].searchsorted(middle[own], "right") - 1]
-    return pooled
+            pooled[rows] += tokens[start + line.start[start:end].searchsorted(middle, "right") - 1]
+    return np.asarray(pooled)
 
 
 def _pairs(tokens: Array, context: Array, window: int) -> Array:
@@ -105,19 +102,18 @@ def _pairs(tokens: Array, context: Array, window: int) -> Array:
     return np.asarray(growing * (context + (growing + 1) / 2) + (tokens - growing) * window)
 
 
-def _chunk_reads(line: Timeline, window: int) -> Array:
+def _chunk_reads(rows: Rows, window: int) -> Array:
     """Per row, the context that its chunks read, in a layer with this window."""
-    return sum_by(line.chunk_rows, np.minimum(line.chunk_context, window) + line.chunk_tokens, line.size)
+    return rows.by_row(np.minimum(rows.chunk_context, window) + rows.chunk_tokens)
 
 
-def reach(line: Timeline, rows: slice) -> Reach:
-    marks = np.flatnonzero((line.row >= rows.start) & (line.row < rows.stop))
-    grown = line.final_contexts()[marks]
-    decode_seqs = line.decode_seqs[rows]
-    last_kv_tokens = line.rows["kv_tokens"][rows] + decode_seqs * (line.num_steps[rows].astype(np.int64) - 1)
-    return Reach(
-        num_tokens=int((line.prefill_tokens[rows] + decode_seqs + line.term(log.DRAFTS)[rows]).max()),
-        decode_seqs=int(decode_seqs.max()),
-        context_tokens=int(grown.max(initial=0)),
-        kv_tokens=int((last_kv_tokens * (decode_seqs > 0)).max()),
-    )
+def reach(line: Timeline, own: slice) -> Reach:
+    tokens = seqs = context = kv_tokens = 0
+    for rows in line.row_blocks(own):
+        last_read = (rows["kv_tokens"] + rows.decode_seqs * (rows.num_steps - 1)) * (rows.decode_seqs > 0)
+        tokens = max(tokens, int((rows.prefill_tokens + rows.decode_seqs + rows.term(log.DRAFTS)).max()))
+        seqs, kv_tokens = max(seqs, int(rows.decode_seqs.max())), max(kv_tokens, int(last_read.max()))
+    for marks, _, _ in line.mark_blocks:
+        is_own = ((at := line.row[marks]) >= own.start) & (at < own.stop)
+        context = max(context, int((line.final_contexts(marks) * is_own).max(initial=0)))
+    return Reach(num_tokens=tokens, decode_seqs=seqs, context_tokens=context, kv_tokens=kv_tokens)

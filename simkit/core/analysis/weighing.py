@@ -1,11 +1,12 @@
 """Finds who weighs most in each of many ranges of rows, without walking them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, range_max, running_sum
+from simkit.core.analysis.arrays import Array, blocks, parts, range_max, running_sum
+from simkit.core.state.column import Column
 
 _LOW_BITS = 2**32 - 1
 
@@ -15,7 +16,7 @@ class Ranges(NamedTuple):
     starts: Array
     ends: Array
 
-    def where(self, wanted: Array) -> "Ranges":
+    def where(self, wanted: Array | slice) -> "Ranges":
         return Ranges(*(column[wanted] for column in self))
 
 
@@ -23,6 +24,58 @@ class Delays(NamedTuple):
     victims: Array
     culprits: Array
     weights: Array
+
+    def where(self, wanted: Array) -> "Delays":
+        return Delays(*(column[wanted] for column in self))
+
+
+class Suspects(NamedTuple):
+    """Each row's culprit, or -1, and the weights of a slice of the rows."""
+
+    ids: Column
+    weights: Callable[[slice], Array]
+
+    def totals(self, num_requests: int) -> Array:
+        """What each request weighs in the whole run."""
+        totals = np.zeros(num_requests + 1)
+        for rows in blocks(0, len(self.ids)):
+            np.add.at(totals, self.ids[rows], np.maximum(self.weights(rows), 0.0))
+        return totals.astype(np.float32)
+
+
+def delays(ranges: Ranges, num_requests: int, first: Suspects, second: Suspects | None) -> Iterator[Delays]:
+    """A range is in one piece. Where its victim is the `first` suspect, the `second` is weighed too."""
+    totals = [suspects.totals(num_requests) for suspects in (first, second) if suspects is not None]
+    for rows, within in _windows(ranges, len(first.ids)):
+        by_row = RowBlame(first.ids[rows], first.weights(rows), totals[0])
+        next_in_row = None if second is None else RowBlame(second.ids[rows], second.weights(rows), totals[1])
+        for part in parts(len(within.victims)):
+            if next_in_row is None:
+                yield _joined(by_row.delays(within.where(part)))
+            else:
+                own, rest = by_row.own(within.where(part))
+                yield _joined([*by_row.delays(rest), *by_row.delays(own), *next_in_row.delays(own)])
+
+
+def _joined(pieces: Iterable[Delays]) -> Delays:
+    return Delays(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def _windows(ranges: Ranges, size: int) -> Iterator[tuple[slice, Ranges]]:
+    """Slices of the rows, each with ranges that lie in it, counted from its start. Few rows are in two."""
+    width = next(parts(size)).stop
+    if width == size:
+        yield slice(0, size), ranges
+        return
+    ranges = ranges.where(np.argsort(ranges.starts, kind="stable"))
+    reach, done = np.maximum.accumulate(ranges.ends), 0
+    while done < len(reach):
+        first = ranges.starts[done]
+        last = ranges.starts.searchsorted(first + width)
+        last = max(last, ranges.starts.searchsorted(reach[last - 1]))
+        victims, starts, ends = ranges.where(slice(done, last))
+        yield slice(int(first), int(reach[last - 1])), Ranges(victims, starts - first, ends - first)
+        done = last
 
 
 class RowBlame:
@@ -32,7 +85,7 @@ class RowBlame:
     weighs most in the whole run. Each gets its exact weight within the range.
     """
 
-    def __init__(self, culprits: Array, weights: Array) -> None:
+    def __init__(self, culprits: Array, weights: Array, totals: Array) -> None:
         self._rows = rows = np.flatnonzero((culprits >= 0) & (weights > 0)).astype(np.int32)
         culprits, weights = culprits[rows], weights[rows].astype(np.float64, copy=False)
         is_first = np.diff(culprits, prepend=-1) != 0
@@ -40,7 +93,7 @@ class RowBlame:
         self._streak_of = np.cumsum(is_first, dtype=np.int32) - 1
         self._culprits = culprits[firsts]
         by_streak = np.add.reduceat(weights, firsts) if len(firsts) else weights
-        by_culprit = np.bincount(self._culprits, by_streak)[self._culprits]
+        by_culprit = totals[self._culprits]
         # Sortable as integers: the leading bits of a weight, then the culprit.
         self._standings = [
             (weight.astype(np.float32).view(np.int32).astype(np.int64) << 32) + self._culprits
@@ -74,7 +127,7 @@ class RowBlame:
         candidates = [self._culprits[first], self._culprits[last]]
         for standing in self._standings:
             best = range_max(standing, first + 1, last)
-            candidates.append(np.where(best < 0, ranges.victims, best & _LOW_BITS))
+            candidates.append(np.where(best < 0, ranges.victims, (best & _LOW_BITS).astype(np.int32)))
         for index, culprits in enumerate(candidates):
             is_new = np.all([culprits != other for other in (ranges.victims, *candidates[:index])], axis=0)
             low, high = self._find(culprits[is_new], ranges.where(is_new))
@@ -85,11 +138,24 @@ class RowBlame:
         return self._keys.searchsorted(base + ranges.starts), self._keys.searchsorted(base + ranges.ends)
 
 
-def pick_blockers(delays: Delays, blockers: Array) -> None:
-    """Give each victim the culprit whose delays weigh most."""
+def pick_blockers(found: Iterable[Delays], is_spread: Array, blockers: Array) -> None:
+    """Give each victim the culprit whose delays weigh most. A victim in several pieces `is_spread`."""
+    pieces = []
+    for piece in found:
+        waits = is_spread[piece.victims]
+        pieces.append(piece.where(waits))
+        _pick(piece.where(~waits), blockers)
+    for ids in parts(len(blockers)) if pieces else ():
+        own = (piece.where((piece.victims >= ids.start) & (piece.victims < ids.stop)) for piece in pieces)
+        _pick(_joined(own), blockers)
+
+
+def _pick(delays: Delays, blockers: Array) -> None:
+    if not len(delays.victims):
+        return
     pairs, which = np.unique((delays.victims.astype(np.int64) << 32) + delays.culprits, return_inverse=True)
     victims, totals = pairs >> 32, np.bincount(which, delays.weights)
-    heaviest = np.zeros(len(blockers))
-    np.maximum.at(heaviest, victims, totals)
-    chosen = pairs[totals == heaviest[victims]][::-1]  # of equals, the lowest id is written last
+    is_first = np.diff(victims, prepend=-1) != 0
+    heaviest = np.maximum.reduceat(totals, np.flatnonzero(is_first))[np.cumsum(is_first) - 1]
+    chosen = pairs[totals == heaviest][::-1]  # of equals, the lowest id is written last
     blockers[chosen >> 32] = chosen & _LOW_BITS

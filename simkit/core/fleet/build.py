@@ -11,12 +11,12 @@ from simkit.core.fleet.worker import Worker
 from simkit.core.policy import planner_of
 from simkit.core.scenario import Scenario
 from simkit.core.schedule.arrivals import Arrivals
-from simkit.core.schedule.builder import ANY_NUMBER, PlanBuilder
-from simkit.core.schedule.callbacks import connect
+from simkit.core.schedule.builder import PlanBuilder
 from simkit.core.schedule.lockstep import LockstepScheduler
 from simkit.core.schedule.outside import Outside
 from simkit.core.schedule.pipeline import PipelineBuilder, PipelineScheduler
 from simkit.core.schedule.planner import Planner
+from simkit.core.schedule.read_only import connect
 from simkit.core.schedule.scheduler import AsyncScheduler, Scheduler
 from simkit.core.schedule.speculative import AsyncSpeculativeScheduler, SpeculativeBuilder
 from simkit.core.schedule.step import Step
@@ -80,11 +80,12 @@ class _Parts:
         builder = self._builder(planner, queues)
         arrivals = Arrivals(planner, queues, self._outside, replica, self._decoder)
         may_batch = planner.is_lockstep and not planner.is_async
-        arrivals.step, empty = (
-            Step(own, queues, self._pricer, arrivals.is_draining, planner.name, may_batch)
+        planning, empty = (
+            (own, queues, self._pricer, arrivals.is_draining, planner.name, may_batch)
             for own in (builder, self._builder(planner, queues))
         )
-        connect(planner, queues.callbacks, arrivals.step, empty, lambda: env.now)
+        arrivals.step = Step(*planning)
+        connect(planner, queues.callbacks, planning, empty, lambda: env.now)
         # Ranks leap together, which needs step times in closed form.
         leap = self._scenario.leap and (self._speculation is None or self._num_ranks == 1)
         parts = planner, queues, builder, arrivals.step, arrivals, self._outside, leap
@@ -108,11 +109,11 @@ class _Parts:
 
     def _builder(self, planner: Planner, queues: Queues) -> PlanBuilder:
         if self._speculation is not None and isinstance(queues, SpeculativeQueues):
-            return SpeculativeBuilder(queues, self._outside, self._speculation, planner.budget or ANY_NUMBER)
+            return SpeculativeBuilder(queues, self._outside, self._speculation, planner.budget)
         return (PipelineBuilder if self._num_stages > 1 else PlanBuilder)(queues, self._outside)
 
     def _timer(self, replica: int, queues: Queues) -> Timer:
-        scenario, pool, is_async = self._scenario, self._pool, self._pool.policy.is_async()
+        scenario, pool, is_async = self._scenario, self._pool, bool(self._pool.policy.is_async())
         is_parallel = pool.deployment.num_gpus > 1
         faults = Faults(self._pricer, scenario.disturbances, scenario.seed, replica, is_parallel)
         if scenario.executor is not None:

@@ -6,28 +6,34 @@ changes no outcome.
 """
 
 from collections.abc import Callable
+from typing import Final
 
 import simpy
 from simpy.events import EventPriority
 
-STEP_END, OUTSIDE, PLAN = 2, 2**20, 2**40
+STEP_END: Final = 2
+OUTSIDE: Final = 2**20
+PLAN: Final = 2**40
 
 
-class Alarm(simpy.Event):
-    """A `simpy.Timeout` with a priority. Once rung it can be set again, which spares an event a step."""
+class Alarm:
+    """Sets a `simpy.Timeout` with a priority. Once rung it can be set again, which spares an event a step."""
+
+    __slots__ = ("_env", "_event", "_priority", "_schedule")
 
     def __init__(self, env: simpy.Environment, priority: int) -> None:
-        super().__init__(env)
-        self._ok, self._value = True, None
-        self._priority = EventPriority(priority)
+        self._env, self._schedule, self._priority = env, env.schedule, EventPriority(priority)
+        self._event = event = simpy.Event(env)
+        event._ok, event._value = True, None  # noqa: SLF001  as `simpy.Timeout` does
 
-    def after(self, delay: float) -> "Alarm":
-        self.callbacks = []
-        self.env.schedule(self, self._priority, delay)
-        return self
+    def after(self, delay: int) -> simpy.Event:
+        event, schedule = self._event, self._schedule
+        event.callbacks = []
+        schedule(event, self._priority, delay)
+        return event
 
-    def at(self, time: int) -> "Alarm":
-        return self.after(time - self.env.now)
+    def at(self, time: int) -> simpy.Event:
+        return self.after(time - int(self._env.now))
 
 
 def call_at(env: simpy.Environment, time: int, id: int, action: Callable[[], None]) -> None:

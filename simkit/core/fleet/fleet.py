@@ -83,7 +83,7 @@ class Fleet:
         order = order[np.argsort(homes[order], kind="stable")]
         shares = np.split(order, np.searchsorted(homes[order], range(1, len(front.workers))))
         for worker, ids in zip(front.workers, shares, strict=True):
-            worker.scheduler.arrivals.expect(RequestState(self._table, id, self._is_split) for id in ids.data)
+            worker.scheduler.arrivals.expect(ids.data, self._is_split)
 
     # From the clients.
 

@@ -1,7 +1,7 @@
 """A replica with pipeline stages. Its record follows the first stage."""
 
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 from simkit.core.fleet.worker import Process, Worker
 from simkit.core.schedule.pipeline import PipelineScheduler
@@ -14,16 +14,14 @@ from simkit.core.timing.stages import StageTimer
 class PipelineWorker(Worker):
     """As vLLM does, it plans while a place is free, and otherwise waits for the oldest result."""
 
-    scheduler: PipelineScheduler
-    timer: StageTimer
-
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._recent: deque[Batch] = deque(maxlen=self.timer.num_stages)
+        self._scheduler, self._timer = cast(PipelineScheduler, self.scheduler), cast(StageTimer, self.timer)
+        self._recent: deque[Batch] = deque(maxlen=self._timer.num_stages)
         self._has_news = False
 
     def _run(self) -> Process:
-        env, scheduler, in_flight = self._env, self.scheduler, self.scheduler.in_flight
+        env, scheduler, in_flight = self._env, self._scheduler, self._scheduler.in_flight
         plan = Plan(0, False, 0)
         paused_by: Batch | None = None  # an empty plan: until something changes, the next would be empty too
         while True:
@@ -63,15 +61,15 @@ class PipelineWorker(Worker):
         super().wake()
 
     def _launch(self, plan: Plan) -> Batch:
-        record, recent = self.scheduler.queues.record, self._recent
-        if plan.swapped_tokens or self.timer.faults.next_change <= plan.now:
+        record, recent = self._scheduler.queues.record, self._recent
+        if plan.swapped_tokens or self._timer.faults.next_change <= plan.now:
             self._halt(plan)
         if len(recent) == recent.maxlen and recent[0].sampled:
             self._pass_time(plan, recent[0].end)  # the first stage waits for the tokens that it sampled
         if plan.num_tokens:
-            batch = self.scheduler.launch(plan, *self.timer.pass_through(plan, record.end))
+            batch = self._scheduler.launch(plan, *self._timer.pass_through(plan, record.end))
         else:
-            batch = self.scheduler.launch(plan, None, max(record.end, recent[-1].end if recent else 0))
+            batch = self._scheduler.launch(plan, None, max(record.end, recent[-1].end if recent else 0))
         recent.append(batch)
         return batch
 
@@ -79,13 +77,13 @@ class PipelineWorker(Worker):
         """Until this time, or until news comes."""
         if until > self._env.now and not self._has_news:
             if not self._is_computing():
-                self.scheduler.watch_wait(plan)
+                self._scheduler.watch_wait(plan)
             yield from self._sleep(until)
             self._pass_time(plan, int(self._env.now))
 
     def _pass_time(self, plan: Plan, until: int) -> None:
         """The first stage has nothing to do."""
-        queues = self.scheduler.queues
+        queues = self._scheduler.queues
         if (gap := until - queues.record.end) <= 0:
             return
         if self._is_computing():
@@ -95,4 +93,4 @@ class PipelineWorker(Worker):
             self._busy_since = until
 
     def _is_computing(self) -> bool:
-        return any(batch.sampled or batch.unsampled for batch in self.scheduler.in_flight)
+        return any(batch.sampled or batch.unsampled for batch in self._scheduler.in_flight)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from operator import index as as_index
+from typing import Any
 
 import numpy as np
 import simpy
@@ -10,7 +11,7 @@ import simpy
 from simkit.core.errors import PolicyError
 from simkit.core.fleet.worker import Worker
 from simkit.core.router import Router
-from simkit.core.state.request import Request, RequestState, state_of
+from simkit.core.state.request import AnyRequest, RequestState, state_of
 from simkit.core.state.stretch import Stretch
 
 
@@ -40,7 +41,7 @@ class View:
             self._leapt_in, self._leapt_until = stretch, stretch.end(planned - stretch.lag)
         return self._queues.num_tokens + self._leapt
 
-    def cached_tokens(self, request: Request) -> int:
+    def cached_tokens(self, request: AnyRequest) -> int:
         stretch, queues = self._worker.stretch, self._queues
         planned = 1 if stretch is None else stretch.planned_before(int(self._env.now), stretch.num_steps)
         return queues.kv.cached_tokens(state_of(request), queues.cohort.later_demand(planned))
@@ -61,7 +62,7 @@ class RanksView:
     def num_tokens(self) -> int:
         return sum(rank.num_tokens for rank in self._ranks)
 
-    def cached_tokens(self, request: Request) -> int:
+    def cached_tokens(self, request: AnyRequest) -> int:
         return self._ranks[self._worker.rank_for(None)].cached_tokens(request)
 
 
@@ -105,8 +106,8 @@ class Routing:
         return self._homes[session]
 
     def _ask(self, router: Router, request: RequestState) -> Worker:
-        choice = router.choose(request.view, self._views, self._random)
+        choice: Any = router.choose(request.view, self._views, self._random)
         if not hasattr(choice, "__index__") or not 0 <= as_index(choice) < len(self.workers):
             mend = f"return a position from 0 to {len(self.workers) - 1}"
             raise PolicyError(f"router {type(router).__name__} chose {choice!r}; {mend}.")
-        return self.workers[choice]
+        return self.workers[as_index(choice)]

@@ -32,12 +32,12 @@ class Worker:
 
     def _run(self) -> Process:
         env, scheduler, timer, now = self._env, self.scheduler, self.timer, 0
-        record = scheduler.queues.record
+        record, peek, has_faults = scheduler.queues.record, env.peek, timer.faults.are_present
         while True:
-            if env.peek() <= now:
+            if peek() <= now:
                 yield self._turn.after(0)  # all else that happens at this instant goes first
             plan = scheduler.plan(now)
-            if plan.swapped_tokens or timer.faults.next_change <= now:
+            if plan.swapped_tokens or has_faults:
                 self._halt(plan)
             if not plan.num_tokens:
                 yield from self._idle(plan)

@@ -1,6 +1,6 @@
 """Takes requests in. Those that could never finish are rejected on arrival, and so block nobody."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from simkit.core.clock import NEVER
 from simkit.core.schedule.outside import Outside
@@ -26,7 +26,8 @@ class Arrivals:
             planner.refusal is not None or planner.is_lockstep or queues.reserves or decoder is not None
         )
         self._surely_fits = 0 if is_picky else min(capacity, queues.table.max_model_len - 1)
-        self._expected: Iterator[RequestState] = iter(())
+        self._expected: Iterator[int] = iter(())
+        self._prefills_only = False
         self._upcoming: RequestState | None = None
         self.are_known = False
         self.next_time = NEVER
@@ -35,10 +36,10 @@ class Arrivals:
     def is_draining(self) -> bool:
         return self.next_time == NEVER if self.are_known else self._outside.is_draining(self._replica)
 
-    def expect(self, requests: Iterator[RequestState]) -> None:
+    def expect(self, ids: Iterable[int], prefills_only: bool) -> None:
         """These are all that will come, in order. A leap then ends at each, and none need interrupt it."""
-        self.are_known, self._expected = True, requests
-        self._upcoming = next(requests, None)
+        self.are_known, self._expected, self._prefills_only = True, iter(ids), prefills_only
+        self._upcoming = self._next()
         self.take(-1)
 
     def take(self, now: int) -> None:
@@ -47,7 +48,7 @@ class Arrivals:
         while request is not None and request.arrival <= now:
             if self.accept(request):
                 self._queues.enqueue(request)
-            request = next(self._expected, None)
+            request = self._next()
         self._upcoming, self.next_time = request, NEVER if request is None else request.arrival
 
     def accept(self, request: RequestState) -> bool:
@@ -65,6 +66,10 @@ class Arrivals:
         self._queues.reserve(request)
         return self._too_large(request)
 
+    def _next(self) -> RequestState | None:
+        id = next(self._expected, -1)
+        return None if id < 0 else RequestState(self._queues.table, id, self._prefills_only)
+
     def _refusal(self, request: RequestState) -> str | None:
         table = self._queues.table
         if request.prompt_tokens >= table.max_model_len:
@@ -73,7 +78,8 @@ class Arrivals:
             )
         reason = self._too_large(request)
         if reason is None and self._planner.refusal is not None:
-            reason = self._planner.refusal(request.view, self.step)
+            refusal = self._planner.refusal(request.view, self.step)
+            reason = None if refusal is None else str(refusal)
         if reason is None and self._decoder is not None and table.output_tokens[request.id] > 1:
             reason = self._decoder.refusal_to_decode(request.id)
         return reason

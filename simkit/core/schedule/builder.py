@@ -8,7 +8,7 @@ from simkit.core.state.kv.host import HostCache
 from simkit.core.state.kv.prefix import PrefixCache
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
-from simkit.core.state.request import RequestState
+from simkit.core.state.request import Number, RequestState
 
 ANY_NUMBER: Final = 2**29
 
@@ -23,22 +23,24 @@ class PlanBuilder:
         self.picked: list[RequestState] = []  # decodes granted one by one
         self.has_cohort = False  # all decodes are granted
         self.is_short_of_kv = False
-        self.promise: tuple[float, float] | None = None  # the arguments of `allow_repeat`
+        self.promised_steps: Number = 0  # the arguments of `allow_repeat`
+        self.promised_free: Number = 0
         self.starts_batch = self.streams_batch = False
         self.skipped: list[RequestState] = []  # decodes that sit this step out
-        self._has_moves = False  # somebody lost a seat or came back to one, which will not happen again
+        self._moved_in: Plan | None = None  # somebody lost a seat or came back to one, which will not recur
 
     def open(self, now: int, is_overlapped: bool, until: int) -> Plan:
-        self._last, self.plan = self.plan, Plan(now, is_overlapped, until)
-        self.has_cohort = self.is_short_of_kv = self._has_moves = False
-        self.promise = None
-        return self.plan
+        self._last = self.plan
+        self.plan = plan = Plan(now, is_overlapped, until)
+        self.has_cohort = self.is_short_of_kv = False
+        self.promised_steps = 0
+        return plan
 
-    def close(self) -> None:
+    def close(self, plan: Plan) -> None:
         if self.picked:
             self._skip_unpicked()
         if self.has_cohort:
-            plan, cohort = self.plan, self._queues.cohort
+            cohort = self._queues.cohort
             plan.decode_seqs = cohort.size
             plan.kv_tokens = cohort.kv_tokens
             if cohort.window_tokens:
@@ -46,11 +48,10 @@ class PlanBuilder:
 
     def repeat(self) -> None:
         """Let a plan of only decodes run as often as the policy has promised, and as memory lasts."""
-        if self.promise is not None and self.plan.decode_seqs and not self._has_moves:
-            num_steps, keep_free = self.promise
-            if num_steps > 1:
-                spare = self._kv.free - int(keep_free or 0)
-                self.plan.num_steps = self._queues.cohort.steps_within(spare, int(min(num_steps, ANY_NUMBER)))
+        if self.plan.decode_seqs and self._moved_in is not self.plan and self.promised_steps > 1:
+            spare = self._kv.free - int(self.promised_free or 0)
+            num_steps = int(self.promised_steps) if self.promised_steps < ANY_NUMBER else ANY_NUMBER
+            self.plan.num_steps = self._queues.cohort.steps_within(spare, num_steps)
 
     def granted(self, request: RequestState) -> int:
         return 1 if self.has_cohort and request.cohort is self._queues.cohort else request.granted
@@ -73,7 +74,8 @@ class PlanBuilder:
     def chunk(self, request: RequestState, num_tokens: int, num_drafts: int = 0) -> int:
         context = request.settled_length - request.backlog
         if request.is_running:
-            has_memory = self._kv.extend(request, context + num_tokens)
+            if not self._kv.extend(request, context + num_tokens):
+                return self._refuse()
         elif context:
             return self._bring_back(request, num_tokens, context)
         else:
@@ -81,9 +83,8 @@ class PlanBuilder:
                 num_tokens = min(num_tokens, request.backlog - context)
             if self._host is not None and self._load(request, context, self._host):
                 return 1
-            has_memory = self._queues.admit(request, context + num_tokens, context)
-        if not has_memory:
-            return self._refuse()
+            if not self._queues.admit(request, context + num_tokens, context):
+                return self._refuse()
         plan, request.granted = self.plan, num_tokens
         plan.chunks.append((request, num_tokens, context))
         plan.num_tokens += num_tokens
@@ -103,13 +104,13 @@ class PlanBuilder:
         if swapped := self._queues.evict(request, granted, known, swap, to_back):
             plan.swapped_tokens += round(self._kv.layout.live_tokens(swapped))
         plan.preempted = [*plan.preempted, request.view]
-        self._has_moves = True
+        self._moved_in = self.plan
 
     def reject(self, request: RequestState, reason: str) -> None:
         self._outside.reject(request, reason, self.plan.now)
         self._queues.table.generated[request.id] = request.settled_length - request.prompt_tokens
         self._queues.dismiss(request)
-        self._has_moves = True
+        self._moved_in = self.plan
 
     def drafts_for(self, request: RequestState) -> int:
         """The drafts that a decode would carry, if it were granted now."""
@@ -159,14 +160,14 @@ class PlanBuilder:
             else:
                 self._queues.hold(request, log.HELD if request.is_done else log.SKIPPED)
                 self.skipped.append(request)
-                self._has_moves = True
+                self._moved_in = self.plan
         self.picked, self.has_cohort = [], True
 
     def _bring_back(self, request: RequestState, num_tokens: int, context: int) -> int:
         """Admit a request whose KV is on the host or on a prefill replica."""
         if not self._queues.admit(request, context if request.is_remote else context + num_tokens):
             return self._refuse()
-        self._has_moves = True
+        self._moved_in = self.plan
         if request.is_remote:
             self._queues.pause(request, log.TRANSFER)
             self._outside.transfer(request)
@@ -184,7 +185,7 @@ class PlanBuilder:
         num_tokens = self._kv.offloaded_tokens(request)
         if num_tokens <= found_tokens or not self._queues.start_load(request, found_tokens, num_tokens):
             return False
-        request.loaded_at, self._has_moves = request.settled_length + request.preemptions, True
+        request.loaded_at, self._moved_in = request.settled_length + request.preemptions, self.plan
         self._outside.pause(request, host.load(self.plan.now, found_tokens, num_tokens))
         return True
 

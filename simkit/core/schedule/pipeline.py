@@ -1,7 +1,7 @@
 """Scheduling for pipeline stages: plans in flight share the queue, the seats and the cache."""
 
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 from simkit.core.schedule.builder import PlanBuilder
 from simkit.core.schedule.scheduler import Scheduler
@@ -26,10 +26,9 @@ class PipelineScheduler(Scheduler):
     Under async scheduling a decode's turn comes `num_stages` plans later instead, empty ones counted.
     """
 
-    queues: PipelineQueues
-
     def __init__(self, num_stages: int, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._queues = cast(PipelineQueues, self.queues)
         self.in_flight: deque[Batch] = deque()
         self.depth = num_stages + self._planner.is_async
         """The most plans in flight."""
@@ -41,7 +40,7 @@ class PipelineScheduler(Scheduler):
     @property
     def has_work(self) -> bool:
         """A finish calls for one more plan, which tells the workers of it."""
-        queues = self.queues
+        queues = self._queues
         return bool(queues.running or queues.waiting.size or queues.returning or self._has_unreported)
 
     @property
@@ -52,12 +51,12 @@ class PipelineScheduler(Scheduler):
         self._num_plans += 1
         self._has_unreported = False
         while self._awaiting_turn and self._awaiting_turn[0].number + self._num_stages <= self._num_plans:
-            self.queues.make_ready(self._awaiting_turn.popleft())
+            self._queues.make_ready(self._awaiting_turn.popleft())
         return super().plan(now)
 
     def launch(self, plan: Plan, stretch: Stretch | None, end: int) -> Batch:
         """`stretch` is the plan's time in the first stage, and `end` when it leaves the last."""
-        queues, batch = self.queues, Batch(self._num_plans, end)
+        queues, batch = self._queues, Batch(self._num_plans, end)
         self.in_flight.append(batch)
         if stretch is None:
             return batch
@@ -78,9 +77,9 @@ class PipelineScheduler(Scheduler):
         batch = self.in_flight.popleft()
         self._has_unreported |= batch.num_finished > 0
         self.release(batch.num_finished)
-        self.queues.land(batch)
+        self._queues.land(batch)
         if not self._planner.is_async:
-            self.queues.make_ready(batch)
+            self._queues.make_ready(batch)
         return batch
 
     def _may_repeat(self, plan: Plan) -> bool:
@@ -91,7 +90,7 @@ class PipelineScheduler(Scheduler):
 
     def _finish(self, request: RequestState) -> None:
         if self._planner.is_async and self._is_planned_again(request):
-            self.queues.decode(request)
+            self._queues.decode(request)
         else:
-            self.queues.hold(request, log.HELD)
+            self._queues.hold(request, log.HELD)
         super()._finish(request)

@@ -13,14 +13,14 @@ class Planner:
     """A plain object, since compiled code cannot hold pydantic's. A method left at its default is None."""
 
     name: str
-    plan: Callable[[Step], None]
+    plan: Callable[[Step], object]
     rank: Callable[[Request], Any] | None
-    reservation: Callable[[Request], int] | None
-    refusal: Callable[[Request, Step], str | None] | None
+    reservation: Callable[[Request], Any] | None
+    refusal: Callable[[Request, Step], object] | None
     callbacks: Mapping[str, Callable[[Request, Any], object]]
-    metrics: Callable[[], Mapping[str, float]] | None
+    metrics: Callable[[], object] | None
     windows: tuple[str, ...]
     """The options that make it wait."""
-    budget: int | None
+    budget: int
     is_async: bool
     is_lockstep: bool

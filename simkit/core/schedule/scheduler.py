@@ -51,13 +51,16 @@ class Scheduler:
 
     def plan(self, now: int) -> Plan:
         """Take in what has come, and have the policy fill a step."""
-        queues, builder, arrivals = self.queues, self._builder, self.arrivals
-        if self.inbox or arrivals.next_time <= now:
+        queues, builder = self.queues, self._builder
+        if self.arrivals.next_time <= now:
+            self.arrivals.take(now)
+        if self.inbox:
             self.take_news(now)
-        plan = builder.open(now, now < queues.record.end, arrivals.next_time)
+        plan = builder.open(now, now < queues.record.end, self.arrivals.next_time)
         if queues.running or queues.waiting.size:
-            self._fill(self._step)
-        builder.close()
+            fill = self._fill
+            fill(self._step)
+        builder.close(plan)
         if plan.preempted:
             self._watchdog.count_setback()
         elif not plan.chunks and self._may_repeat(plan):
@@ -66,16 +69,18 @@ class Scheduler:
 
     def commit(self, plan: Plan, stretch: Stretch) -> None:
         """Record the steps that ran, hand out their tokens, and let finished requests go."""
-        queues = self.queues
+        queues, ends_prompt = self.queues, False
         for request, num_tokens, context in plan.chunks:
-            queues.start_chunk(request, num_tokens, context)
+            if queues.start_chunk(request, num_tokens, context):
+                ends_prompt = True
         if queues.run(plan, stretch):
             while (due := queues.cohort.next_due()) is not None:
                 self._carry_on(due)
-        for request, _, _ in plan.chunks:
-            if not request.backlog:
-                queues.end_prompt(request, queues.record.end + self._token_delay)
-                self._carry_on(request)
+        if ends_prompt:
+            for request, _, _ in plan.chunks:
+                if not request.backlog:
+                    queues.end_prompt(request, queues.record.end + self._token_delay)
+                    self._carry_on(request)
         while self._builder.skipped:
             queues.decode(self._builder.skipped.pop())
         if self.leaving:
@@ -89,13 +94,14 @@ class Scheduler:
 
     def release(self, count: int) -> None:
         """Let go of the first `count` of `leaving`."""
-        requests = self.leaving[:count]
-        del self.leaving[:count]
-        if count > 1:
+        if count == 1:
+            self.queues.dismiss(self.leaving.pop(0))
+        elif count:
+            requests = self.leaving[:count]
+            del self.leaving[:count]
             # In batch order, on which the prefix cache's evictions depend.
-            requests.sort(key=attrgetter("seat"))
-        for request in requests:
-            self.queues.dismiss(request)
+            for request in sorted(requests, key=attrgetter("seat")):
+                self.queues.dismiss(request)
 
     def cancel(self, request: RequestState) -> None:
         if not request.is_done:
@@ -183,7 +189,7 @@ class AsyncScheduler(Scheduler):
     _num_in_flight = 0  # of `leaving`, those that the last plan finished
 
     def release(self, count: int) -> None:
-        super().release(count)
+        Scheduler.release(self, count)
         self._num_in_flight = len(self.leaving)
 
     def _may_repeat(self, plan: Plan) -> bool:
@@ -197,4 +203,5 @@ class AsyncScheduler(Scheduler):
             self.queues.decode(request)
         else:
             self.queues.hold(request, log.HELD)
-        super()._finish(request)
+        self.leaving.append(request)
+        self._tell_finish(request)

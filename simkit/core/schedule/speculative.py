@@ -19,7 +19,7 @@ class SpeculativeBuilder(PlanBuilder):
         self, queues: SpeculativeQueues, outside: Outside, speculation: Speculation, budget: int
     ) -> None:
         super().__init__(queues, outside)
-        self._cohort, self._budget, self._peek = queues.cohort, budget, speculation.reads_next_token
+        self._cohort, self._budget, self._peek = queues.members, budget, speculation.reads_next_token
 
     def decode_all(self) -> bool:
         cohort, plan = self._cohort, self.plan
@@ -63,7 +63,7 @@ class SpeculativeBuilder(PlanBuilder):
         super().repeat()
         if self.plan.num_steps > 1:
             ahead = self._cohort.ahead
-            self.plan.later_kv_tokens, self.plan.later_window_tokens = ahead.kv_tokens, ahead.window_tokens
+            self.plan.later = ahead.kv_tokens, ahead.window_tokens
 
     def with_lookahead(self, request: RequestState, num_tokens: int) -> int:
         return min(num_tokens + self._cohort.lookahead, max(self._cohort.most_held(request), num_tokens))

@@ -1,6 +1,9 @@
 """What a policy can read of its replica, and of the step under construction."""
 
 from collections.abc import Callable, Hashable, Sequence
+from math import ceil
+
+from mypy_extensions import mypyc_attr
 
 from simkit.core.clock import PS_PER_MS, PS_PER_S
 from simkit.core.schedule.builder import PlanBuilder
@@ -9,11 +12,16 @@ from simkit.core.specs.speculation import Speculation
 from simkit.core.state.kv.paged import BOUNDLESS_POOL
 from simkit.core.state.kv.radix import RadixCache
 from simkit.core.state.queues import Queues
-from simkit.core.state.request import Request, state_of
+from simkit.core.state.request import AnyRequest, Number, Request, state_of
 from simkit.core.state.waiting import Waiting
 from simkit.core.timing.pricing import Pricer
 
 
+def _whole(count: Number) -> int:
+    return count if type(count) is int else ceil(min(count, 2 * BOUNDLESS_POOL))
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
 class StepView:
     """Nothing here changes anything."""
 
@@ -83,11 +91,11 @@ class StepView:
         """Evicted in this step."""
         return self._builder.plan.preempted
 
-    def granted(self, request: Request) -> int:
+    def granted(self, request: AnyRequest) -> int:
         """The request's tokens in this step."""
         return self._builder.granted(state_of(request))
 
-    def time_ms(self, request: Request | None = None, num_tokens: int = 0) -> float:
+    def time_ms(self, request: AnyRequest = None, num_tokens: Number = 0) -> float:
         """What the cost model says this step takes, optionally with one more decode or prompt chunk."""
         builder, cohort, pricer = self._builder, self._queues.cohort, self._pricer
         chunks, drafts = list(builder.plan.chunks), builder.plan.draft_tokens
@@ -183,37 +191,37 @@ class StepView:
         """The most blocks that `block_size` more tokens take: 1, unless layers keep different caches."""
         return self._kv.layout.short_growth
 
-    def blocks_for(self, num_tokens: int) -> int:
-        return self._kv.layout.blocks_for(num_tokens)
+    def blocks_for(self, num_tokens: Number) -> int:
+        return self._kv.layout.blocks_for(num_tokens if type(num_tokens) is int else _whole(num_tokens))
 
-    def cached_tokens(self, request: Request) -> int:
+    def cached_tokens(self, request: AnyRequest) -> int:
         """Leading tokens that a waiting request would take from the prefix cache, at no cost."""
         state = state_of(request)
         return 0 if state.is_running else self._kv.cached_tokens(state)
 
-    def prefix(self, request: Request, num_tokens: int) -> Hashable:
+    def prefix(self, request: AnyRequest, num_tokens: Number) -> Hashable:
         """A key that is equal for requests with the same first tokens; None if these cannot be shared."""
-        return self._kv.prefix(state_of(request), num_tokens)
+        return self._kv.prefix(state_of(request), _whole(num_tokens))
 
-    def demand(self, request: Request) -> int:
+    def demand(self, request: AnyRequest) -> int:
         """Free blocks that a waiting request's whole context would take."""
         state = state_of(request)
         return self._kv.demand(state, state.settled_length)
 
-    def fits(self, request: Request, num_tokens: int | None = None, keep_free: int = 0) -> bool:
+    def fits(self, request: AnyRequest, num_tokens: Number = None, keep_free: Number = 0) -> bool:
         """Whether a waiting request's context fits, with `keep_free` blocks to spare. Sets nothing aside.
 
         The context is its whole length unless `num_tokens` is given, and at least its reservation.
         """
         state = state_of(request)
-        context = state.settled_length if num_tokens is None else num_tokens
+        context = state.settled_length if num_tokens is None else _whole(num_tokens)
         if self.speculation is not None:
             context = self._builder.with_lookahead(state, context)
         elif state.batches_in_flight and not state.is_running:
             return False
-        return self._kv.fits(state, context, keep_free)
+        return self._kv.fits(state, context, _whole(keep_free) if keep_free else 0)
 
-    def batch_room(self, requests: Sequence[Request]) -> int:
+    def batch_room(self, requests: Sequence[AnyRequest]) -> int:
         """How many of these, from the first on, fit in memory as one lockstep batch."""
         longest = limit = 0
         for count, request in enumerate(requests):

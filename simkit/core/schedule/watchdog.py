@@ -1,9 +1,11 @@
 """Stops a policy that makes no progress."""
 
+from typing import Final
+
 from simkit.core.errors import PolicyError
 from simkit.core.state.queues import Queues
 
-PATIENCE = 20_000
+PATIENCE: Final = 20_000
 """Plans that evict or only wait, with no token generated in between."""
 
 

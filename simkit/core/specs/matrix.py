@@ -74,6 +74,8 @@ class Matrix:
 
     def experts_touched(self, num_tokens: Count) -> Count:
         """The expected number of experts whose weights are read, if routing is uniform. 1 if dense."""
+        if self.num_experts == 1:  # powers are slow
+            return 1.0 * (num_tokens > 0)
         touched: Count = self.num_experts * (1 - self.unvisited_share**num_tokens)
         return touched
 

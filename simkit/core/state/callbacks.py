@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from simkit.core.state.request import Request
 
-Callback = Callable[[Request], None]
+Callback = Callable[[Request], object]
 
 
 class Callbacks:

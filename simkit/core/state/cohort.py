@@ -1,9 +1,13 @@
 """The decoding requests, moved as one: each gains a token a step, so a step costs only what changed."""
 
 from heapq import heappop, heappush
+from typing import Final
 
 from simkit.core.state.kv.layout import NO_WINDOW, Layout
-from simkit.core.state.request import DecodeClock, RequestState
+from simkit.core.state.request import DecodeClock, Key, RequestState
+
+_SEAT_BITS: Final = 32
+_NOBODY: Final = 2**60
 
 
 class Cohort(DecodeClock):
@@ -19,7 +23,9 @@ class Cohort(DecodeClock):
         self.window_tokens = 0  # the same, capped at the window; 0 without one
         self._layout, self._block_size = layout, layout.block_size
         self._has_window = layout.window != NO_WINDOW
-        self._due: list[tuple[int, int, RequestState]] = []
+        self._due: list[Key] = []  # a heap of keys: the clock at which a member is due, then its seat
+        self._by_key: dict[Key, RequestState] = {}
+        self._first_due = _NOBODY  # the clock of the first key
         self._phases = [0] * layout.block_size  # blocks needed by a step, by the clock modulo the block size
         self._total_growth = 0
         self._carried = 0  # context that members left with, less what they joined with
@@ -46,8 +52,12 @@ class Cohort(DecodeClock):
             steps = min(steps, request.reserved - context + 1)
 
         request.cohort, request.joined, request.growth = self, self.clock, growth
-        request.due = entry = (self.clock + steps, request.seat, request)
-        heappush(self._due, entry)
+        due = self.clock + steps
+        request.due = (due << _SEAT_BITS) + request.seat
+        self._by_key[request.due] = request
+        heappush(self._due, request.due)
+        if due < self._first_due:
+            self._first_due = due
         self.size += 1
         self.kv_tokens += context
         self._carried -= context
@@ -56,7 +66,7 @@ class Cohort(DecodeClock):
 
     def leave(self, request: RequestState) -> None:
         request.settled_length += self.clock - request.joined
-        request.cohort = request.due = None
+        request.cohort = None
         context = request.settled_length + request.padding
         self.size -= 1
         self.kv_tokens -= context
@@ -68,9 +78,13 @@ class Cohort(DecodeClock):
             self.window_tokens -= context if request.is_short else self._layout.window
         self._phases[(self.clock + 1 - context) % self._block_size] -= request.growth
         self._total_growth -= request.growth
-        due = self._due
-        while due and due[0][2].due is not due[0]:
+        due, by_key = self._due, self._by_key
+        del by_key[request.due]
+        if due[0] == request.due:
             heappop(due)
+            while due and due[0] not in by_key:
+                heappop(due)
+            self._first_due = due[0] >> _SEAT_BITS if due else _NOBODY
 
     def advance(self, num_steps: int) -> bool:
         """Run these steps. True if somebody is then due."""
@@ -78,14 +92,13 @@ class Cohort(DecodeClock):
         self.kv_tokens += num_steps * self.size
         if self.num_short:
             self.window_tokens += num_steps * self.num_short
-        return self._due[0][0] == self.clock
+        return self._first_due == self.clock
 
     def next_due(self) -> RequestState | None:
         """Take out the first member that is due now, in order of admission."""
-        due = self._due
-        if not due or due[0][0] != self.clock:
+        if self._first_due != self.clock:
             return None
-        request = due[0][2]
+        request = self._by_key[self._due[0]]
         self.leave(request)
         return request
 
@@ -109,14 +122,14 @@ class Cohort(DecodeClock):
     def later_demand(self, steps: int) -> int:
         """Blocks that the next `steps` steps need, beyond what the first of them does."""
         phases, size = self._phases, self._block_size
-        rounds, rest = divmod(steps - 1, size)
+        rounds, rest = (steps - 1) // size, (steps - 1) % size
         start = (self.clock + 1) % size
         blocks = rounds * self._total_growth + sum(phases[start : start + rest])
         return blocks if start + rest <= size else blocks + sum(phases[: start + rest - size])
 
     def steps_within(self, blocks: int, steps: int) -> int:
         """How many of the next `steps` steps can run before a member is due, on this many more blocks."""
-        if (until_due := self._due[0][0] - self.clock) < steps:
+        if (until_due := self._first_due - self.clock) < steps:
             steps = until_due
         if (steps // self._block_size + 1) * self._total_growth <= blocks:
             return steps

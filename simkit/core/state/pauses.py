@@ -1,14 +1,14 @@
 """When a request stops generating for reasons of its own: a slow client or a tool call."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from simkit.core.clock import PS_PER_S, to_ps
 from simkit.core.disturbances import Disturbance, SlowClient, ToolCall
 from simkit.core.state.record import SLOW_CLIENT, TOOL_CALL
 from simkit.core.streams import stream
 
-_NO_CHECK = 2**31
+_NO_CHECK: Final = 2**31
 
 
 class Pause(NamedTuple):
@@ -52,7 +52,7 @@ class Pauses:
         if unread > client.buffer_tokens - 1:
             low_water = client.buffer_tokens // 2
             wait = to_ps((unread - low_water) / client.tokens_per_s)
-            unread = low_water
+            unread = float(low_water)
         # The buffer cannot fill sooner than this, so the steps in between can be leapt.
         self._recheck = generated + max(1, int(client.buffer_tokens - unread))
         return wait

@@ -7,7 +7,7 @@ from simkit.core.state import record as log
 from simkit.core.state.cohort import Cohort
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
-from simkit.core.state.request import RequestState
+from simkit.core.state.request import Entry, RequestState
 
 
 @dataclass(slots=True)
@@ -31,7 +31,7 @@ class PipelineQueues(Queues):
         self._unused: list[Cohort] = []
         self._staying: Cohort | None = None
         self._num_decode_steps = 0
-        self._places: dict[RequestState, tuple[Any, int]] = {}
+        self._places: dict[RequestState, Entry] = {}
 
     @property
     def num_tokens(self) -> int:

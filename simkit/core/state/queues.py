@@ -1,15 +1,19 @@
 """One replica's requests: who waits, who runs, what they hold, and every move between those states."""
 
+from bisect import bisect_left
 from collections.abc import Callable
+from math import ceil
 from typing import Any
 
+from simkit.core.errors import PolicyError
 from simkit.core.state import record as log
 from simkit.core.state.callbacks import Callbacks
 from simkit.core.state.cohort import Cohort
 from simkit.core.state.kv.contiguous import ContiguousCache
 from simkit.core.state.kv.paged import PagedCache
 from simkit.core.state.plan import Plan
-from simkit.core.state.record import NO_TIME, Record, pack_row
+from simkit.core.state.record import NO_TIME
+from simkit.core.state.recorder import Record, pack_row
 from simkit.core.state.request import Load, Request, RequestState, state_of
 from simkit.core.state.stretch import Stretch
 from simkit.core.state.table import COMPLETED, OPEN, RequestTable
@@ -24,7 +28,7 @@ class Queues:
         kv: PagedCache,
         table: RequestTable,
         rank: Callable[[Request], Any] | None,
-        reservation: Callable[[Request], int] | None,
+        reservation: Callable[[Request], Any] | None,
         always_swaps: bool = False,
         on_release: Callable[[int], None] | None = None,
     ) -> None:
@@ -43,6 +47,7 @@ class Queues:
         self.idled_at = 0  # `num_steps` when it last had nothing to run
         self._reservation, self._on_release = reservation, on_release
         self._always_swaps = always_swaps  # a decode replica computes no prompts, not even an evicted one's
+        self._seats: list[int] = []  # of `running`, whose own search is slow
         self._balance = 0  # tokens that requests brought in, less those that they took away
         self._num_seats_given = self._num_arrivals = self._front = 0
 
@@ -68,13 +73,13 @@ class Queues:
     def sit_out(self, stretch: Stretch, stop: int) -> None:
         """Other ranks run these steps."""
         kv, steps = self.kv, stretch.num_steps
+        for term in stretch.terms:
+            if term.name == log.SLOWEST_RANK:
+                self.record.term(term.name, term.total(steps))
         row = pack_row(
             stretch.first, stretch.growth, 0, 0, 0, kv.free, kv.shared, kv.spare,
             steps, 0, 0, 0, 0, 0, 0, log.OTHER_RANKS, stop,
         )  # fmt: skip
-        for term in stretch.terms:
-            if term.name == log.SLOWEST_RANK:
-                self.record.term(term.name, term.total(steps))
         self.record.add(row, stretch.end(steps) - stretch.start)
 
     # Coming in.
@@ -82,7 +87,13 @@ class Queues:
     def reserve(self, request: RequestState) -> None:
         if self.reserves:
             wanted = 0 if self._reservation is None else self._reservation(request.view)
-            request.reserved = max(self.kv.reservation(request), wanted)
+            try:
+                num_tokens = ceil(wanted)
+            except (TypeError, ValueError, OverflowError):
+                raise PolicyError(
+                    f"a policy's reservation gave {wanted!r}. Give a count of tokens."
+                ) from None
+            request.reserved = max(self.kv.reservation(request), num_tokens)
 
     def accept(self, request: RequestState) -> None:
         """Count the request from its arrival. It is queued at the next plan."""
@@ -93,7 +104,8 @@ class Queues:
         request.serial = self._num_arrivals = self._num_arrivals + 1
         if self.callbacks.on_arrival is not None:
             self.callbacks.on_arrival(request.view)
-        self.waiting.add(request, self.waiting.rank_of(request) or 0, request.serial)
+        waiting = self.waiting
+        waiting.add(request, 0 if waiting.rank is None else waiting.rank(request.view) or 0, request.serial)
         if request.is_remote:
             self.record.mark(request.id, log.QUEUED_DECODE, since=self.table.first_token[request.id])
         else:
@@ -104,9 +116,10 @@ class Queues:
         if not self.kv.admit(request, num_tokens):
             return False
         self.waiting.remove(request)
-        self.running.append(request.view)
         request.is_running, request.seat = True, self._num_seats_given
         self._num_seats_given += 1
+        self.running.append(request.view)
+        self._seats.append(request.seat)
         if cached_tokens:
             request.backlog -= cached_tokens
             if not request.preemptions and request.settled_length == request.prompt_tokens:
@@ -120,35 +133,29 @@ class Queues:
 
     # Running.
 
-    def start_chunk(self, request: RequestState, num_tokens: int, context: int) -> None:
-        """The next row computes this chunk."""
+    def start_chunk(self, request: RequestState, num_tokens: int, context: int) -> bool:
+        """The next row computes this chunk. True if it is the prompt's last."""
         request.backlog += request.padding - num_tokens
         request.granted = 0
         if request.backlog:
             self.record.mark(request.id, log.CHUNK, context + num_tokens, request.reserved, num_tokens)
             if request.view not in self.prefilling:
                 self.prefilling.append(request.view)
-        else:
-            self.record.mark(request.id, log.LAST_CHUNK, context + num_tokens, request.reserved, num_tokens)
-            if request.view in self.prefilling:
-                self.prefilling.remove(request.view)
+            return False
+        self.record.mark(request.id, log.LAST_CHUNK, context + num_tokens, request.reserved, num_tokens)
+        if request.view in self.prefilling:
+            self.prefilling.remove(request.view)
+        return True
 
     def run(self, plan: Plan, stretch: Stretch) -> bool:
         """The plan's steps make a row, and its decodes gain their tokens. True if any of them is then due."""
-        kv, cohort, num_steps, duration = self.kv, self.cohort, stretch.num_steps, stretch.first
+        kv, cohort, num_steps = self.kv, self.cohort, stretch.num_steps
         if num_steps > 1:
             kv.allocate(cohort.later_demand(num_steps))
-            duration = stretch.end(num_steps) - stretch.start
         if stretch.terms:
             for term in stretch.terms:
                 self.record.term(term.name, term.total(num_steps))
-        row = pack_row(
-            stretch.first, stretch.growth, stretch.host, plan.kv_tokens, plan.window_tokens,
-            kv.free, kv.shared, kv.spare,
-            num_steps, plan.decode_seqs, plan.short_seqs, cohort.num_finished,
-            self.waiting.size, len(self.running), stretch.condition, log.STEP, plan.stop,
-        )  # fmt: skip
-        self.record.add(row, duration)
+        self.record.steps(plan, stretch, kv, cohort.num_finished, self.waiting.size, len(self.running))
         self.num_steps += num_steps
         return plan.decode_seqs > 0 and cohort.advance(num_steps)
 
@@ -268,14 +275,15 @@ class Queues:
         """A finished, cancelled or rejected request leaves."""
         self.num_requests -= 1
         if request.is_handed_off and request.is_running:
-            self.running.remove(request.view)
-            request.is_running = False
+            self._unseat(request)
             self.pause(request, log.HANDOFF)
             self._tell_of_leaving(request)
             return
         if request.is_running:
             # The input of a wasted decode was not known when that was planned, so it has no label.
-            self._vacate(request, 0, -1 if request.length > request.final_length else 0)
+            if request.cohort is not None:
+                request.cohort.leave(request)
+            self._vacate(request, 0, -1 if request.settled_length > request.final_length else 0)
         elif request.ticket is not None:
             self.waiting.remove(request)
         request.backlog, request.is_done = 0, True
@@ -316,11 +324,16 @@ class Queues:
             computed, known = request.load.found_tokens, 0
         self.kv.release(request, computed + granted, computed + known)
         request.held_ahead = 0
-        self.running.remove(request.view)
-        request.is_running = False
+        self._unseat(request)
         if self._on_release is not None:
             self._on_release(request.id)
         return computed
+
+    def _unseat(self, request: RequestState) -> None:
+        place = bisect_left(self._seats, request.seat)
+        del self._seats[place]
+        del self.running[place if self.running[place] is request.view else self.running.index(request.view)]
+        request.is_running = False
 
     def _requeue(self, request: RequestState, to_back: bool, since: int) -> None:
         request.backlog = request.settled_length - request.swapped

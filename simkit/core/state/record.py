@@ -4,12 +4,11 @@ Rows are contiguous from time 0, so a row's start is the sum of the durations be
 effect at the start of its row, and holds until the request's next mark.
 """
 
-from bisect import bisect_left
-from struct import Struct
 from typing import Final, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from simkit.core.state.column import Column
 
 # What a row's time went to: steps, or a halt.
 STEP: Final = 0
@@ -74,9 +73,9 @@ ROW: Final = np.dtype(
         ("finished_seqs", "<i4"),
         ("waiting", "<i4"),
         ("running", "<i4"),
-        ("condition", "<i2"),  # which slowdowns were in force
-        ("kind", "i1"),
-        ("stop", "i1"),
+        ("condition", "<i4"),  # which slowdowns were in force
+        ("kind", "<i4"),
+        ("stop", "<i4"),
     ]
 )
 
@@ -98,78 +97,13 @@ GAIN: Final = np.dtype([("id", "<i4"), ("tokens", "<i4")])
 """Under speculation, one for each DECODE mark: the tokens that the request gained during it."""
 
 
-def _packer(dtype: np.dtype[np.void]) -> Struct:
-    codes = {1: "b", 2: "h", 4: "i", 8: "q"}
-    return Struct("<" + "".join(codes[dtype[name].itemsize] for name in dtype.names or ()))
-
-
-pack_row: Final = _packer(ROW).pack
-_pack_mark: Final = _packer(MARK).pack
-_pack_term: Final = _packer(TERM).pack
-_pack_gain: Final = _packer(GAIN).pack
+Columns = dict[str, Column]
 
 
 class Log(NamedTuple):
-    """A finished `Record`, as read-only arrays."""
+    """A finished record's lists, field by field."""
 
-    rows: NDArray[np.void]
-    marks: NDArray[np.void]
-    terms: NDArray[np.void]
-    gains: NDArray[np.void]
-
-
-class Record:
-    """Packed bytes, because a million requests leave several million rows."""
-
-    __slots__ = ("_gains", "_marks", "_num_rows", "_rows", "_terms", "end")
-
-    def __init__(self) -> None:
-        self._rows, self._marks, self._terms, self._gains = bytearray(), bytearray(), bytearray(), bytearray()
-        self._num_rows = 0
-        self.end = 0
-        """When the last row ends."""
-
-    def mark(
-        self, id: int, phase: int, context: int = 0, reserved: int = 0, tokens: int = 0, since: int = NO_TIME
-    ) -> None:
-        """The request is in this phase from the next row on."""
-        self._marks += _pack_mark(id, phase, self._num_rows, context, reserved, tokens, since)
-
-    def strike_token(self, id: int) -> None:
-        """The last row, a single step, gave this request no token after all. Its marks since then go."""
-        marks, last_row = np.frombuffer(self._marks, MARK), self._num_rows - 1
-        first = bisect_left(marks["row"], last_row)
-        recent = marks[first:].copy()
-        del marks  # a buffer that is viewed cannot be resized
-        recent = recent[(recent["id"] != id) | (recent["row"] == last_row)]
-        is_chunk = (recent["id"] == id) & (recent["phase"] == LAST_CHUNK)
-        recent["phase"][is_chunk] = CHUNK
-        if not is_chunk.any():
-            # Its decode filled a slot in vain, and its wait began with that step.
-            np.frombuffer(self._rows, ROW)["finished_seqs"][-1] += 1
-            evicted = np.frombuffer(_pack_mark(id, EVICTED, last_row, 0, 0, 0, NO_TIME), MARK)
-            recent = np.insert(recent, bisect_left(recent["row"], self._num_rows), evicted)
-        self._marks[first * MARK.itemsize :] = recent.tobytes()
-
-    def term(self, term: int, amount: int, back: int = 0) -> None:
-        """A part of the next row, or of the one `back` before it, over all its steps."""
-        self._terms += _pack_term(self._num_rows - back, term, amount)
-
-    def gain(self, id: int, tokens: int) -> None:
-        self._gains += _pack_gain(id, tokens)
-
-    def add(self, row: bytes, duration: int) -> None:
-        self._rows += row
-        self._num_rows += 1
-        self.end += duration
-
-    def halt(self, kind: int, duration: int, stop: int, kv: tuple[int, int, int]) -> None:
-        """Time in which no step runs. `kv` is the cache's free, shared and spare blocks."""
-        self.add(pack_row(duration, 0, 0, 0, 0, *kv, 1, 0, 0, 0, 0, 0, 0, kind, stop), duration)
-
-    def close(self) -> Log:
-        """Hand the log over. It ends in an empty row, so that every mark points at a row with a start."""
-        self.halt(IDLE, 0, 0, (0, 0, 0))
-        parts = ((self._rows, ROW), (self._marks, MARK), (self._terms, TERM), (self._gains, GAIN))
-        self._rows, self._marks, self._terms, self._gains = bytearray(), bytearray(), bytearray(), bytearray()
-        return Log(*(np.frombuffer(memoryview(data).toreadonly(), dtype) for data, dtype in parts))
+    rows: Columns
+    marks: Columns
+    terms: Columns
+    gains: Columns

@@ -1,13 +1,17 @@
 """A request: all that the engine knows of it, and the part that policies and routers see."""
 
 import math
-from collections.abc import Callable
-from operator import attrgetter
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from simkit.core.clock import PS_PER_S
 from simkit.core.state.blocks import Holding
 from simkit.core.state.table import OPEN, STATUSES, RequestTable
+
+Entry: TypeAlias = tuple[Any, ...]
+"""In a heap: two keys, then the request. mypyc would copy a tuple of known length, and lose its identity."""
+
+Key: TypeAlias = Any
+"""An int that goes in and out of heaps and dicts. mypyc would make a new object of an `int` each time."""
 
 
 class DecodeClock:
@@ -28,7 +32,7 @@ class Load(NamedTuple):
 
     found_tokens: int  # what the GPU had
     num_tokens: int  # what it will have
-    place: tuple[Any, int]  # the request's, in the queue
+    place: Entry  # the request's, in the queue
 
 
 class RequestState:
@@ -46,13 +50,16 @@ class RequestState:
     rank = 0
 
     # The speculative cohort.
-    slot = num_verified = 0
+    slot = 0
+    num_verified = 0
     prompt_step = -1  # the step of its last chunk
     stepped = -1  # the step that these two are from
-    gained = rejected = 0
+    gained = 0
+    rejected = 0
 
     # The pipeline's queues.
-    batches_in_flight = pending_tokens = 0
+    batches_in_flight = 0
+    pending_tokens = 0
     is_label_late = False
 
     # The plan.
@@ -68,13 +75,13 @@ class RequestState:
         self.view = Request(self, table)
 
         # The queues.
-        self.settled_length = self.prompt_tokens  # without the tokens that it has gained in its cohort
-        self.backlog = self.prompt_tokens
+        self.settled_length: int = self.prompt_tokens  # without the tokens that it has gained in its cohort
+        self.backlog: int = self.prompt_tokens
         self.is_running = self.is_paused = self.is_done = False
         self.is_remote = False  # its KV is on a prefill replica
         self.is_handed_off = False  # a decode replica is to fetch its KV from here
         self.serial = self.seat = 0  # order of arrival, and of admission
-        self.ticket: tuple[Any, int, RequestState] | None = None
+        self.ticket: Entry | None = None
         self.preemptions = 0
         self.status = OPEN  # until it has left
         self.swapped = 0  # tokens left on the host when it last lost its seat
@@ -86,7 +93,7 @@ class RequestState:
 
         # The cohort.
         self.cohort: DecodeClock | None = None
-        self.due: tuple[int, int, RequestState] | None = None
+        self.due: Key = 0
         self.joined = 0
         self.growth = 0  # blocks that it takes at each block boundary
         self.is_short = False  # still within the sliding window
@@ -122,6 +129,12 @@ class Request:
         self._state, self._table = state, table
         self.id, self.prompt_tokens, self.max_tokens = state.id, state.prompt_tokens, state.max_tokens
         self.state = None
+
+    def __copy__(self) -> "Request":
+        """Compiled classes have no default for this."""
+        twin = Request(self._state, self._table)
+        twin.state = self.state
+        return twin
 
     def __str__(self) -> str:
         return f"request {self.id}"
@@ -224,10 +237,16 @@ class Request:
         """Whether the client forces exactly `max_tokens` tokens, as benchmarks do with `ignore_eos`."""
         return self._table.workload.max_tokens_rule == "exact"
 
-    def predict_output(self, error: float) -> float:
+    def predict_output(self, error: Any) -> float:
         """What a length predictor would say, if its log error has this standard deviation."""
-        return min(self._table.predict_output(self.id, error), self.max_tokens)
+        return min(self._table.predict_output(self.id, error), float(self.max_tokens))
 
 
-state_of: Final[Callable[[Request], RequestState]] = attrgetter("_state")
-"""The engine's way from a view back to the state."""
+AnyRequest: TypeAlias = Request | Any
+Number: TypeAlias = Any
+"""For a policy's arguments. Compiled code would refuse NumPy's numbers, and give bare TypeErrors."""
+
+
+def state_of(request: AnyRequest) -> RequestState:
+    """The engine's way from a view back to the state."""
+    return request._state  # noqa: SLF001

@@ -9,7 +9,7 @@ from simkit.core.specs.speculation import Speculation
 from simkit.core.state.acceptance import Acceptance
 from simkit.core.state.cohort import Cohort
 from simkit.core.state.kv.paged import PagedCache
-from simkit.core.state.record import Record
+from simkit.core.state.recorder import Record
 from simkit.core.state.request import RequestState
 from simkit.core.workload import Ints
 

@@ -5,21 +5,24 @@ from simkit.core.state import record as log
 from simkit.core.state.acceptance import Acceptance
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
-from simkit.core.state.record import pack_row
+from simkit.core.state.recorder import pack_row
 from simkit.core.state.request import RequestState
 from simkit.core.state.speculative_cohort import SpeculativeCohort
 from simkit.core.state.stretch import Stretch, TabulatedStretch
 
 
 class SpeculativeQueues(Queues):
-    cohort: SpeculativeCohort
+    members: SpeculativeCohort
+    """The cohort, by its own type: mypyc lets no subclass narrow an attribute."""
 
     def speculate(self, speculation: Speculation, acceptance: Acceptance, is_async: bool) -> None:
         max_len = self.table.max_model_len
-        self.cohort = SpeculativeCohort(self.kv, self.record, speculation, acceptance, max_len, is_async)
+        self.cohort = self.members = SpeculativeCohort(
+            self.kv, self.record, speculation, acceptance, max_len, is_async
+        )
 
     def run(self, plan: Plan, stretch: Stretch) -> bool:
-        cohort, record = self.cohort, self.record
+        cohort, record = self.members, self.record
         if isinstance(stretch, TabulatedStretch):
             return self._leap(plan, stretch)
         if plan.draft_tokens:
@@ -36,11 +39,11 @@ class SpeculativeQueues(Queues):
     def end_prompt(self, request: RequestState, time: int) -> None:
         super().end_prompt(request, time)
         request.gained = 1
-        request.stepped = request.prompt_step = self.cohort.epoch
+        request.stepped = request.prompt_step = self.members.epoch
 
     def _leap(self, plan: Plan, stretch: TabulatedStretch) -> bool:
         kv, record, size, num_steps = self.kv, self.record, plan.decode_seqs, stretch.num_steps
-        _, _, kv_tokens, window_tokens, blocks = self.cohort.ahead
+        _, _, kv_tokens, window_tokens, blocks = self.members.ahead
         waiting, running = self.waiting.size, len(self.running)
         for n in range(num_steps):
             duration = stretch.ends[n + 1] - stretch.ends[n]
@@ -56,4 +59,4 @@ class SpeculativeQueues(Queues):
             record.add(row, duration)
         kv.allocate(blocks[num_steps - 1])
         self.num_steps += num_steps
-        return self.cohort.advance(num_steps)
+        return self.members.advance(num_steps)

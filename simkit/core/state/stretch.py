@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from math import isqrt
 from typing import NamedTuple
 
+from mypy_extensions import mypyc_attr
+
 
 class Term(NamedTuple):
     """One of the record's named parts of a step's time: in the first step, and its growth with each."""
@@ -17,12 +19,11 @@ class Term(NamedTuple):
         return num_steps * self.first + self.growth * (num_steps * (num_steps - 1) // 2)
 
 
+@mypyc_attr(acyclic=True)
 class Stretch:
     """`lag` is 1 under async scheduling, where each step is planned as the one before it starts."""
 
-    terms: Sequence[Term] = ()  # all that is neither the host's time nor the healthy GPU's
-    condition = 0
-    num_steps = 1
+    __slots__ = ("condition", "first", "growth", "host", "lag", "next_plan", "num_steps", "start", "terms")
 
     def __init__(self, start: int, first: int, growth: int, host: int, lag: int) -> None:
         self.start = start
@@ -30,6 +31,9 @@ class Stretch:
         self.growth = growth
         self.host = host  # of each step's time
         self.lag = lag
+        self.terms: Sequence[Term] = ()  # all that is neither the host's time nor the healthy GPU's
+        self.condition = 0
+        self.num_steps = 1
         self.next_plan = start if lag else start + first
 
     def end(self, num_steps: int) -> int:
@@ -47,12 +51,14 @@ class Stretch:
             started = -(-span // first)
         else:
             return most
-        return min(started + self.lag, most)
+        started += self.lag
+        return started if started < most else most
 
     def resize(self, num_steps: int) -> None:
         self.num_steps, self.next_plan = num_steps, self.end(num_steps - self.lag)
 
 
+@mypyc_attr(acyclic=True)
 class TabulatedStretch(Stretch):
     """Steps whose contexts grow unevenly, as under speculation. `ends[n]` is when n of them have ended."""
 

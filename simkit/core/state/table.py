@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -12,13 +12,13 @@ from simkit.core.state.pauses import PausePlan
 from simkit.core.streams import stream
 from simkit.core.workload import Floats, Workload
 
-STATUSES = ("completed", "rejected", "cancelled")
+STATUSES: Final = ("completed", "rejected", "cancelled")
 COMPLETED: Final = 0
 REJECTED: Final = 1
 CANCELLED: Final = 2
 OPEN: Final = -1
 
-UNLIMITED_CONTEXT = 2**30
+UNLIMITED_CONTEXT: Final = 2**30
 _PROGRESS_EVERY: Final = 4096
 
 
@@ -82,7 +82,7 @@ class RequestTable:
         if self._progress is not None and self.num_ended % _PROGRESS_EVERY == 0:
             self._progress(self.num_ended)
 
-    def predict_output(self, id: int, error: float) -> float:
+    def predict_output(self, id: int, error: Any) -> float:
         if self._prediction_noise is None:
             self._prediction_noise = stream(self._seed, "predictions").standard_normal(len(self.workload))
         return float(self.output_tokens[id] * math.exp(error * self._prediction_noise[id]))

@@ -6,10 +6,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from simkit.core.errors import PolicyError
-from simkit.core.state.request import Request, RequestState, state_of
-
-_Ticket = tuple[Any, int, RequestState]
-"""A policy's rank is anything that sorts."""
+from simkit.core.state.request import AnyRequest, Entry, Request, RequestState, state_of
 
 LARGEST_HEAP = 4096
 """More tickets are set down as a sorted run: popping a huge heap misses the CPU's cache at every level."""
@@ -29,7 +26,9 @@ class Waiting:
     def __len__(self) -> int:
         return self._queue.size
 
-    size = property(__len__)
+    @property
+    def size(self) -> int:
+        return self._queue.size
 
     def __iter__(self) -> Iterator[Request]:
         return self._queue.in_order()
@@ -37,11 +36,11 @@ class Waiting:
     def __repr__(self) -> str:
         return f"Waiting(size={len(self)}, head={self.head!r})"
 
-    def heads(self, column: str | None = None) -> dict[Any, Request]:
+    def heads(self, column: Hashable = None) -> dict[Any, Request]:
         """The first waiting request of each class, or of each value of an extra `column`. Scans nothing."""
         return self._queue.heads(column)
 
-    def rerank(self, request: Request) -> None:
+    def rerank(self, request: AnyRequest) -> None:
         """Ask the policy's `rank` again, and move the request there. Does nothing unless it waits."""
         self._queue.rerank(state_of(request))
 
@@ -52,15 +51,15 @@ class Queue:
     Requests may be admitted or evicted during the iteration.
     """
 
-    __slots__ = ("_aside", "_groups", "_heap", "_rank", "_runs", "_top", "size", "view")
+    __slots__ = ("_aside", "_groups", "_heap", "_runs", "_top", "rank", "size", "view")
 
     def __init__(self, rank: Callable[[Request], Any] | None = None) -> None:
-        self._rank = rank
-        self._groups: dict[str | None, dict[Hashable, list[_Ticket]]] = {}  # heaps, once `heads` is asked
-        self._heap: list[_Ticket] = []
-        self._runs: list[deque[_Ticket]] = []  # a heap too, by their first tickets
-        self._aside: list[_Ticket] = []
-        self._top: _Ticket | None = None
+        self.rank = rank
+        self._groups: dict[Hashable, dict[Hashable, list[Entry]]] = {}  # heaps, once `heads` is asked
+        self._heap: list[Entry] = []
+        self._runs: list[deque[Entry]] = []  # a heap too, by their first tickets
+        self._aside: list[Entry] = []
+        self._top: Entry | None = None
         self.size = 0
         self.view = Waiting(self)
 
@@ -78,7 +77,8 @@ class Queue:
             self._restore()
 
     def add(self, request: RequestState, rank: Any, serial: int) -> None:
-        request.ticket = ticket = (rank, serial, request)
+        ticket: Entry = (rank, serial, request)  # a rank is anything that sorts
+        request.ticket = ticket
         if len(self._heap) >= LARGEST_HEAP:
             heappush(self._runs, deque(sorted(self._heap)))
             self._heap = []
@@ -91,14 +91,14 @@ class Queue:
                 self._group(ticket, column)
 
     def rank_of(self, request: RequestState) -> Any:
-        return None if self._rank is None else self._rank(request.view)
+        return None if self.rank is None else self.rank(request.view)
 
     def rerank(self, request: RequestState) -> None:
         if (ticket := request.ticket) is not None and (rank := self.rank_of(request) or 0) != ticket[0]:
             self.remove(request)
             self.add(request, rank, ticket[1])
 
-    def heads(self, column: str | None) -> dict[Any, Request]:
+    def heads(self, column: Hashable) -> dict[Any, Request]:
         if column not in self._groups:
             self._groups[column] = {}
             for request in self.in_order():
@@ -115,14 +115,17 @@ class Queue:
     def remove(self, request: RequestState) -> None:
         request.ticket = None
         self.size -= 1
-        if request.view is self.view.head:
+        if not self.size and not (self._runs or self._aside):
+            self._heap.clear()
+            self._top = self.view.head = None
+        elif request.view is self.view.head:
             self._restore()
 
-    def _group(self, ticket: Any, column: str | None) -> None:
+    def _group(self, ticket: Any, column: Hashable) -> None:
         request = ticket[2].view
         if column is not None and column not in request.extra:
             raise PolicyError(f"a policy groups by {column!r}. List that in workload.extra_columns.")
-        name = request.class_name if column is None else request.extra[column]
+        name = request.class_name if column is None else request.extra[str(column)]
         heappush(self._groups[column].setdefault(name, []), ticket)
 
     def _restore(self) -> None:
@@ -130,9 +133,10 @@ class Queue:
         while self._aside:
             heappush(self._heap, self._aside.pop())
         self._top = ticket = self._first()
-        self.view.head = None if ticket is None else ticket[2].view
+        request: RequestState | None = None if ticket is None else ticket[2]
+        self.view.head = None if request is None else request.view
 
-    def _first(self) -> _Ticket | None:
+    def _first(self) -> Entry | None:
         """Bring the first valid ticket to the top of the heap."""
         heap, runs = self._heap, self._runs
         while heap or runs:
@@ -141,7 +145,9 @@ class Queue:
                 heappush(heap, run.popleft())
                 if run:
                     heappush(runs, run)
-            if (ticket := heap[0])[2].ticket is ticket:
+            ticket = heap[0]
+            request: RequestState = ticket[2]
+            if request.ticket is ticket:
                 return ticket
             heappop(heap)
         return None

@@ -58,6 +58,7 @@ class Faults:
         self.conditions = [HEALTHY]
         self.healthy = self.pricer = healthy
         self.condition = 0
+        self.are_present = bool(own)
         self.next_change = 0 if own else NEVER
 
     def update(self, busy_since: int, now: int) -> int:

@@ -1,8 +1,8 @@
 """A cost model's terms in whole picoseconds, so that step times add up exactly."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from simkit.core.clock import HORIZON, MAX_DAYS, PS_PER_S
 from simkit.core.cost import Attention, CostModel
@@ -67,13 +67,16 @@ class Pricer:
         self._by_batch = Table(lambda chunks: Table(lambda decodes: self._batch_rates(chunks, decodes)))
 
     def price(
-        self, chunks: Sequence[tuple[object, int, int]], decode_seqs: int, kv_tokens: int, window_tokens: int
+        self, chunks: list[tuple[Any, int, int]], decode_seqs: int, kv_tokens: int, window_tokens: int
     ) -> int:
         """A step's time without the host's. Chunks are (owner, tokens, context)."""
         total, per_token, per_window_token = self._by_batch[len(chunks)][decode_seqs]
-        total, num_tokens = total + per_token * kv_tokens + per_window_token * window_tokens, decode_seqs
+        total += per_token * kv_tokens
+        if per_window_token:
+            total += per_window_token * window_tokens
         if not chunks:
             return total
+        num_tokens = decode_seqs
         for _, tokens, context in chunks:
             fixed, per_token, per_window_token = self.prefill[tokens]
             total += fixed + per_token * context
@@ -99,7 +102,7 @@ class Pricer:
 
     def _lone_drafts(self, count: int) -> int:
         """What drafts add to one decode's step, but for the drafter's reading of its context."""
-        drafting = 0 if self.drafter is None else count * self.drafter.price((), 1, 0, 0)
+        drafting = 0 if self.drafter is None else count * self.drafter.price([], 1, 0, 0)
         return self.verifying(0, 1, 1 + count, count) + drafting
 
     def _batch_rates(self, num_chunks: int, decode_seqs: int) -> Rates:

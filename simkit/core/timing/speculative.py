@@ -37,7 +37,7 @@ class SpeculativeTimer(Timer):
         if (drafter := pricer.drafter) is not None:
             # Its first pass takes in all the step's tokens. Each later one takes a token of each sequence.
             drafting = drafter.price(*batch) + drafter.verifying(*counts)
-            later = drafter.price((), len(plan.chunks) + plan.decode_seqs, plan.kv_tokens, plan.window_tokens)
+            later = drafter.price([], len(plan.chunks) + plan.decode_seqs, plan.kv_tokens, plan.window_tokens)
             drafting += (self._num_drafts - 1) * later
         return pricer.price(*batch), pricer.verifying(*counts), drafting
 
@@ -46,9 +46,7 @@ class SpeculativeTimer(Timer):
         pricer, steps = self.faults.healthy, plan.num_steps
         grown = [
             (kv_tokens - plan.kv_tokens, window_tokens - plan.window_tokens)
-            for kv_tokens, window_tokens in zip(
-                plan.later_kv_tokens[:steps], plan.later_window_tokens, strict=False
-            )
+            for kv_tokens, window_tokens in zip(plan.later[0][:steps], plan.later[1], strict=False)
         ]
         _, own, own_window = pricer.decode[plan.decode_seqs]
         _, its, its_window = (0, 0, 0) if pricer.drafter is None else pricer.drafter.decode[plan.decode_seqs]

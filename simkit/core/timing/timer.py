@@ -1,6 +1,6 @@
 """Turns a plan into a stretch of time: by the cost model, or by running it."""
 
-from simkit.core.clock import HORIZON, NEVER, past_horizon, to_ps
+from simkit.core.clock import FAR, HORIZON, NEVER, past_horizon, to_ps
 from simkit.core.cost import Executor, Work
 from simkit.core.state import record as log
 from simkit.core.state.plan import Plan
@@ -15,17 +15,17 @@ class Timer:
 
     def time(self, plan: Plan, start: int) -> Stretch:
         """The plan's steps from `start` on, for as long as no other plan falls due."""
-        faults = self.faults
-        pricer = faults.pricer
-        gpu = pricer.price(plan.chunks, plan.decode_seqs, plan.kv_tokens, plan.window_tokens)
-        growth = 0 if plan.chunks else pricer.growth(plan.decode_seqs, plan.short_seqs)
-        stretch, num_steps = self._one_step(plan, start, gpu, growth), plan.num_steps
-        if growth > stretch.growth:  # the host sets the pace, until the GPU's time outgrows it
-            num_steps = min(num_steps, (stretch.first - gpu) // growth + 1)
+        faults, chunks = self.faults, plan.chunks
+        gpu = faults.pricer.price(chunks, plan.decode_seqs, plan.kv_tokens, plan.window_tokens)
+        growth = 0 if chunks else faults.pricer.growth(plan.decode_seqs, plan.short_seqs)
+        stretch = self._one_step(plan, start, gpu, growth)
         if faults.condition:
             stretch.condition = faults.condition
             stretch.terms = [*stretch.terms, self._slowdown(plan, gpu, growth)]
-        if num_steps > 1 or stretch.next_plan > HORIZON:
+        if plan.num_steps > 1 or stretch.next_plan > FAR:
+            num_steps = plan.num_steps
+            if growth > stretch.growth:  # the host sets the pace, until the GPU's time outgrows it
+                num_steps = min(num_steps, (stretch.first - gpu) // growth + 1)
             self.repeat(stretch, plan, num_steps)
         return stretch
 
@@ -42,9 +42,9 @@ class Timer:
     def repeat(self, stretch: Stretch, plan: Plan, num_steps: int) -> Stretch:
         """Up to this many steps, until another plan falls due."""
         if num_steps > 1:
-            until = plan.until if plan.until < self.faults.next_change else self.faults.next_change
+            until = min(plan.until, self.faults.next_change) if self.faults.are_present else plan.until
             stretch.resize(num_steps if until == NEVER else stretch.planned_before(until, num_steps))
-        if stretch.next_plan > HORIZON:
+        if stretch.next_plan > FAR and stretch.next_plan > HORIZON:
             raise past_horizon()
         return stretch
 

@@ -1,11 +1,12 @@
 """A paged KV cache. Blocks are alike, so it is enough to count them."""
 
 from collections.abc import Hashable
+from typing import Final
 
 from simkit.core.state.kv.layout import Layout
 from simkit.core.state.request import RequestState
 
-BOUNDLESS_POOL = 2**60
+BOUNDLESS_POOL: Final = 2**60
 
 
 class PagedCache:
@@ -65,9 +66,9 @@ class PagedCache:
     def extend(self, request: RequestState, num_tokens: int) -> bool:
         """Grow a request whose prompt is being computed."""
         more = self.layout.blocks_for(request.held_ahead or num_tokens) - request.blocks
-        if more > self.free:
-            return False
         if more > 0:
+            if more > self.free:
+                return False
             self.free -= more
             request.blocks += more
         return True
