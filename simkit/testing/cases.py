@@ -1,4 +1,4 @@
-"""Small random cases: tight memory, shared prefixes, pauses and impatient clients."""
+"""Small random cases: tight memory, shared prefixes, pauses, impatient clients and long prompts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +16,8 @@ from simkit.core.workload import Workload
 from simkit.cost_models.linear import Linear
 
 _MAX_MODEL_LEN = 256
+_LONG_MODEL_LEN = 20_000
+_LARGEST_USUAL_BUDGET = 16_384
 
 
 def random_scenario(policy: Policy, random: np.random.Generator) -> Scenario:
@@ -45,6 +47,27 @@ def random_scenario(policy: Policy, random: np.random.Generator) -> Scenario:
     ]
     chosen = tuple(disturbance for disturbance in disturbances if random.random() < 0.2)
     return Scenario(_random_workload(random), (pool,), disturbances=chosen, seed=int(random.integers(1000)))
+
+
+def long_scenario(policy: Policy, random: np.random.Generator) -> Scenario:
+    """A few prompts that usual token budgets cut, with replies short enough to keep the case quick."""
+    count = int(random.integers(2, 5))
+    prompts = random.integers(1, _pick(random, 600, 3000), count)
+    prompts[random.integers(count)] = _LARGEST_USUAL_BUDGET + random.integers(1, 1000)
+    outputs = random.integers(1, 30, count)
+    workload = Workload(
+        arrival_s=np.sort(random.integers(0, 40, count)) / 200,
+        prompt_tokens=prompts,
+        output_tokens=outputs,
+        max_tokens=outputs,
+        max_tokens_rule="exact",
+        priority=random.integers(0, 3, count),
+        deadline_ms=random.integers(10, 2000, count).astype(float),
+    )
+    costs = Linear.parse({"step_ms": 10, "prefill_token_ms": 0.01})
+    kv_cache = {"block_size": 16, "num_blocks": 4 * _LONG_MODEL_LEN // 16}
+    pool = build_pool(policy, costs, Deployment(max_model_len=_LONG_MODEL_LEN), kv_cache)
+    return Scenario(workload, (pool,), seed=int(random.integers(1000)))
 
 
 def with_labels(

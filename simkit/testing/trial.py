@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from simkit.core.errors import InputError
+from simkit.core.errors import InputError, PolicyError
 from simkit.core.fleet.fleet import Fleet
 from simkit.core.invariants import breaches, differences
 from simkit.core.policy import Policy
@@ -32,6 +32,11 @@ class Failure:
     def kind(self) -> tuple[type, str]:
         """Equal for failures that differ only in their numbers."""
         return type(self.error), re.sub(r"\d+", "", self.rule)
+
+    @property
+    def is_never_started(self) -> bool:
+        """Whether the run ended with an idle replica, and a request left in its queue."""
+        return isinstance(self.error, PolicyError) and "granted nothing to 0 running" in self.rule
 
     def report(self, case: str, more: str) -> Exception:
         """The error to raise. One from the policy's own code keeps its type and traceback."""

@@ -42,6 +42,39 @@ class Crashes(OneSeatTooMany):
         return {1: None}[request.generated_tokens]
 
 
+class ForgetsCutPrompts(simkit.Policy):
+    budget: int
+
+    def plan(self, step):
+        decode_evicting(step)
+        if (request := step.waiting.head) and not step.preempted and step.fits(request):
+            step.grant(request, min(request.backlog, self.budget))
+
+
+class WholePromptsOnly(ForgetsCutPrompts):
+    def plan(self, step):
+        if step.waiting.head and step.waiting.head.backlog > self.budget:
+            decode_evicting(step)
+        else:
+            super().plan(step)
+
+
+@pytest.mark.parametrize("budget", [512, 16_384])
+def test_a_usual_budget_cuts_some_prompt(budget):
+    with pytest.raises(simkit.PolicyError, match="makes no progress") as caught:
+        check_policy(ForgetsCutPrompts, num_cases=1, budget=budget)
+    [request] = caught.value.experiment["workload"]["requests"]
+    assert budget < request["prompt_tokens"] <= budget * 8 / 7 + 1
+    with pytest.raises(simkit.PolicyError, match=r"Continue .* step\.prefilling") as again:
+        simkit.run(caught.value.experiment)
+    assert "wait_until" not in str(again.value)
+
+
+def test_a_policy_for_short_prompts_passes_with_a_warning():
+    with pytest.warns(UserWarning, match="never starts some prompts"):
+        check_policy(WholePromptsOnly, num_cases=1, budget=256)
+
+
 def test_a_broken_limit_shrinks_to_three_tiny_requests(tmp_path):
     with pytest.raises(
         AssertionError, match=r"step 0 at 0 s: it does not hold that no more than 2"

@@ -27,6 +27,11 @@ class Watchdog:
         state = f"it granted nothing to {running} running and {waiting} waiting requests"
         if is_short_of_kv:
             mend = "It overdrew KV memory: when grant or decode_all is refused, preempt a request."
+        elif self._queues.prefilling:
+            mend = (
+                "Continue the prompts that it has started: grant tokens to the requests in step.prefilling, "
+                "as simkit.policies.parts.continue_prompts does."
+            )
         else:
             mend = "Grant tokens, name a time with wait_until, or flush when step.is_draining."
         return PolicyError(f"{self._opening}: {state}, and no more will come. {mend}")
