@@ -86,6 +86,18 @@ def test_a_run_too_short_to_tell_says_so():
     assert bool(results.summary["overloaded"].iloc[0]) is False
 
 
+@pytest.mark.parametrize(
+    ("count", "load", "output_tokens", "is_told"),
+    [(8, 240, 1, True), (8, 240, 1000, True), (8, 2, 1, False), (3, 240, 1, False)],
+)
+def test_a_handful_of_requests_get_a_word_only_if_swamped(count, load, output_tokens, is_told):
+    # One arrives each second, and its prompt takes `load` seconds.
+    costs = {"kind": "linear", "step_ms": 10, "prefill_token_ms": 1000}
+    policy = {"kind": "chunked_prefill", "max_num_batched_tokens": 64, "max_num_seqs": 64}
+    result = run(policy, [(i, load, output_tokens) for i in range(count)], cost_model=costs)
+    assert any(note.startswith(("This run is too short", "Overloaded")) for note in result.notes) is is_told
+
+
 def test_a_run_that_keeps_up_is_not_called_too_short():
     costs = {"kind": "linear", "step_ms": 10, "decode_seq_ms": 1}  # saturates at 5 a second
     workload = {"num_requests": 200, "output_tokens": 200, "arrivals": {"kind": "poisson", "rate": 1}}

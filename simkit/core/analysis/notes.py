@@ -13,9 +13,6 @@ from simkit.core.policy import ignored_methods
 from simkit.core.pool import Pool
 from simkit.core.state.table import REJECTED
 
-_FEWEST_FOR_A_RATE = 30
-"""Fewer requests are an example to follow by hand, which claims no steady state."""
-
 
 def notes(analysis: Analysis) -> list[str]:
     every = [*analysis.scenario.workload.notes, *_about_requests(analysis), *_about_pools(analysis)]
@@ -26,7 +23,7 @@ def _about_requests(analysis: Analysis) -> Iterator[str]:
     summary, table, workload = analysis.summary, analysis.table, analysis.scenario.workload
     if summary["overloaded"]:
         yield OVERLOADED_NOTE
-    if analysis.latencies.verdict is Verdict.TOO_SHORT and len(workload) >= _FEWEST_FOR_A_RATE:
+    if analysis.latencies.verdict is Verdict.TOO_SHORT:
         yield TOO_SHORT_NOTE
     if too_long := summary["rejected_too_long"]:
         yield f"Rejected {_requests(too_long)} whose prompt reaches max_model_len ({table.max_model_len:,})."

@@ -26,6 +26,11 @@ _NUM_BATCHES = 50
 _WIDEST_MARGIN = 0.1
 _TELLING_SHARE = 1 / 11
 """Of all requests, those that a load a tenth past saturation leaves unfinished."""
+_FEWEST_FOR_A_RATE = 30
+"""Fewer requests are an example to follow by hand, which claims no steady state, unless they are swamped."""
+_FEWEST_ARRIVALS = 5
+_SWAMPED_WAIT = 5
+"""In spans of the arrivals. One server at ten times its capacity keeps the median request about so long."""
 
 
 class Verdict(Enum):
@@ -61,7 +66,14 @@ def judge(demand: Demand) -> Verdict:
     if growth > 0 and growth > _filling(demand, start, middle, end):
         return Verdict.OVERLOADED
     delayed = np.count_nonzero((demand.finished > end) & (demand.finished_at_pace(1) <= end))
-    return Verdict.TOO_SHORT if delayed - gathering > _TELLING_SHARE * count else Verdict.STEADY
+    is_behind = count >= _FEWEST_FOR_A_RATE and delayed - gathering > _TELLING_SHARE * count
+    return Verdict.TOO_SHORT if is_behind or _is_swamped(demand, end - start) else Verdict.STEADY
+
+
+def _is_swamped(demand: Demand, span: float) -> bool:
+    """Whether most requests wait for their first token far longer than all of them take to arrive."""
+    num_late = np.count_nonzero(demand.first_token - demand.sent > _SWAMPED_WAIT * span)
+    return bool(2 * num_late > len(demand.sent)) and len(np.unique(demand.asked)) >= _FEWEST_ARRIVALS
 
 
 def _chance_of_queue(queue: float, count: int, noise: float) -> float:
