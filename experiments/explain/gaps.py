@@ -9,6 +9,7 @@ from simkit.core.causes import CAUSES, PAUSES, column
 from simkit.core.clock import GRACE_S
 from simkit.core.run import Run
 from simkit.experiments.explain.tail import phases_of
+from simkit.experiments.explain.wording import count
 
 _PHASE_CAUSES = {
     "skipped": "others_prefill",
@@ -33,7 +34,7 @@ def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
     """By request id: `gap_s`, `start_s`, `cause` and `culprit_id`. Requests with no gap are left out.
 
     A gap's length is exact. Its place is the longest step or halt that the request decoded through, or its
-    longest time out of decoding.
+    longest time out of decoding. `from_s` and `to_s` span that and any other steps in the gap.
     """
     requests = requests[requests["max_itl_ms"].notna()]
     by_id = requests.set_index("id")
@@ -60,6 +61,8 @@ def worst_gaps(run: Run, requests: pd.DataFrame) -> pd.DataFrame:
         {
             "gap_s": gap_s,
             "start_s": away["start_s"].where(is_away, within["interval_start_s"]),
+            "from_s": away["start_s"].where(is_away, within["from_s"]),
+            "to_s": away["end_s"].where(is_away, within["to_s"]),
             "cause": absence.where(is_away, within["cause"]),
             "culprit_id": culprit.where(culprit != by_id.index),
         }
@@ -74,16 +77,36 @@ def describe_gap(run: Run, gap: Any) -> str:
         culprit = int(gap["culprit_id"])
         if gap["cause"] in ("others_prefill", "other_ranks"):
             cause = f"the {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt of request {culprit}"
+            if others := other_prompts(run, culprit, gap["from_s"], gap["to_s"]):
+                total = count(sum(others), "token") + " in all" * (len(others) > 1)
+                cause += f" and {count(len(others), 'other prompt')} ({total})"
             cause += ", on another rank" * (gap["cause"] == "other_ranks")
         elif gap["cause"] in PAUSES:
             cause = f"the {gap['cause'].replace('_', ' ')} of request {culprit}, in the same batch"
     return f"at {gap['start_s']:,.3f} s it was held up by {cause.replace('waiting for', 'the wait for')}"
 
 
+def other_prompts(run: Run, culprit: int, start_s: float, end_s: float) -> list[int]:
+    """The lengths of the other prompts that the culprit's rank worked on between these times."""
+    phases = run.phases
+    is_meanwhile = (phases["start_s"] < end_s - GRACE_S) & (phases["end_s"] > start_s + GRACE_S)
+    prompts = phases[is_meanwhile & (phases["phase"] == "prefill")]
+    is_own = prompts["id"] == culprit
+    beside = prompts[~is_own].merge(prompts.loc[is_own, ["replica", "rank"]])
+    return run.requests["prompt_tokens"].iloc[beside["id"].unique()].tolist()
+
+
 def _intervals(run: Run) -> pd.DataFrame:
     """Steps and halts in order of time, each with how long it kept a token waiting."""
     steps, halted = run.steps, run.halts
+    # A gap runs through all the steps without decodes, and the next one.
+    turn = (steps["decode_seqs"] > 0).iloc[::-1].groupby([steps["replica"], steps["rank"]]).cumsum()
+    turns = steps.assign(turn=turn, end_s=steps["start_s"] + steps["duration_s"]).groupby(
+        ["replica", "rank", "turn"]
+    )
     stepping = {
+        "from_s": turns["start_s"].transform("min"),
+        "to_s": turns["end_s"].transform("max"),
         "replica": steps["replica"],
         "interval_start_s": steps["start_s"],
         "interval_rank": steps["rank"],

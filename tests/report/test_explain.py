@@ -40,6 +40,22 @@ def test_a_long_prompt_is_named_as_the_cause_of_the_gap(simulate, long_prompt):
     assert "use kind chunked_prefill" in said(results, "What to try")
 
 
+@pytest.mark.parametrize(
+    ("policy", "lengths", "others"),
+    [
+        ({"kind": "continuous"}, [], "."),
+        ({"kind": "continuous"}, [2000], " and 1 other prompt (2,000 tokens)."),
+        ({"kind": "continuous"}, [2000, 500], " and 2 other prompts (2,500 tokens in all)."),
+        # Decodes stall through two steps, of one prompt each.
+        ({"kind": "vllm_v0", "max_num_batched_tokens": 7000}, [2000], " and 1 other prompt (2,000 tokens)."),
+    ],
+)
+def test_prompts_that_shared_the_gap_are_counted(simulate, long_prompt, policy, lengths, others):
+    rows = [*long_prompt, *((0.99, length, 10) for length in lengths), (5, 100, 1)]
+    results = simulate(rows, {"p": policy}, max_model_len=7000)
+    assert f"the 6,000-token prompt of request 8{others}" in said(results, "Token gaps")
+
+
 def test_advice_names_the_kinds_own_option_at_its_swept_value(simulate, long_prompt):
     sweep = {"policy.max_num_batched_tokens": [1024, 4096]}
     results = simulate(long_prompt, {"p": {"kind": "chunked_prefill"}}, sweep=sweep)

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simkit.core.run import Run
+from simkit.experiments.explain.gaps import other_prompts
 from simkit.experiments.explain.wording import duration
 from simkit.experiments.plots.series import time_bins
 from simkit.experiments.plots.style import INK, MUTED, log_axis, plain_axis
@@ -37,8 +38,10 @@ def worst_points(points: pd.DataFrame, by: str, least: float) -> list[dict[Any, 
     return worst[(worst[by] >= least) & ~is_repeat].to_dict("records")
 
 
-def prompt_of(run: Run, culprit: float) -> str:
-    return f"request {culprit:.0f}, {run.requests['prompt_tokens'].iloc[int(culprit)]:,}-token prompt"
+def prompt_of(run: Run, culprit: int, start_s: float, end_s: float) -> str:
+    text = f"request {culprit}, {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt"
+    others = other_prompts(run, culprit, start_s, end_s)
+    return f"{text} + {len(others):,} more" if others else text
 
 
 def frame(

@@ -75,6 +75,6 @@ def _marks(run: Run, steps: pd.DataFrame) -> list[Mark]:
         elif tokens > 2 * run.requests["prompt_tokens"].iloc[int(culprit)]:
             text = f"{tokens:,} tokens, led by request {culprit}"
         else:
-            text = prompt_of(run, culprit)
+            text = prompt_of(run, int(culprit), step["start_s"], step["start_s"] + step["duration_s"])
         marks.append(Mark(step["start_s"], step["step_s"], text))
     return marks

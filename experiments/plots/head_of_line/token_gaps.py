@@ -86,7 +86,7 @@ def _marks(run: Run, gaps: pd.DataFrame) -> list[Mark]:
     for gap in worst_points(gaps.reset_index(), "gap_s", STALL * median_gap_s(run)):
         cause, culprit = gap["cause"], gap["culprit_id"]
         if cause in ("others_prefill", "other_ranks") and pd.notna(culprit):
-            text = prompt_of(run, culprit)
+            text = prompt_of(run, int(culprit), gap["from_s"], gap["to_s"])
         elif cause in PAUSES:
             text = f"{cause.replace('_', ' ')} of request {culprit if pd.notna(culprit) else gap['id']:.0f}"
         else:
