@@ -93,7 +93,7 @@ def other_prompts(run: Run, culprit: int, start_s: float, end_s: float) -> list[
     prompts = phases[is_meanwhile & (phases["phase"] == "prefill")]
     is_own = prompts["id"] == culprit
     beside = prompts[~is_own].merge(prompts.loc[is_own, ["replica", "rank"]])
-    return run.requests["prompt_tokens"].iloc[beside["id"].unique()].tolist()
+    return list(run.requests["prompt_tokens"].iloc[beside["id"].unique()])
 
 
 def _intervals(run: Run) -> pd.DataFrame:

@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.legend_handler import HandlerTuple
-from matplotlib.transforms import Bbox
+from matplotlib.lines import Line2D
+from matplotlib.transforms import Affine2D, Bbox, Transform
+from numpy.typing import NDArray
 
 from simkit.core.version import SIGNATURE
 from simkit.experiments.plots.style import MUTED
@@ -23,6 +26,11 @@ WIDTH = 9.0
 """Inches, as are all lengths here."""
 _MARGIN = 0.12
 _SMALL_CHAR = 0.058
+_SMALL_LINE = 0.11
+_CLEARANCE = 0.045
+_REACHES = (0.06, 0.16, 0.28, 0.42)
+_SIDES = ((1, 1), (-1, 1), (1, -1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1))
+_LEADER = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
 _DPI = 150
 _NOTEBOOK_DPI = 110
 _CHARS_PER_LINE = 138
@@ -134,20 +142,45 @@ def panels(count: int, columns: int, row_height: float, **sharing: Any) -> tuple
 
 
 def name_points(axes: Axes, points: Sequence[tuple[Any, ...]]) -> None:
-    """Write each (x, y, text) beside its point, but not over another. The axes must have their scales."""
-    to_share = axes.transScale + axes.transLimits
+    """Write each (x, y, text) near its point, if there is room clear of all lines, markers and other names.
+
+    The axes must have their scales, and all their lines.
+    """
+    size = np.array(axes.bbox.size) / axes.figure.dpi
+    to_inches = axes.transAxes.inverted() + Affine2D().scale(*size)
+    axes.autoscale_view()
+    inked = np.concatenate([_along(line, to_inches) for line in axes.lines] or [np.empty((0, 2))])
+    panel = Bbox([[0, 0], size])
     taken: list[Bbox] = []
     for x, y, text in points:
-        across, up = to_share.transform((x, y))
-        width = 0.02 + _SMALL_CHAR * len(text) / (axes.get_position().width * WIDTH)
-        side = 1 if across + width < 1 else -1
-        box = Bbox([[across, up], [across + side * width, up + 0.06]])
-        if 0 <= across <= 1 and 0 <= up <= 1 and not box.count_overlaps(taken):
-            align = "left" if side > 0 else "right"
-            axes.annotate(
-                text, (x, y), (4 * side, 4), textcoords="offset points", ha=align, size=7, color=MUTED
-            )
+        point = (axes.transData + to_inches).transform((x, y))
+        extent = np.array([_SMALL_CHAR * len(text), _SMALL_LINE])
+        places: list[tuple[float, NDArray[Any], Bbox]] = []
+        for reach, side in product(_REACHES if panel.contains(*point) else (), np.array(_SIDES)):
+            corner = point + side * reach + (side - 1) / 2 * extent
+            box = Bbox([corner, corner + extent])
+            is_inside = panel.count_contains(box.corners()) == 4
+            if places and reach > places[0][0]:
+                break
+            if is_inside and not box.padded(_CLEARANCE).count_contains(inked) + box.count_overlaps(taken):
+                places.append((reach, side, box))
+        if places:
+            # The emptiest side, so that the name is not read as a neighbour's.
+            reach, side, box = min(places, key=lambda at: at[2].padded(2 * _CLEARANCE).count_contains(inked))
+            leader = _LEADER | {"relpos": tuple((1 - side) / 2)} if reach > _REACHES[0] else None
+            offset = tuple(72 * reach * side)
+            name = axes.annotate(text, (x, y), offset, textcoords="offset points", arrowprops=leader)
+            across, up = ("center", "left", "right")[side[0]], ("center", "bottom", "top")[side[1]]
+            name.set(ha=across, va=up, size=7, color=MUTED, in_layout=False)
             taken.append(box)
+
+
+def _along(line: Line2D, to_inches: Transform) -> NDArray[Any]:
+    """A line's corners, and close points between them if they are joined."""
+    corners = (line.get_transform() + to_inches).transform(np.asarray(line.get_xydata()))
+    if line.get_linestyle() == "None" or len(corners) < 2:
+        return corners
+    return np.linspace(corners[:-1], corners[1:], 100).reshape(-1, 2)
 
 
 def label_edges(grid: Sequence[Axes], x: str, y: str) -> None:

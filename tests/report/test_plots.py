@@ -11,6 +11,7 @@ from matplotlib.text import Text
 
 import simkit
 from simkit.experiments.plots.catalog import PLOTS, draw_plot
+from simkit.experiments.plots.chart import name_points, panels
 from simkit.experiments.plots.efficiency.lockstep import formula
 from simkit.experiments.plots.series import mean_level
 from simkit.experiments.plots.style import CAUSE_FILLS, fit, styled
@@ -268,3 +269,20 @@ def test_service_adds_up_each_classes_tokens():
     [axes] = chart_of("service", simkit.run(experiment | {"policies": CONTINUOUS})).figure.axes
     assert [line.get_ydata()[-1] for line in axes.lines] == [100 + 2 * 10, 7 + 2 * 50]
     assert np.interp(0.51, *axes.lines[1].get_data()) == 7 + 2 * 25
+
+
+@pytest.mark.parametrize("name", ["token-gaps", "step-times"])
+def test_a_step_of_two_prompts_is_not_blamed_on_one(simulate, long_prompt, name):
+    results = simulate([*long_prompt, (0.99, 2000, 10)], CONTINUOUS)
+    assert "420 ms: 2 prompts, led by request 8" in texts_of(chart_of(name, results))
+
+
+def test_a_points_name_keeps_clear_of_lines_and_markers():
+    figure, [axes] = panels(1, 1, 3)
+    # Three of the point's four corners are taken: by a rising line, and by a marker at its upper left.
+    axes.plot([0, 1], [0, 1])
+    axes.plot([0.48], [0.54], "o")
+    name_points(axes, [(0.5, 0.5, "a name")])
+    figure.draw_without_rendering()
+    (left, _), (_, top) = axes.transData.inverted().transform(axes.texts[0].get_window_extent())
+    assert left > 0.5 > top

@@ -39,9 +39,9 @@ def worst_points(points: pd.DataFrame, by: str, least: float) -> list[dict[Any, 
 
 
 def prompt_of(run: Run, culprit: int, start_s: float, end_s: float) -> str:
-    text = f"request {culprit}, {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt"
-    others = other_prompts(run, culprit, start_s, end_s)
-    return f"{text} + {len(others):,} more" if others else text
+    if others := other_prompts(run, culprit, start_s, end_s):
+        return f"{len(others) + 1:,} prompts, led by request {culprit}"
+    return f"request {culprit}, {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt"
 
 
 def frame(
