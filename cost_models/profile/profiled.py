@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator
 
-from simkit.core.cost import Attention, CostModel, Reach
+from simkit.core.cost import ACCURACY, Attention, CostModel, Reach
 from simkit.core.deployment import Deployment
 from simkit.core.errors import InputError, suggest
 from simkit.core.front_end import FrontEnd
@@ -37,6 +37,10 @@ from simkit.cost_models.profile.shipped import (
 
 _FAR = 4
 """A run that goes this many times beyond the measured range gets a warning."""
+_FITTED = (
+    f"{ACCURACY}this profile was fitted to measured runs. Go by the held-out errors that the fit printed, "
+    "and only near those runs' model, flags and load. Errors on the runs that it was fitted to flatter it."
+)
 
 _pricing = lru_cache(maxsize=64)(Pricing)
 """Tabulating takes as long as a small run, and a sweep or a search binds the same costs many times."""
@@ -272,6 +276,8 @@ class Profiled(CostModel):
         return f"profile:{self.path.stem if self.path else self.profile.origin.gpu}"
 
     def stated_error(self) -> str | None:
+        if self.path and self.profile.front_end is not None:  # Only a fit to a server gives it one.
+            return _FITTED
         changed = [name for name, value in self if value != type(self).model_fields[name].default]
         costs = "this profile" if self.path else f"this cost_model.{changed[0]}" if changed else ""
         return stated_error(self.deployment, costs)

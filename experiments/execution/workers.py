@@ -26,6 +26,8 @@ class Workers:
     cluster: Cluster = None
     """Takes the place of `jobs`."""
     shows_progress: bool = False
+    task: str = ""
+    """What progress calls the jobs, if they are not the user's runs."""
 
     def __post_init__(self) -> None:
         if self.jobs is not None and (type(self.jobs) is not int or self.jobs < 1):
@@ -40,7 +42,7 @@ class Workers:
         if not jobs:
             return
         sizes = [job.run.num_requests for job in jobs]
-        with closing(Meter(len(jobs), sum(sizes), self.shows_progress)) as meter:
+        with closing(Meter(len(jobs), sum(sizes), self.shows_progress, self.task)) as meter:
             for index, outcome in self._outcomes(jobs, meter):
                 meter.finish_job(sizes[index])
                 yield index, outcome

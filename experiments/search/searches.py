@@ -44,7 +44,8 @@ def find_tunings(experiment: Experiment, workers: Workers) -> Tunings:
 
     ranked = contests(experiment, by_run)
     follow_ups = {key: job for contest in ranked for key, job in contest.follow_ups(problems)}
-    answers, later_errors = run_searches(experiment, follow_ups, workers)
+    testers = replace(workers, task="the tests of the best settings")
+    answers, later_errors = run_searches(experiment, follow_ups, testers)
     for contest in ranked:
         contest.conclude(answers)
     sizings = {run.label: size(run, by_run[run.label].best, settings) for each in ranked for run in each.runs}

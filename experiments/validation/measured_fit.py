@@ -33,6 +33,8 @@ from simkit.experiments.validation.pool_search import PoolSize, search_pool
 _SURE_SCALE = 0.05
 _SURE_HOST_MS, _SURE_FRONT_END_MS = 1.0, 10.0
 _CLOSE_FIT, _DOUBTFUL_FIT, _POOR_FIT = 0.25, 2.0, 4.0
+_ODD_SCALE = 1.4
+"""Either way, this is the gap between two kinds of GPU, and well beyond a profile's usual error."""
 _SIMULATIONS_A_RUN = 45
 
 
@@ -68,7 +70,7 @@ def fit_to_measured(trials: list[Trial], source: str, progress: bool = False) ->
             "only a profile can be fitted. Name a GPU that has one, or one from `simkit calibrate`."
         )
     split = _split(trials)
-    tested = saved = _solve(split.seen, split.held_out, progress)
+    tested = saved = _solve(split.seen, split.held_out, progress, "the fit")
     before = compare(split.unseen, f"Before the fit, on {split.description}")
     after = _compare_with(tested, costs, split.unseen)
     after.title = f"After the fit, on {split.description}"
@@ -83,7 +85,7 @@ def fit_to_measured(trials: list[Trial], source: str, progress: bool = False) ->
     if sum(map(after.mean_absolute, after.metrics)) >= sum(map(before.mean_absolute, before.metrics)):
         after.notes.append("On these figures the fit is no better than the old profile.")
     if len(split.seen) < len(trials) == 2:
-        saved = _solve(trials, (), progress)
+        saved = _solve(trials, (), progress, "the fit to both runs")
         after.notes.append("These errors are of a fit to the first run. The saved profile is fitted to both.")
     profile = _profile_at(costs, saved.estimate)
     findings = list(_findings(saved, costs, scenario, source))
@@ -115,7 +117,7 @@ def _split(trials: list[Trial]) -> _Split:
     return _Split(trials, trials, "the figures that it did not see", held_out)
 
 
-def _solve(trials: list[Trial], held_out: Sequence[str], progress: bool) -> _Solution:
+def _solve(trials: list[Trial], held_out: Sequence[str], progress: bool, task: str) -> _Solution:
     scenario = trials[0].run.scenario()
     costs = scenario.pools[0].cost_model
     front_end = scenario.front_end or costs.front_end() or FrontEnd()
@@ -124,7 +126,7 @@ def _solve(trials: list[Trial], held_out: Sequence[str], progress: bool) -> _Sol
     # A front end that the experiment gives beats any profile's, so it is taken as known.
     free = [HOST] if scenario.front_end else [HOST, LATENCY, PER_TOKEN]
     expected = _SIMULATIONS_A_RUN * len(trials)
-    with closing(Meter(1, expected, progress)) as meter:
+    with closing(Meter(1, expected, progress, task)) as meter:
         ticks = count(1)
 
         def evidence(num_tokens: int | None) -> list[Evidence]:
@@ -162,6 +164,13 @@ def _findings(solution: _Solution, costs: Profiled, scenario: Scenario, source: 
         f"{launch_ms:.2f} ms of host overhead a step, and a front end of {front_end.latency_ms:.1f} ms and "
         f"{front_end.prompt_token_us:.2g} µs a prompt token."
     )
+    if max(scale, 1 / scale) > _ODD_SCALE:
+        origin = costs.profile.origin
+        yield (
+            f"The GPU may be the wrong one: the server's kernels take {scale:.2g} times as long as the "
+            f"{origin.gpu or origin.device}'s. Check hardware, the parallel sizes, the model and its data "
+            "types, and fit again."
+        )
     if pool := solution.pool:
         yield (
             "The KV pool looks wrong: no speed explains the runs with its "

@@ -254,3 +254,10 @@ def test_progress_shows_only_once_the_work_has_proved_long(capsys, monkeypatch):
     assert capsys.readouterr().err == ""
     meter.show(200)
     assert capsys.readouterr().err == " 75%  1 of 4 runs done in 30 s, about 10 s left\n"
+
+
+def test_progress_names_work_other_than_runs_and_is_never_whole_before_its_end(capsys, monkeypatch):
+    clock = iter([0, 30])
+    monkeypatch.setattr("simkit.experiments.execution.meter.monotonic", lambda: next(clock))
+    Meter(num_jobs=1, num_requests=45, is_shown=True, task="the fit").show(45)
+    assert capsys.readouterr().err == " 99% of the fit done in 30 s\n"

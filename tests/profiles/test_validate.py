@@ -137,6 +137,23 @@ def test_a_fit_recovers_a_known_overhead_and_scale_from_the_runs_that_it_sees(va
     assert errors(result, "mean_tpot_ms") == pytest.approx({"mean_tpot_ms": -0.5}, abs=0.01)
 
 
+@pytest.mark.parametrize(("scale", "is_odd"), [(2.6, True), (0.5, True), (1.1, False)])
+def test_a_fit_far_from_its_profile_doubts_the_gpu_and_claims_no_accuracy(validate, scale, is_odd):
+    experiment = {"model": "llama-3.1-8b", "hardware": "h100-sxm", "policies": {"c": "continuous"}}
+    requests = [
+        {"arrival_s": at, "prompt_tokens": 100 + 7900 * (at % 2), "output_tokens": 5} for at in range(4)
+    ]
+    experiment["workload"] = {"requests": requests}
+    truth = simkit.run({**experiment, "cost_model": {"kind": "profile", "scale": scale}}).runs["c"].requests
+    times = truth[["arrival_s", "first_token_s", "finish_s"]].to_csv(index=False)
+    notes = validate(experiment, times, "--fit", "new.json", "--json", "--no-plots").stderr
+    assert ("The GPU may be the wrong one" in notes) is is_odd
+    twin = simkit.run({**experiment, "cost_model": {"kind": "profile", "path": "new.json"}}).runs["c"]
+    [stated] = [note for note in twin.notes if note.startswith("Accuracy")]
+    assert stated.startswith("Accuracy: this profile was fitted")
+    assert "%" not in stated
+
+
 def test_a_fit_to_one_run_is_tested_on_its_later_requests(validate):
     experiment = {
         "model": "llama-3.1-8b",

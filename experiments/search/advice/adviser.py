@@ -146,7 +146,8 @@ class Adviser:
         runs = {name: self._run.with_settings(_settings(changes)) for name, changes in wanted.items()}
         runs = {name: run for name, run in runs.items() if run.is_valid() and can_launch(self._run, run)}
         task: Callable[[PlannedRun, Progress], Probe] = partial(as_it_runs, repeats)
-        outcomes = dict(self._workers.run([Job(task, run) for run in runs.values()]))
+        workers = replace(self._workers, task=f"a round of changes to {self._run.label}")
+        outcomes = dict(workers.run([Job(task, run) for run in runs.values()]))
         probes = {}
         for index, name in enumerate(runs):
             if isinstance(outcome := outcomes[index], InputError | Crash):
