@@ -69,9 +69,8 @@ def plan(
     # Runs that share a workload are checked together, so that it is built once.
     for draft in sorted(drafts, key=lambda run: [repr(run.swept.get(name)) for name in _workload_axes(axes)]):
         try:
-            runs[draft.label], scenario = _check(
-                replace(draft, notes=server_notes.get(draft.policy, ())), read
-            )
+            notes, is_twin = server_notes.get(draft.policy, ()), draft.policy in server_notes
+            runs[draft.label], scenario = _check(replace(draft, notes=notes, is_twin=is_twin), read)
             check_effect(draft, axes, scenario)
         except InputError as error:
             located = _locate(error, draft, source, axes)

@@ -39,6 +39,8 @@ class PlannedRun:
     num_requests: int = 0
     notes: tuple[str, ...] = ()
     """What checking it showed that the user should know."""
+    is_twin: bool = False
+    """Whether its settings were read from a `server`."""
     repeat: int = 0
     load: float | None = None
     """A mean rate or a concurrency, in place of the workload's own."""

@@ -135,7 +135,7 @@ def test_the_command_prints_saves_and_draws(tmp_path, drawn_bars):
     file = saved(seats(5), tmp_path / "e.yaml")
     result = cli("plan", file, "--price", 2, "--target", 48, "--out", "out", "--jobs", 1)
     assert result.exit_code == 0
-    for words in ("at 10.00 an hour", "Start 5 of these", "it needs 6 GPUs"):
+    for words in ("at 10.00 an hour", "Start 5 of these, behind a round_robin router.", "it needs 6 GPUs"):
         assert words in " ".join(result.stdout.split())
     assert {"gpu", "gpus", "cost_per_hour", "settings", "flags"} <= set(pd.read_csv("out/plan.csv"))
     assert (tmp_path / "out" / "plots" / "plan.png").exists()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from simkit.experiments.config.experiment import plan
 from simkit.experiments.config.servers.command import dialect_of
 from simkit.experiments.search.tuning.flags import engine_flags
 from simkit.policies import POLICIES
@@ -235,3 +236,18 @@ def test_separate_pools_get_their_roles(kind, words):
 )
 def test_what_no_flag_gives_is_listed(entry, model, left_over):
     assert printed(entry, model)[0].left_over == left_over
+
+
+def test_a_twins_command_says_that_it_is_not_whole_and_a_fleets_names_its_router():
+    def remarks(entry, **settings):
+        workload = {"requests": [{"arrival_s": 0, "prompt_tokens": 1, "output_tokens": 1}]}
+        base = {"model": "llama-3.1-8b", "hardware": "h100-sxm", "workload": workload}
+        [flags] = engine_flags(plan(base | {"policies": {"p": entry}} | settings).runs[0])
+        return " ".join(flags.remarks)
+
+    assert remarks("vllm") == ""
+    twin = {"server": f"vllm serve {LLAMA} --tool-call-parser hermes"}
+    assert "only the flags that simkit models" in remarks(twin)
+    fleet = {"replicas": 2, "router": "least_tokens", "session_affinity": True}
+    expected = "Start 2 of these, behind a least_tokens router (session_affinity=true)."
+    assert remarks("vllm", fleet=fleet) == expected

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from simkit.core.errors import InputError
 from simkit.core.markers import Flag, Search, declared
 from simkit.core.pool import Pool
+from simkit.core.scenario import Scenario
 from simkit.core.specs.dtypes import UNQUANTIZED, short_name
 from simkit.core.specs.huggingface.hub import is_hub_id
 from simkit.core.specs.loading import config_file, load_model
@@ -16,7 +17,12 @@ from simkit.experiments.config.facts import roles
 from simkit.experiments.config.planned import PlannedRun
 from simkit.experiments.config.servers.command import dialect_of
 from simkit.experiments.config.servers.dialect import DRAFTER, MODEL, SIZES, Dialect, Printing, Values
+from simkit.experiments.config.settings import FleetSettings
 from simkit.experiments.config.tree import ABSENT, get, put, show
+
+_ONLY_MODELLED = (
+    "This shows only the flags that simkit models. Copy them into your own command, and keep the rest of it."
+)
 
 
 class Flags(NamedTuple):
@@ -41,6 +47,10 @@ def engine_flags(run: PlannedRun) -> Iterator[Flags]:
             start = dialect.command.start.replace(MODEL, _hub_id(run, ("model", "name")) or MODEL)
             text, left_over = _command(start, printing, dialect)
             remarks = [*printing.remarks, *_remarks(printing, dialect)]
+            if pool.replicas > 1:
+                remarks.append(f"Start {pool.replicas:,} of these, behind {_router(run, scenario)}.")
+            if run.is_twin:
+                remarks.append(_ONLY_MODELLED)
             yield Flags(role, dialect.command.title, text, left_over, remarks)
 
 
@@ -143,7 +153,7 @@ def _spell(flag: Flag, setting: str, value: Any, has_negations: bool) -> str:
 
 
 def _remarks(printing: Printing, dialect: Dialect) -> Iterator[str]:
-    pool, values, deployment = printing.pool, printing.values, printing.pool.deployment
+    values, deployment = printing.values, printing.pool.deployment
     if "weights" in values:
         yield f"The model must be a checkpoint in {values['weights']}."
     if values.get("drafter") == DRAFTER:
@@ -155,5 +165,13 @@ def _remarks(printing: Printing, dialect: Dialect) -> Iterator[str]:
         yield f"Give each server its own ports, and send requests through {dialect.proxy}."
     elif printing.role == "decode":
         yield "These commands start whole servers: simkit knows no flags that make separate pools of them."
-    if pool.replicas > 1:
-        yield f"Start {pool.replicas:,} of these{'' if printing.role else ', behind a router'}."
+
+
+def _router(run: PlannedRun, scenario: Scenario) -> str:
+    kind = get(run.settings, ("fleet", "router", "kind"))
+    name = FleetSettings().router if kind is ABSENT else getattr(kind, "__name__", kind)
+    options = scenario.router.model_dump(exclude_defaults=True) if scenario.router else {}
+    if scenario.session_affinity:
+        options["session_affinity"] = True
+    words = ", ".join(f"{key}={show(value)}" for key, value in options.items())
+    return f"a {name} router{words and f' ({words})'}"
