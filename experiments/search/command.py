@@ -13,6 +13,7 @@ from simkit.experiments.config.overrides import Overrides
 from simkit.experiments.execution.workers import Workers
 from simkit.experiments.explain.wording import printable
 from simkit.experiments.search.api import Search, conclude
+from simkit.experiments.search.output.saving import plot_of
 from simkit.experiments.terminal.setup import setup_lines
 
 
@@ -39,4 +40,6 @@ def search_and_print(
         typer.echo("\n".join(findings.lines()) + "\n")
     if summary is not None and (failures.messages or not as_json):
         typer.echo(printable(f"Results: {summary}"), err=as_json)
+        if (plot := plot_of(summary)).exists():
+            typer.echo(printable(f"Plot: {plot}"), err=as_json)
     failures.exit_if_any()

@@ -44,9 +44,12 @@ COUNTS = ("rejected", "cancelled", "truncated", "preemptions")
 def summary_lines(results: Results) -> Iterator[str]:
     rows = results.rows
     labels = [row["run"] + (" (!)" if row["overloaded"] else "") for row in rows]
-    yield from table("run", labels, _columns(rows, _chosen_figures(rows, results.experiment)))
+    columns = _columns(rows, _chosen_figures(rows, results.experiment))
+    yield from table("run", labels, columns)
     if results.repeats > 1:
-        yield f"Means of {results.repeats} repeats, \N{PLUS-MINUS SIGN} half the 95% confidence interval."
+        has_intervals = any("\N{PLUS-MINUS SIGN}" in cell for column in columns for cell in column.cells)
+        key = ", \N{PLUS-MINUS SIGN} half the 95% confidence interval" * has_intervals
+        yield f"Means of {results.repeats} repeats{key}."
     yield from _class_lines(results)
     if overloaded := [row["run"] for row in rows if row["overloaded"]]:
         warning = (

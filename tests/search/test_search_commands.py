@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -21,6 +22,7 @@ def test_capacity_prints_saves_and_draws(seat, tmp_path, drawn_points):
     assert result.exit_code == 0
     assert "What gave way" in result.stdout
     folder = tmp_path / "results" / "seat"
+    assert Path(result.stdout.partition("Plot: ")[2].strip()).samefile(folder / "plots" / "capacity.png")
     assert pd.read_csv(folder / "capacity.csv")["max_rate"][0] == pytest.approx(10, rel=0.02)
     assert (folder / "plots" / "capacity.png").read_bytes().startswith(b"\x89PNG")
     probed = set(pd.read_csv(folder / "capacity-probes.csv")["rate"].round(6))
@@ -46,6 +48,17 @@ def test_tune_prints_saves_and_draws(tmp_path, drawn_bars):
     assert drawn_bars[0] == pytest.approx(row[["max_rate_as_written", "max_rate"]].fillna(0).tolist())
     assert drawn_bars[0][0] < drawn_bars[0][1]
     assert simkit.run("out/tune-best.yaml").summary["meets_slo"].all()
+
+
+@pytest.mark.parametrize(("arrivals", "is_random"), [("evenly_spaced", False), ("poisson", True)])
+def test_only_what_is_drawn_at_random_has_a_confidence_interval(arrivals, is_random, tmp_path):
+    file = saved(one_seat({"max_e2el_ms": 500}, 100, arrivals, tune={"budget_s": 0.01}), tmp_path / "e.yaml")
+    searched = cli("capacity", file, "--no-plots").stdout
+    assert ("confidence interval" in searched, "not for chance" in searched) == (is_random, not is_random)
+    assert "Plot:" not in searched
+    repeated = cli("run", file, "--no-plots", "--set", "repeats=2").stdout
+    assert "Means of 2 repeats" in repeated
+    assert ("confidence interval" in repeated) is is_random
 
 
 def test_a_runs_results_and_a_searchs_share_a_folder(seat, tmp_path):

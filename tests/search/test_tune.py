@@ -144,7 +144,11 @@ def test_no_winner_is_named_among_equals():
     tune = {"ranges": {"policy.order": ["fcfs"]}}
     found = simkit.tune(one_seat({"max_e2el_ms": 200}, 100, policies=policies, tune=tune))
     assert list(found.summary["winner"]) == [True, True, False]
-    assert "No clear winner: a and b" in " ".join(found.lines())
+    text = " ".join(" ".join(found.lines()).split())
+    assert "No clear winner: a and b" in text
+    assert "a as tuned" in text
+    assert "the winner" not in text
+    assert {"a", "b", "a as tuned", "the front"} <= {label for _, label in found.chart().legend}
 
 
 def test_runs_compete_per_gpu_and_only_on_the_same_task():

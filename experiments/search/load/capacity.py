@@ -37,6 +37,8 @@ class Capacity:
     edges: tuple[float, ...] = ()
     """Each seed's own highest load."""
     is_settled: bool = False
+    is_random: bool = True
+    """False if all seeds give the same run, as a trace does. `ci95` then says nothing of chance."""
 
     @classmethod
     def of(cls, curve: Curve) -> Self:

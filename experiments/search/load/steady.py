@@ -95,8 +95,8 @@ def _replicated(curve: Curve, seeds: int, guess: float | None = None) -> Capacit
         if (guess := Capacity.of(curve).load) is None:
             return Capacity.of(curve)
     many = curve.with_repeats(max(seeds, curve.repeats))
-    if many.seeds[0].at(guess).latencies == many.seeds[1].at(guess).latencies:
-        many = curve  # Nothing is drawn at random.
+    is_random = many.seeds[0].at(guess).latencies != many.seeds[1].at(guess).latencies
+    many = many if is_random else curve
     close_in(many, guess)
     capacity = Capacity.of(many)
     if (best := capacity.best) is None:
@@ -107,7 +107,8 @@ def _replicated(curve: Curve, seeds: int, guess: float | None = None) -> Capacit
     # Starting empty flatters the load, by about the share of the run that filling up takes.
     low, high = middle - chance - best.crowding * load, middle + chance
     ci95 = max(load - low, high - load, capacity.witness.load - load - capacity.is_closed)
-    return replace(capacity, ci95=round(ci95) if capacity.is_closed else float(f"{ci95:.2g}"), edges=edges)
+    ci95 = round(ci95) if capacity.is_closed else float(f"{ci95:.2g}")
+    return replace(capacity, ci95=ci95, edges=edges, is_random=is_random)
 
 
 def _edge(curve: Curve, near: float) -> float:

@@ -1,6 +1,6 @@
 """The bounded figures against load, and what tuning gained."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from simkit.experiments.plots.style import (
     GUIDE,
     INK,
     MARKERS,
+    MUTED,
     POLICY_COLORS,
     fit,
     key,
@@ -25,15 +26,15 @@ from simkit.experiments.plots.style import (
     policy_looks,
 )
 from simkit.experiments.search.load.capacity import Capacity
-from simkit.experiments.search.load.curve import Probe
 from simkit.experiments.search.output.plans import Plans
-from simkit.experiments.search.output.text import point_name
-from simkit.experiments.search.tuning.contest import Contest
+from simkit.experiments.search.output.text import pick_name, point_name
+from simkit.experiments.search.tuning.contest import Contest, Point
 
 Look = dict[str, Any]
 
 _MAX_RUNS = 12
 _MAX_CONTESTS = 4
+_MAX_NUMBERED = 9
 _HEADROOM = 100
 """How far above its bound a figure is followed: overload would otherwise flatten all that matters."""
 _HOLLOW: Look = {"markerfacecolor": "white"}
@@ -61,7 +62,7 @@ def capacity_chart(runs: Sequence[PlannedRun], by_run: Mapping[str, Capacity]) -
     legend += [(key(linestyle="", **_STAR), "highest load that passes"), (key(**GUIDE), "SLO")]
     notes = [
         "Each point is a simulation. Hollow points miss a bound, in any panel, or are overloaded.",
-        "The upright band is the 95% interval of the highest load.",
+        f"The upright band is the highest load's {_interval(by_run.values())}.",
         f"Showing {len(shown)} of {len(runs)} runs." if len(shown) < len(runs) else "",
     ]
     return Chart(figure, "The bounded figures against load", notes, legend)
@@ -71,16 +72,39 @@ def tuning_chart(runs: Sequence[PlannedRun], contests: Sequence[Contest]) -> Cha
     shown = contests[:_MAX_CONTESTS]
     looks = _looks(runs)
     figure, grid = panels(2 * len(shown), 2, 3.2)
+    names: list[str] = []
     for contest, gains, front in zip(shown, grid[::2], grid[1::2], strict=True):
         _draw_gains(gains, contest, looks)
         _draw_front(front, contest, looks)
+        names += _number_front(front, contest, len(names) + 1, _MAX_NUMBERED // len(shown))
+    interval = _interval(tuned.best.capacity for tuned in shown[0].tuned.values())
     notes = [
-        "Left: the highest load per GPU within the SLO, as written (grey) and tuned, with its 95% interval.",
-        "Right: the settings that carry the winner's load without overload.",
-        "The line joins the front, hollow points miss the SLO, and the star is the winner.",
+        f"Left: the highest load per GPU within the SLO, as written (grey) and tuned, with its {interval}.",
+        "Right: the settings that carry the top run's load without overload.",
+        f"Up to {_MAX_NUMBERED} on the front are numbered, and named as in the printed table.",
         f"Showing {len(shown)} of {len(contests)} conditions." if len(shown) < len(contests) else "",
     ]
-    return Chart(figure, "What tuning gains, and what it trades", notes)
+    return Chart(figure, "What tuning gains, and what it trades", notes, _front_legend(shown, looks, names))
+
+
+def _front_legend(contests: Sequence[Contest], looks: Mapping[str, Look], names: Sequence[str]) -> Legend:
+    drawn = list(dict.fromkeys(point.label for contest in contests for point in contest.points))
+    if not drawn:
+        return []
+    picks = {pick_name(contest) for contest in contests if contest.points}
+    plain: Look = {"color": MUTED, "marker": "o", "linestyle": ""}
+    return [
+        *((key(**looks[label] | {"linestyle": ""}), fit(label, 48)) for label in drawn[:_MAX_RUNS]),
+        (key(**plain | _HOLLOW), "hollow: misses the SLO"),
+        (key(**plain | _STAR), fit(picks.pop(), 48) if len(picks) == 1 else "the top run as tuned"),
+        (key(INK, linewidth=0.7), "the front"),
+        (key(**GUIDE), "SLO"),
+        *((key(linestyle=""), f"{n} = {name}") for n, name in enumerate(names, 1)),
+    ]
+
+
+def _interval(capacities: Iterable[Capacity]) -> str:
+    return "95% interval" if all(capacity.is_random for capacity in capacities) else "margin of error"
 
 
 def plan_chart(plans: Plans) -> Chart:
@@ -177,18 +201,14 @@ def _draw_gains(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
 
 
 def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None:
-    def place(probe: Probe) -> list[Any]:
-        return [probe.figures[name] for name in contest.axes[:2]]
-
-    points = [point for point in contest.points if None not in place(point.trial.probe)]
-    if not points:
+    if not (points := _drawable(contest)):
         axes.set_axis_off()
         return
-    front = [place(point.trial.probe) for point in points if point.is_on_front]
+    front = [_place(contest, point) for point in points if point.is_on_front]
     axes.plot(*zip(*front, strict=True), color=INK, linewidth=0.7)
     for point in points:
         mark = _STAR if contest.is_winner(point) else {} if point.trial.probe.passes else _HOLLOW
-        axes.plot(*place(point.trial.probe), **(looks[point.label] | mark))
+        axes.plot(*_place(contest, point), **(looks[point.label] | mark))
     bounds = contest.runs[0].slo.bounds
     sides = zip(contest.axes, (axes.xaxis, axes.yaxis), (axes.axvline, axes.axhline), strict=False)
     for name, axis, draw_line in sides:
@@ -197,6 +217,20 @@ def _draw_front(axes: Axes, contest: Contest, looks: Mapping[str, Look]) -> None
             draw_line(bound, **GUIDE)
         _scale(axis, [point.trial.probe.figures[name] for point in points], own)
         axis.set_label_text(name)
-    on_front = [point for point in points if point.is_on_front]
-    name_points(axes, [(*place(p.trial.probe), fit(point_name(contest, p), 36)) for p in on_front])
     axes.set_title(f"At {contest.pick.capacity.show(contest.front_load)}")
+
+
+def _number_front(axes: Axes, contest: Contest, first: int, most: int) -> list[str]:
+    """Returns the names for the legend. They are too long to stand among the points."""
+    front = [point for point in _drawable(contest) if point.is_on_front and not contest.is_winner(point)]
+    front = [front[index] for index in spread_evenly(len(front), most)]
+    name_points(axes, [(*_place(contest, point), str(n)) for n, point in enumerate(front, first)])
+    return [fit(point_name(contest, point), 60) for point in front]
+
+
+def _drawable(contest: Contest) -> list[Point]:
+    return [point for point in contest.points if None not in _place(contest, point)]
+
+
+def _place(contest: Contest, point: Point) -> list[Any]:
+    return [point.trial.probe.figures[name] for name in contest.axes[:2]]

@@ -14,7 +14,7 @@ def check_files(kind: type[Findings], folder: Path) -> None:
     """Tables cannot be signed, so they go by the experiment that is saved before them."""
     for stem in (kind.name, f"{kind.name}-unfinished"):
         summary, experiment = folder / f"{stem}.csv", folder / f"{stem}-experiment.yaml"
-        files = [experiment, summary, _plot_of(summary), *(folder / f"{stem}-{end}" for end in kind.endings)]
+        files = [experiment, summary, plot_of(summary), *(folder / f"{stem}-{end}" for end in kind.endings)]
         if is_signed(experiment):
             refuse_others(file for file in files if file.suffix != ".csv")
         elif not (experiment.exists() and _is_summary(summary)):  # as simkit 0.1.0 left them
@@ -32,7 +32,7 @@ def save(findings: Findings, folder: Path) -> Path:
     summary = folder / f"{stem}.csv"
     files = {"experiment.yaml": format_yaml(findings.experiment.resolved), **findings.files()}
     rows = format_rows(findings.rows)
-    _plot_of(summary).unlink(missing_ok=True)
+    plot_of(summary).unlink(missing_ok=True)
     for ending, text in files.items():
         if text is None:
             (folder / f"{stem}-{ending}").unlink(missing_ok=True)
@@ -45,7 +45,7 @@ def save(findings: Findings, folder: Path) -> Path:
 
 def draw(findings: Findings, summary: Path) -> list[str]:
     """Add the plot. Returns a message if that fails."""
-    plot = _plot_of(summary)
+    plot = plot_of(summary)
     try:
         from simkit.experiments.plots.style import styled
 
@@ -61,5 +61,5 @@ def draw(findings: Findings, summary: Path) -> list[str]:
     return []
 
 
-def _plot_of(summary: Path) -> Path:
+def plot_of(summary: Path) -> Path:
     return summary.parent / "plots" / f"{summary.stem}.png"

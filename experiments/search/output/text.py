@@ -14,7 +14,7 @@ from simkit.experiments.search.tuning.flags import engine_flags
 from simkit.experiments.search.tuning.sizing import Sizing, copies
 from simkit.experiments.search.tuning.tasks import Tuned
 from simkit.experiments.terminal.layout import Column, bold, pairs, table, wrap
-from simkit.experiments.terminal.summary import note_lines
+from simkit.experiments.terminal.summary import naming, note_lines
 
 _MAX_FRONT_ROWS = 12
 
@@ -50,10 +50,15 @@ def show_settings(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{key.removeprefix('policy.')}={show(value)}" for key, value in settings.items())
 
 
+def pick_name(contest: Contest) -> str:
+    """Words for the settings that lead the ranking."""
+    return "the winner" if len(contest.ties) == 1 else f"{contest.runs[0].label} as tuned"
+
+
 def point_name(contest: Contest, point: Point) -> str:
     """How it differs from the winner or, if it is another run, from that as written."""
     if point.label == contest.runs[0].label:
-        return _changes(point.trial.settings, contest.pick.settings) or "the winner"
+        return _changes(point.trial.settings, contest.pick.settings) or pick_name(contest)
     changes = _changes(point.trial.settings, contest.tuned[point.label].given)
     return f"{point.label}: {changes or 'as written'}"
 
@@ -98,8 +103,14 @@ def _span(amounts: Sequence[int], noun: str) -> str:
 
 
 def _basis(capacities: Sequence[Capacity]) -> Iterator[str]:
-    if probes := [capacity.best for capacity in capacities if capacity.best and capacity.ci95]:
+    shown = [capacity for capacity in capacities if capacity.ci95]
+    if probes := [capacity.best for capacity in shown if capacity.best and capacity.is_random]:
         yield f"\N{PLUS-MINUS SIGN} is half the 95% confidence interval, from {sample_text(probes)}."
+    if fixed := [capacity.run.label for capacity in shown if not capacity.is_random]:
+        yield wrap(
+            f"{f'For {naming(fixed)}, ' * bool(probes)}\N{PLUS-MINUS SIGN} allows for the search's step and "
+            "for starting empty, but not for chance: every seed gives the same run."
+        )
 
 
 def _bounded(runs: Sequence[PlannedRun]) -> list[str]:
@@ -215,3 +226,5 @@ def _front(contest: Contest) -> Iterator[str]:
     load = contest.pick.capacity.show(contest.front_load)
     yield "\n" + bold(f"The trade-off front at {load}: what no other settings tried beat in every figure")
     yield from table("change", labels, [*figure_columns(contest.axes, probes), verdicts])
+    if len(contest.runs) > 1:
+        yield wrap(f"A row that names no run is {pick_name(contest)}, with that change.")
