@@ -42,7 +42,8 @@ def summarize(scenario: Scenario) -> dict[str, Any]:
 
 
 def _run(scenario: Scenario, progress: Callable[[int], None] | None) -> Analysis:
-    if len(scenario.workload) >= _MANY_REQUESTS:
+    is_large = len(scenario.workload) >= _MANY_REQUESTS
+    if is_large:
         _return_freed_arrays()
     fleet = Fleet(scenario, progress)
     # A huge queue is many objects and no garbage. Collecting would only walk it again and again.
@@ -52,6 +53,10 @@ def _run(scenario: Scenario, progress: Callable[[int], None] | None) -> Analysis
         record, logs = fleet.run()
     finally:
         gc.set_threshold(*thresholds)
+    if is_large:
+        for rank in record.ranks:
+            rank.faults.healthy.forget_batches()
+        gc.collect()  # empties Python's free lists, which pin memory too
     return Analysis(record, Timeline(logs, len(scenario.workload)))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.core.analysis.arrays import Array, blocks, parts, range_max, running_sum
+from simkit.core.analysis.arrays import Array, blocks, parts, range_max, running_sum_of
 from simkit.core.state.column import Column
 
 _LOW_BITS = 2**32 - 1
@@ -42,13 +42,24 @@ class Suspects(NamedTuple):
             np.add.at(totals, self.ids[rows], np.maximum(self.weights(rows), 0.0))
         return totals.astype(np.float32)
 
+    def weighty(self, window: slice) -> tuple[Array, Array, Array]:
+        """The rows that have a culprit and a weight, counted from the window's start, with both."""
+        size, count = window.stop - window.start, 0
+        rows, culprits, weights = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size)
+        for block in blocks(window.start, window.stop):
+            ids, amounts = self.ids[block], self.weights(block)
+            own = np.flatnonzero((ids >= 0) & (amounts > 0))
+            to, count = slice(count, count + len(own)), count + len(own)
+            rows[to], culprits[to], weights[to] = own + block.start - window.start, ids[own], amounts[own]
+        return rows[:count], culprits[:count], weights[:count]
+
 
 def delays(ranges: Ranges, num_requests: int, first: Suspects, second: Suspects | None) -> Iterator[Delays]:
     """A range is in one piece. Where its victim is the `first` suspect, the `second` is weighed too."""
     totals = [suspects.totals(num_requests) for suspects in (first, second) if suspects is not None]
     for rows, within in _windows(ranges, len(first.ids)):
-        by_row = RowBlame(first.ids[rows], first.weights(rows), totals[0])
-        next_in_row = None if second is None else RowBlame(second.ids[rows], second.weights(rows), totals[1])
+        by_row = RowBlame(first, rows, totals[0])
+        next_in_row = None if second is None else RowBlame(second, rows, totals[1])
         for part in parts(len(within.victims)):
             if next_in_row is None:
                 yield _joined(by_row.delays(within.where(part)))
@@ -85,9 +96,8 @@ class RowBlame:
     weighs most in the whole run. Each gets its exact weight within the range.
     """
 
-    def __init__(self, culprits: Array, weights: Array, totals: Array) -> None:
-        self._rows = rows = np.flatnonzero((culprits >= 0) & (weights > 0)).astype(np.int32)
-        culprits, weights = culprits[rows], weights[rows].astype(np.float64, copy=False)
+    def __init__(self, suspects: Suspects, window: slice, totals: Array) -> None:
+        rows, culprits, weights = suspects.weighty(window)
         is_first = np.diff(culprits, prepend=-1) != 0
         firsts = np.flatnonzero(is_first)
         self._streak_of = np.cumsum(is_first, dtype=np.int32) - 1
@@ -99,11 +109,12 @@ class RowBlame:
             (weight.astype(np.float32).view(np.int32).astype(np.int64) << 32) + self._culprits
             for weight in (by_streak, by_culprit)
         ]
-        del firsts, by_streak, by_culprit  # a run's memory peaks here
+        del is_first, firsts, by_streak, by_culprit  # a run's memory peaks here
         order = np.argsort(culprits, kind="stable")
-        self._sums = running_sum(weights[order])
-        self._keys = culprits[order].astype(np.int64) << 32
-        self._keys += rows[order]
+        self._sums = running_sum_of((weights[order[part]] for part in blocks(0, len(rows))), len(rows))
+        for part in blocks(0, len(rows)):
+            order[part] = (culprits[order[part]].astype(np.int64) << 32) + rows[order[part]]
+        self._rows, self._keys = rows, order
 
     def own(self, ranges: Ranges) -> tuple[Ranges, Ranges]:
         """The part of each range that its victim's own rows span, and the parts around it."""

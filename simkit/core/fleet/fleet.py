@@ -80,7 +80,7 @@ class Fleet:
         order = np.argsort(np.add(self._table.arrival, self._table.front_end), kind="stable")
         if len(front.workers) > 1:
             homes[order] = [front.choose(RequestState(self._table, id)).index for id in order.data]
-        order = order[np.argsort(homes[order], kind="stable")]
+        order = order[np.argsort(homes[order], kind="stable")].astype(np.int32)
         shares = np.split(order, np.searchsorted(homes[order], range(1, len(front.workers))))
         for worker, ids in zip(front.workers, shares, strict=True):
             worker.scheduler.arrivals.expect(ids.data, self._is_split)

@@ -113,6 +113,10 @@ class Pricer:
         fixed, per_token, per_window_token = self.decode[decode_seqs]
         return fixed + self.tokens[decode_seqs] + self.sequences[decode_seqs], per_token, per_window_token
 
+    def forget_batches(self) -> None:
+        """These entries are made throughout a run, and would pin the memory that a huge queue has left."""
+        self._by_batch.clear()
+
     def swap(self, num_tokens: int) -> int:
         return self._ps(self.costs.swap_s(num_tokens))
 
