@@ -172,8 +172,12 @@ class VLLM(Preset):
     def is_async(self) -> bool:
         return self.async_scheduling
 
+    @property
+    def _is_fcfs(self) -> bool:
+        return self.scheduling_policy != "priority"
+
     def rank(self, request: Request) -> float | None:
-        return request.priority if self.scheduling_policy == "priority" else None
+        return None if self._is_fcfs else request.priority
 
     def plan(self, step: Step) -> None:
         self._plain_plan()(step)

@@ -30,8 +30,12 @@ class IterationLevel(Policy):
         description="Whether an evicted request's KV is computed again, or copied to the host and back.",
     )
 
+    @property
+    def _is_fcfs(self) -> bool:
+        return self.order == "fcfs"
+
     def rank(self, request: Request) -> float | None:
-        if self.order == "fcfs":
+        if self._is_fcfs:
             return None
         if self.order == "priority":
             return request.priority

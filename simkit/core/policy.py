@@ -173,13 +173,15 @@ def planner_of(policy: Policy) -> Planner:
         # pydantic finds private attributes ten times as slowly as fields. Kept with them, they are as fast.
         vars(policy).update(policy.__pydantic_private__)
         policy.__pydantic_private__ = vars(policy)
-    # A built-in policy may hand out a plain object that reads the options once, and that can be compiled.
-    # Its subclasses may change their options as they go, so they inherit no such shortcut.
-    plain_plan = vars(kind).get("_plain_plan")
+    # A built-in policy may read its options once: to hand out a plain object that can be compiled, and to
+    # say that it will rank nobody. Its subclasses may change their options as they go, so inherit neither.
+    is_built_in = kind.__module__.startswith("simkit.policies.")
+    plain_plan = getattr(policy, "_plain_plan", None) if is_built_in else None
+    is_fcfs = kind.rank is Policy.rank or (is_built_in and getattr(policy, "_is_fcfs", False))
     return Planner(
         name=kind.__name__,
-        plan=_guarded(policy.plan) if plain_plan is None else plain_plan(policy),
-        rank=None if kind.rank is Policy.rank else _guarded(policy.rank),
+        plan=_guarded(policy.plan) if plain_plan is None else plain_plan(),
+        rank=None if is_fcfs else _guarded(policy.rank),
         reservation=None if kind.reservation is Policy.reservation else _guarded(policy.reservation),
         refusal=_guarded(policy.refusal) if policy.may_refuse() else None,
         callbacks={name: _guarded(method) for name in _CALLBACKS if (method := _own(policy, name))},

@@ -1,8 +1,12 @@
 import random
+from itertools import islice
 
 import pytest
 
+import simkit
 from simkit.core.state import waiting as queue
+from simkit.policies.parts import decode_evicting
+from tests.helpers import run
 
 
 class Queued:
@@ -14,7 +18,7 @@ class Queued:
 @pytest.mark.parametrize("seed", range(10))
 def test_the_queue_keeps_the_order_of_a_sorted_list(monkeypatch, largest_heap, seed):
     monkeypatch.setattr(queue, "LARGEST_HEAP", largest_heap)
-    rng, waiting, keys = random.Random(seed), queue.Queue(), {}
+    rng, waiting, keys = random.Random(seed), queue.Queue(table=None), {}
     requests = [Queued(id) for id in range(40)]
 
     def admit_or_requeue():
@@ -38,3 +42,28 @@ def test_the_queue_keeps_the_order_of_a_sorted_list(monkeypatch, largest_heap, s
                 last = keys[request]
                 admit_or_requeue()
             assert not [key for key in keys.values() if key > last]
+
+
+class Browsing(simkit.Policy):
+    """Looks deep into the queue, serves its far end, and sends a running request to the back."""
+
+    def plan(self, step):
+        if step.index % 7 == 6 and len(step.running) > 1:
+            step.preempt(step.running[-1], to_back=True)
+        decode_evicting(step)
+        for request in [*islice(step.waiting, 9)][-1:]:
+            if len(step.running) < 3 and request not in step.preempted:
+                step.grant(request, request.backlog)
+        if step.index == 60:
+            step.waiting.heads()
+
+
+@pytest.mark.parametrize("kind", ["chunked_prefill", "vllm", Browsing])
+def test_requests_far_back_in_the_queue_need_only_their_ids(monkeypatch, kind):
+    requests = [(id * 0.4, 1 + id % 5, 2 + id % 7) for id in range(120)]
+    settings = {"kv_cache": {"block_size": 1, "num_blocks": 40}}
+    whole = run({"kind": kind}, requests, **settings)
+    monkeypatch.setattr(queue, "LARGEST_HEAP", 3)
+    assert whole.steps.waiting.max() > 20
+    assert whole.summary["preemptions"]
+    assert run({"kind": kind}, requests, **settings).phases.equals(whole.phases)

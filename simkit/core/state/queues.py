@@ -35,7 +35,7 @@ class Queues:
         self.kv, self.table = kv, table
         self.record = Record()
         self.callbacks = Callbacks()
-        self.waiting = Queue(rank)
+        self.waiting = Queue(table, rank)
         self.running: list[Request] = []
         self.prefilling: list[Request] = []
         self.returning: list[Request] = []  # evicted, with a batch still in the pipeline
@@ -100,12 +100,16 @@ class Queues:
         self.num_requests += 1
         self._balance += request.settled_length
 
-    def enqueue(self, request: RequestState) -> None:
+    def enqueue(self, request: RequestState, is_fresh: bool = False) -> None:
+        """`is_fresh` says that it is as the table describes it, and that the caller will not keep it."""
         request.serial = self._num_arrivals = self._num_arrivals + 1
-        if self.callbacks.on_arrival is not None:
-            self.callbacks.on_arrival(request.view)
-        waiting = self.waiting
-        waiting.add(request, 0 if waiting.rank is None else waiting.rank(request.view) or 0, request.serial)
+        waiting, on_arrival = self.waiting, self.callbacks.on_arrival
+        if on_arrival is not None:
+            on_arrival(request.view)
+        if is_fresh and on_arrival is None and waiting.rank is None and not self.reserves:
+            waiting.add_arrival(request)
+        else:
+            waiting.add(request, waiting.rank_of(request) or 0, request.serial)
         if request.is_remote:
             self.record.mark(request.id, log.QUEUED_DECODE, since=self.table.first_token[request.id])
         else:

@@ -3,13 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from heapq import heappop, heappush
-from typing import Any
+from typing import Any, Final
 
 from simkit.core.errors import PolicyError
 from simkit.core.state.request import AnyRequest, Entry, Request, RequestState, state_of
+from simkit.core.state.table import RequestTable
 
 LARGEST_HEAP = 4096
 """More tickets are set down as a sorted run: popping a huge heap misses the CPU's cache at every level."""
+_ID_BITS: Final = 32
 
 
 class Waiting:
@@ -51,10 +53,11 @@ class Queue:
     Requests may be admitted or evicted during the iteration.
     """
 
-    __slots__ = ("_aside", "_groups", "_heap", "_runs", "_top", "rank", "size", "view")
+    __slots__ = ("_aside", "_groups", "_heap", "_runs", "_table", "_tail", "_top", "rank", "size", "view")
 
-    def __init__(self, rank: Callable[[Request], Any] | None = None) -> None:
-        self.rank = rank
+    def __init__(self, table: RequestTable, rank: Callable[[Request], Any] | None = None) -> None:
+        self._table, self.rank = table, rank
+        self._tail: deque[int] = deque()  # of requests without a state: the serial, then the id
         self._groups: dict[Hashable, dict[Hashable, list[Entry]]] = {}  # heaps, once `heads` is asked
         self._heap: list[Entry] = []
         self._runs: list[deque[Entry]] = []  # a heap too, by their first tickets
@@ -89,6 +92,15 @@ class Queue:
         if self._groups:
             for column in self._groups:
                 self._group(ticket, column)
+
+    def add_arrival(self, request: RequestState) -> None:
+        """For an unranked request that nobody else holds. Far back in the queue, its id is enough."""
+        if self.size < LARGEST_HEAP or self._groups:
+            self.add(request, 0, request.serial)
+        else:
+            self._tail.append((request.serial << _ID_BITS) + request.id)
+            self.size += 1
+            del request.view  # the two point at each other
 
     def rank_of(self, request: RequestState) -> Any:
         return None if self.rank is None else self.rank(request.view)
@@ -138,16 +150,25 @@ class Queue:
 
     def _first(self) -> Entry | None:
         """Bring the first valid ticket to the top of the heap."""
-        heap, runs = self._heap, self._runs
-        while heap or runs:
+        heap, runs, tail = self._heap, self._runs, self._tail
+        while heap or runs or tail:
             if runs and (not heap or runs[0][0] < heap[0]):
                 run = heappop(runs)
                 heappush(heap, run.popleft())
                 if run:
                     heappush(runs, run)
+            if tail and (not heap or tail[0] >> _ID_BITS < heap[0][1]):
+                heappush(heap, self._ticket_for(tail.popleft()))
             ticket = heap[0]
             request: RequestState = ticket[2]
             if request.ticket is ticket:
                 return ticket
             heappop(heap)
         return None
+
+    def _ticket_for(self, key: int) -> Entry:
+        request = RequestState(self._table, key % (1 << _ID_BITS))
+        request.serial = key >> _ID_BITS
+        ticket: Entry = (0, request.serial, request)
+        request.ticket = ticket
+        return ticket
