@@ -1,4 +1,4 @@
-"""simkit beside AISimulate, the fastest peer: python -m benchmarks.peer [--peer PATH_TO_AISIMULATE]
+"""simkit beside AISimulate, the fastest peer: scripts/compiled -m benchmarks.peer [--peer PATH_TO_AISIMULATE]
 
 Without --peer, it installs AISimulate into .venv-peer. Commands alternate, and each figure is a median.
 """
@@ -97,8 +97,8 @@ def the_hour(peer, folder, repeats):
     their_wall_s, their_s, their_mb, wall_s, seconds, peak_mb = map(median, zip(*samples, strict=True))
     print(f"AISimulate: {their_wall_s:.2f} s simulating, {their_s:.2f} s in all, {their_mb:.0f} MB")
     print(f"simkit:     {wall_s:.2f} s simulating, {seconds:.2f} s in all, {peak_mb:.0f} MB")
-    report("wall_s / the peer's simulation time", wall_s / their_wall_s, 0.25)
-    report("whole command / the peer's", seconds / their_s, 0.5)
+    report("wall_s / the peer's simulation time", wall_s / their_wall_s, 0.125)
+    report("whole command / the peer's", seconds / their_s, 0.25)
     report("peak memory, MB", peak_mb, 250)
 
 

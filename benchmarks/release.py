@@ -1,15 +1,19 @@
-"""This tree's speed beside another commit's: python -m benchmarks.release [COMMIT]"""
+"""This tree's speed beside another commit's: scripts/compiled -m benchmarks.release [COMMIT]"""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.common import AZURE_HOUR, CHUNKED_512, ROOT, on_trace, report
+from simkit.core.compiling import IS_COMPILED
 
 RELEASE = "f07d953"
 REPEATS = 9
+TARGETS = {"interpreted": 1.2, "compiled": 0.5}
 TIMER = """
 import simkit, sys
 for line in sys.stdin:
@@ -40,9 +44,16 @@ def wall_s(process, experiment):
 
 if __name__ == "__main__":
     commit = sys.argv[1] if len(sys.argv) > 1 else RELEASE
-    with tempfile.TemporaryDirectory() as folder, timer(install(commit, folder)) as old, timer(ROOT) as new:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        plain = Path(folder) / "interpreted"
+        sites = {commit: install(commit, folder), "interpreted": plain}
+        sites |= {"compiled": ROOT} if IS_COMPILED else {}
+        shutil.copytree(ROOT / "simkit", plain / "simkit", ignore=shutil.ignore_patterns("*.so"))
+        timers = [stack.enter_context(timer(site)) for site in sites.values()]
         for kind in ("chunked_prefill", "vllm"):
             hour = on_trace(AZURE_HOUR, {**CHUNKED_512, "kind": kind})
-            turns = [(wall_s(new, hour), wall_s(old, hour)) for _ in range(REPEATS)]
-            ours, theirs = map(min, zip(*turns, strict=True))
-            report(f"Azure hour, {kind}: {ours:.2f} s / {theirs:.2f} s at {commit}", ours / theirs, 1.3)
+            turns = [[wall_s(process, hour) for process in timers] for _ in range(REPEATS)]
+            theirs, *ours = map(min, zip(*turns, strict=True))
+            for name, seconds in zip(list(sites)[1:], ours, strict=True):
+                label = f"Azure hour, {kind}, {name}: {seconds:.2f} s / {theirs:.2f} s at {commit}"
+                report(label, seconds / theirs, TARGETS[name])

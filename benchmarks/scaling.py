@@ -1,7 +1,7 @@
-"""CPU time against the number of requests: python -m benchmarks.scaling [--requests N] [--only CASE ...]
+"""CPU time against the number of requests: scripts/compiled -m benchmarks.scaling [--only CASE ...]
 
-Every policy and queue order runs N / 10 and N requests at three loads, relative to its own capacity. With the
-default of a million, that takes over an hour.
+Every policy, queue order and serving mode runs a million requests, and a tenth as many, at three loads
+relative to its own capacity. That takes over an hour.
 """
 
 import argparse
@@ -15,22 +15,34 @@ from simkit.policies import POLICIES
 
 LOADS = {"low": 0.3, "near saturation": 0.95, "overload": 5.0}
 ORDERS = ("priority", "shortest_first", "earliest_deadline")
-CASES = {
+SCHEDULERS = {
     **{kind: {"kind": kind} for kind in POLICIES.built_in},
     "dynamic, buckets": {"kind": "dynamic", "bucket_by_length": True, "max_wait_ms": 50},
     **{f"chunked_prefill, {order}": {"kind": "chunked_prefill", "order": order} for order in ORDERS},
 }
+MODES = {
+    "speculation": {"speculative": {"method": "eagle", "num_speculative_tokens": 3}},
+    "ranks": {"model": "qwen3-30b-a3b", "hardware": {"gpu": "h200-sxm", "data_parallel_size": 4}},
+    "pipeline": {"hardware": {"gpu": "h100-sxm", "pipeline_parallel_size": 4}},
+    "offload": {
+        "kv_cache": {"offload_gib": 100},
+        "workload": {"shared_prefix": {"count": 1000, "tokens": 1024}},
+    },
+}
+CASES = {name: (policy, {}) for name, policy in SCHEDULERS.items()}
+CASES |= {name: ({"kind": "vllm"}, settings) for name, settings in MODES.items()}
 
 
-def experiment(policy, num_requests, arrivals):
+def experiment(policy, num_requests, arrivals, settings=None):
     """Two classes with the lengths of a chat trace, so that every order has something to sort by."""
-    lengths = {"prompt_tokens": "chat", "output_tokens": "chat"}
+    settings = {"model": "llama-3.1-8b", "hardware": "h100-sxm", **(settings or {})}
+    lengths = {"prompt_tokens": "chat", "output_tokens": "chat", **settings.get("workload", {})}
     classes = {
         "urgent": {**lengths, "share": 0.3, "priority": 0, "deadline_ms": 5000},
         "other": {**lengths, "share": 0.7, "priority": 1, "deadline_ms": 60_000},
     }
     workload = {"num_requests": num_requests, "classes": classes, "arrivals": arrivals}
-    return {"model": "llama-3.1-8b", "hardware": "h100-sxm", "workload": workload, "policies": {"p": policy}}
+    return {**settings, "workload": workload, "policies": {"p": policy}}
 
 
 def cpu_seconds(settings):
@@ -47,13 +59,15 @@ def measure(settings):
     print(time.process_time() - start)
 
 
-def scale(name, policy, num_requests, loads):
-    saturated = experiment(policy, 3000, {"kind": "closed_loop", "concurrency": 128})
+def scale(name, num_requests, loads):
+    policy, settings = CASES[name]
+    clients = 512 if name in MODES else 128
+    saturated = experiment(policy, 3000, {"kind": "closed_loop", "concurrency": clients}, settings)
     capacity = float(simkit.run(saturated).summary.request_throughput[0])
     for load in loads:
         arrivals = {"kind": "poisson", "rate": LOADS[load] * capacity}
         sizes = (num_requests // 10, num_requests, num_requests // 10)
-        before, large, after = (cpu_seconds(experiment(policy, size, arrivals)) for size in sizes)
+        before, large, after = (cpu_seconds(experiment(policy, size, arrivals, settings)) for size in sizes)
         small = (before + after) / 2  # a shared machine's speed drifts
         report(f"{name}, {load}: {large:.1f} s / {small:.2f} s", large / small, 13)
 
@@ -70,10 +84,10 @@ if __name__ == "__main__":
         sys.exit()
     for case in arguments.only:
         if case in CASES:
-            scale(case, CASES[case], arguments.requests, arguments.loads)
+            scale(case, arguments.requests, arguments.loads)
             continue
         for rate in (8, 100):
             policy = {"kind": "chunked_prefill", "max_num_batched_tokens": 512}
             large = experiment(policy, arguments.requests, {"kind": "poisson", "rate": rate})
             peak_mb = simkit_command("run", large, "--no-plots").peak_mb
-            report(f"simkit run, {arguments.requests:,} requests at {rate} a second: MB", peak_mb, 1500)
+            report(f"simkit run, {arguments.requests:,} requests at {rate} a second: MB", peak_mb, 700)

@@ -30,7 +30,9 @@ SetOption = Annotated[
 NoPlotsOption = Annotated[bool, typer.Option("--no-plots", help="Write the tables, with no plots or report.")]
 PlotFormatOption = Annotated[
     list[PlotFormat] | None,
-    typer.Option(case_sensitive=False, help="Write the plots as svg or pdf too, beside png. May be repeated."),
+    typer.Option(
+        case_sensitive=False, help="Write the plots as svg or pdf too, beside png. May be repeated."
+    ),
 ]
 PlotOption = Annotated[
     list[str] | None,

@@ -1,4 +1,4 @@
-"""A compiled simkit cannot be told from an interpreted one. `scripts/test-compiled` runs this."""
+"""A compiled simkit cannot be told from an interpreted one. `scripts/compiled -m pytest` runs this."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def observe(site):
     return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
 
 
-@pytest.mark.skipif(not IS_COMPILED, reason="needs the compiled engine: run scripts/test-compiled")
+@pytest.mark.skipif(not IS_COMPILED, reason="needs the compiled engine: run scripts/compiled -m pytest")
 def test_tables_messages_and_help_are_the_same_without_the_compiled_modules(tmp_path):
     package = Path(simkit.__file__).parent
     shutil.copytree(package, tmp_path / "simkit", ignore=shutil.ignore_patterns("*.so", "*.pyd"))
