@@ -26,7 +26,7 @@ MODES = {
     "pipeline": {"hardware": {"gpu": "h100-sxm", "pipeline_parallel_size": 4}},
     "offload": {
         "kv_cache": {"offload_gib": 100},
-        "workload": {"shared_prefix": {"count": 1000, "tokens": 1024}},
+        "workload": {"system_prompt": {"count": 1000, "tokens": 1024}},
     },
 }
 CASES = {name: (policy, {}) for name, policy in SCHEDULERS.items()}
