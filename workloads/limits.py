@@ -21,6 +21,7 @@ MAX_JSON_CHARS = 1 << 30
 BYTES_PER_REQUEST = 650
 """What a run takes at its peak, with its tables. `benchmarks.scaling` measures it."""
 _BYTES_PER_VERIFICATION = 13
+_BYTES_PER_PIPELINE_STEP = 135
 _BYTES_PER_SLOT = 8
 _BYTES_PER_HASH_ID = 40
 """A list's slot and a Python integer."""
@@ -50,6 +51,11 @@ def check_prefixes(count: int, num_ids: int) -> None:
 def check_verifications(count: int, num_verifications: float) -> None:
     """Under speculation, memory grows with the tokens as well as with the requests."""
     _check_fit(count, num_verifications * _BYTES_PER_VERIFICATION, "speculation", "outputs", ("workload",))
+
+
+def check_pipeline_steps(count: int, num_steps: float) -> None:
+    """A pipeline records each of its steps."""
+    _check_fit(count, num_steps * _BYTES_PER_PIPELINE_STEP, "a pipeline", "outputs", ("workload",))
 
 
 def _check_fit(count: int, more_bytes: float, cause: str, to_shorten: str, key: Key) -> None:

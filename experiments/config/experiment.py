@@ -10,6 +10,7 @@ from simkit.core.errors import InputError
 from simkit.core.scenario import Scenario
 from simkit.experiments.config.facts import Facts, facts
 from simkit.experiments.config.inputs import Input, find_files
+from simkit.experiments.config.memory import check_memory
 from simkit.experiments.config.option_roles import roles_to_store
 from simkit.experiments.config.overrides import Overrides, apply_overrides
 from simkit.experiments.config.planned import PlannedRun
@@ -20,7 +21,6 @@ from simkit.experiments.config.settings import ENTRY_KEYS, ExperimentSettings
 from simkit.experiments.config.source import ExperimentLike, Source, read_source
 from simkit.experiments.config.sweep import Axis, check_effect, grid, origin, read_axes
 from simkit.experiments.config.tree import Tree, show
-from simkit.workloads.limits import check_verifications
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def plan(
 
 def _check(draft: PlannedRun, read: Callable[[Path], Input]) -> tuple[PlannedRun, Scenario]:
     scenario = draft.scenario()
-    _check_memory(scenario)
+    check_memory(scenario)
     inputs = {}
     for key, path in find_files(draft.settings, draft.workload_settings(), draft.folder):
         with under(*key):
@@ -104,14 +104,6 @@ def _check(draft: PlannedRun, read: Callable[[Path], Input]) -> tuple[PlannedRun
         *_kv_notes(draft, scenario),
     )
     return replace(draft, inputs=inputs, num_requests=len(scenario.workload), notes=notes), scenario
-
-
-def _check_memory(scenario: Scenario) -> None:
-    """What the workload alone cannot know that it will need."""
-    deployment, outputs = scenario.pools[-1].deployment, scenario.workload.output_tokens
-    if speculation := deployment.speculation:
-        tokens = outputs.clip(max=deployment.max_model_len or outputs.max()).sum()
-        check_verifications(len(outputs), tokens / (1 + sum(speculation.accepted_shares)))
 
 
 def _model_notes(deployment: Deployment) -> Iterator[str]:

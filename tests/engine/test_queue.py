@@ -1,25 +1,25 @@
 import random
 from itertools import islice
 
+import numpy as np
 import pytest
 
 import simkit
 from simkit.core.state import waiting as queue
+from simkit.core.state.request import RequestState, state_of
+from simkit.core.state.table import RequestTable
+from simkit.core.workload import Workload
 from simkit.policies.parts import decode_evicting
 from tests.helpers import run
-
-
-class Queued:
-    def __init__(self, id):
-        self.id, self.view, self.ticket = id, self, None
 
 
 @pytest.mark.parametrize("largest_heap", [1, 3, 4096])
 @pytest.mark.parametrize("seed", range(10))
 def test_the_queue_keeps_the_order_of_a_sorted_list(monkeypatch, largest_heap, seed):
     monkeypatch.setattr(queue, "LARGEST_HEAP", largest_heap)
-    rng, waiting, keys = random.Random(seed), queue.Queue(table=None), {}
-    requests = [Queued(id) for id in range(40)]
+    table = RequestTable(Workload(np.zeros(40), *np.ones((3, 40), int)), 100, None, 0, None, None)
+    rng, waiting, keys = random.Random(seed), queue.Queue(table), {}
+    requests = [RequestState(table, id) for id in range(40)]
 
     def admit_or_requeue():
         request = rng.choice(requests)
@@ -34,10 +34,10 @@ def test_the_queue_keeps_the_order_of_a_sorted_list(monkeypatch, largest_heap, s
         assert waiting.view.head is (min(keys, key=keys.get).view if keys else None)
         assert waiting.size == len(keys)
         if rng.random() < 0.1:
-            assert list(waiting.in_order()) == sorted(keys, key=keys.get)
+            assert list(map(state_of, waiting.in_order())) == sorted(keys, key=keys.get)
         elif rng.random() < 0.1:
             last = (-1, 0)
-            for request in waiting.in_order():
+            for request in map(state_of, waiting.in_order()):
                 assert request is min((other for other in keys if keys[other] > last), key=keys.get)
                 last = keys[request]
                 admit_or_requeue()

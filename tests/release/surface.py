@@ -2,6 +2,7 @@
 
 import inspect
 from pathlib import Path
+from types import MethodDescriptorType
 
 import typer.main
 
@@ -23,7 +24,7 @@ def python_names():
 
 def _members(path, value):
     yield path
-    if inspect.isfunction(value):
+    if inspect.isfunction(value) or isinstance(value, MethodDescriptorType):  # the second, if compiled
         parameters = inspect.signature(value).parameters.values()
         for position, parameter in enumerate(p for p in parameters if p.name not in ("self", "cls")):
             place = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{position}: "

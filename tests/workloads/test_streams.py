@@ -222,6 +222,28 @@ def test_verifications_count_towards_memory(monkeypatch):
     assert cli("inspect", case, changes[0]).exit_code == 0
 
 
+@pytest.mark.parametrize(
+    ("arrivals", "gb"),
+    [
+        ("{kind: closed_loop, concurrency: 1}", "10.2"),  # a step for each token
+        ("{kind: closed_loop, concurrency: 10}", "2.2"),  # five decodes in each of two batches
+        ("{kind: poisson, rate: 0.08}", "2.2"),  # 100 s each, so eight others run: four in its batch
+    ],
+)
+def test_a_pipelines_steps_count_towards_memory(monkeypatch, arrivals, gb):
+    monkeypatch.setattr(limits, "memory_bytes", lambda: 1e9)
+    monkeypatch.setattr(limits, "_BYTES_PER_PIPELINE_STEP", 100)
+    changes = [
+        "--set=workload={num_requests: 10000, prompt_tokens: 1, output_tokens: 10000}",
+        f"--set=workload.arrivals={arrivals}",
+        "--set=cost_model={kind: linear, step_ms: 10}",
+        "--set=hardware={gpu: h100-sxm, pipeline_parallel_size: 2}",
+    ]
+    case = str(Path(__file__).parent / "cases/too-many-requests/experiment.yaml")
+    assert f"with a pipeline needs about {gb} GB" in cli("inspect", case, *changes).output
+    assert cli("inspect", case, *changes[:3]).exit_code == 0
+
+
 def test_too_many_classes_and_title_lines_are_counted(tmp_path):
     assert "1,001 classes" in refusal(generated, classes={f"c{n}": {} for n in range(1001)}).message
     path = tmp_path / "trace.csv"
