@@ -274,7 +274,7 @@ def test_service_adds_up_each_classes_tokens():
 @pytest.mark.parametrize("name", ["token-gaps", "step-times"])
 def test_a_step_of_two_prompts_is_not_blamed_on_one(simulate, long_prompt, name):
     results = simulate([*long_prompt, (0.99, 2000, 10)], CONTINUOUS)
-    assert "420 ms: 2 prompts, led by request 8" in texts_of(chart_of(name, results))
+    assert "420 ms: request 8 (6,000 tokens) +1 other" in texts_of(chart_of(name, results))
 
 
 def test_a_points_name_keeps_clear_of_lines_and_markers():

@@ -39,9 +39,10 @@ def worst_points(points: pd.DataFrame, by: str, least: float) -> list[dict[Any, 
 
 
 def prompt_of(run: Run, culprit: int, start_s: float, end_s: float) -> str:
+    tokens = run.requests["prompt_tokens"].iloc[culprit]
     if others := other_prompts(run, culprit, start_s, end_s):
-        return f"{len(others) + 1:,} prompts, led by request {culprit}"
-    return f"request {culprit}, {run.requests['prompt_tokens'].iloc[culprit]:,}-token prompt"
+        return f"request {culprit} ({tokens:,} tokens) +{len(others):,} other{'s' * (len(others) > 1)}"
+    return f"request {culprit}, {tokens:,}-token prompt"
 
 
 def frame(
