@@ -15,6 +15,7 @@ from pathlib import Path
 
 from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 COMPILED = (
     "core/clock.py",
@@ -100,24 +101,34 @@ def compile_engine(tree, temp):
     shutil.copytree(temp / "lib", tree, dirs_exist_ok=True)
 
 
+class BuildAfresh(build_py):
+    """An earlier build's modules would hide the source that has changed since, or outlive it."""
+
+    def run(self):
+        shutil.rmtree(Path(self.build_lib, "simkit"), ignore_errors=True)
+        super().run()
+
+
 class CompileIfPossible(build_ext):
     """Without a C compiler, or if anything else fails, the wheel is plain Python."""
 
     def run(self):
-        self.extensions, tree = [], Path(self.build_lib).absolute()
-        # An earlier build's modules would hide the source that has changed since.
-        for stale in tree.rglob(f"*{self.get_ext_filename('')}"):
-            stale.unlink()
+        self.extensions = []
         if CHOICE == "0":
             return
         try:
-            with tempfile.TemporaryDirectory() as temp:
-                compile_engine(tree, Path(temp))
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temp:
+                compile_engine(Path(self.build_lib).absolute(), Path(temp))
         except (Exception, SystemExit) as error:
             if CHOICE == "1":
                 raise
-            print(f"warning: simkit stays interpreted, as it could not be compiled: {error}", file=sys.stderr)
+            print(
+                f"warning: simkit stays interpreted, as it could not be compiled: {error!r}", file=sys.stderr
+            )
 
 
 is_plain = "editable_wheel" in sys.argv
-setup(ext_modules=[] if is_plain else [Extension(GROUP, [])], cmdclass={"build_ext": CompileIfPossible})
+setup(
+    ext_modules=[] if is_plain else [Extension(GROUP, [])],
+    cmdclass={"build_py": BuildAfresh, "build_ext": CompileIfPossible},
+)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
+from simkit.core.errors import guarded
 from simkit.core.schedule.step import Step
 from simkit.core.state.request import AnyRequest, Number, Request
 
@@ -104,7 +105,8 @@ def admit(
                 context = request.length - max(uncached - num_tokens, 0)
         if not step.fits(request, context, watermark if watermark and step.running else 0):
             return step.stop("kv")
-        step.grant(request, num_tokens)
+        if not step.grant(request, num_tokens):
+            return step.stop("kv")
     return None
 
 
@@ -133,7 +135,7 @@ def shortlist(
     If read to its end, it says what bound.
     """
     seats -= len(step.running)
-    claimed = 0
+    claimed, reservation = 0, guarded(reservation)
     for request in step.waiting if queue is None else queue:
         if seats <= 0:
             return step.stop("seats")

@@ -2,8 +2,9 @@
 
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import Any
 
 Key = tuple[str | int, ...]
 
@@ -62,3 +63,19 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 def _words(name: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", name.lower()))
+
+
+def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's function, for compiled code to call.
+
+    Its result has no type for that code to insist on. And a `StopIteration`, as from a bare `next`, cannot
+    end a compiled generator in silence.
+    """
+
+    def call(*arguments: object) -> Any:
+        try:
+            return function(*arguments)
+        except StopIteration as error:
+            raise RuntimeError("StopIteration: the iterator had nothing left") from error
+
+    return call

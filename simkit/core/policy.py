@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from simkit.core.cost import CostModel
 from simkit.core.deployment import Deployment
+from simkit.core.errors import guarded
 from simkit.core.markers import LaunchCommand, Role, declared
 from simkit.core.options import Options
 from simkit.core.schedule.builder import ANY_NUMBER
@@ -174,17 +175,19 @@ def planner_of(policy: Policy) -> Planner:
         vars(policy).update(policy.__pydantic_private__)
         policy.__pydantic_private__ = vars(policy)
     # A built-in policy may read its options once: to hand out a plain object that can be compiled, and to
-    # say that it will rank nobody. Its subclasses may change their options as they go, so inherit neither.
-    is_built_in = kind.__module__.startswith("simkit.policies.")
-    plain_plan = getattr(policy, "_plain_plan", None) if is_built_in else None
-    is_fcfs = kind.rank is Policy.rank or (is_built_in and getattr(policy, "_is_fcfs", False))
+    # say that it will rank nobody. A subclass may change its options as it goes, and a test may patch it.
+    is_plain = kind.__module__.startswith("simkit.policies.") and all(
+        map(_is_built_in, (kind.plan, kind.rank))
+    )
+    plain_plan = getattr(policy, "_plain_plan", None) if is_plain else None
+    is_fcfs = kind.rank is Policy.rank or (is_plain and getattr(policy, "_is_fcfs", False))
     return Planner(
         name=kind.__name__,
-        plan=_guarded(policy.plan) if plain_plan is None else plain_plan(),
-        rank=None if is_fcfs else _guarded(policy.rank),
-        reservation=None if kind.reservation is Policy.reservation else _guarded(policy.reservation),
-        refusal=_guarded(policy.refusal) if policy.may_refuse() else None,
-        callbacks={name: _guarded(method) for name in _CALLBACKS if (method := _own(policy, name))},
+        plan=guarded(policy.plan) if plain_plan is None else plain_plan(),
+        rank=None if is_fcfs else guarded(policy.rank),
+        reservation=None if kind.reservation is Policy.reservation else guarded(policy.reservation),
+        refusal=guarded(policy.refusal) if policy.may_refuse() else None,
+        callbacks={name: guarded(method) for name in _CALLBACKS if (method := _own(policy, name))},
         metrics=_own(policy, "metrics"),
         windows=tuple(
             name for name, role in declared(kind, Role).items() if role in (Role.WINDOW, Role.TIMEOUT)
@@ -195,13 +198,5 @@ def planner_of(policy: Policy) -> Planner:
     )
 
 
-def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-    """In compiled code, a `StopIteration` from a bare `next` would end the worker in silence."""
-
-    def call(*arguments: object) -> Any:
-        try:
-            return method(*arguments)
-        except StopIteration as error:
-            raise RuntimeError("StopIteration: the iterator had nothing left") from error
-
-    return call
+def _is_built_in(function: object) -> bool:
+    return bool(getattr(function, "__globals__", {}).get("__name__", "").startswith("simkit.policies."))

@@ -82,8 +82,19 @@ class Run:
 class LazyRun(Run):
     """A run whose tables are made when they are first used. They take more memory than its record."""
 
-    def __init__(self, summary: dict[str, Any], notes: list[str], makers: Mapping[str, Maker]) -> None:
+    def __init__(
+        self,
+        summary: dict[str, Any],
+        notes: list[str],
+        makers: Mapping[str, Maker] = {},
+        **tables: "pd.DataFrame",
+    ) -> None:
+        """`dataclasses.replace` gives `tables`."""
         self.summary, self.notes, self.makers = summary, notes, makers
+        vars(self).update(tables)
+
+    def __dir__(self) -> Iterable[str]:
+        return {*super().__dir__(), *TABLES}
 
     def __getattr__(self, table: str) -> "pd.DataFrame":
         import pandas as pd

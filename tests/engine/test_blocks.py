@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -84,5 +85,5 @@ def test_a_long_run_is_used_copied_sent_and_saved_as_a_short_one_is(monkeypatch,
     lazy = simkit.run(BUSY).runs["vllm"]
     assert isinstance(lazy, LazyRun)
     assert "steps" not in vars(lazy)
-    for twin in (copy.copy(lazy), copy.deepcopy(lazy), pickle.loads(pickle.dumps(lazy))):
+    for twin in (copy.copy(lazy), copy.deepcopy(lazy), pickle.loads(pickle.dumps(lazy)), replace(lazy)):
         assert_same(whole["vllm"], twin)

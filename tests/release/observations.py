@@ -52,6 +52,16 @@ CALLS = {
     "overlong": lambda step, request, odd: parts.overlong(request, odd, "budget"),
     "state": lambda step, request, odd: setattr(request, "state", odd),
 }
+ANSWERS = {
+    "int64": np.int64,
+    "float32": lambda number: np.float32(number / 3),
+    "bool": np.bool_,
+    "float": float,
+    "a tuple": lambda number: (np.float64(number), 0, 0),
+    "a list": lambda number: [number, 0.5, 0],
+    "nothing": lambda number: None,
+    "by running out": lambda number: next(iter(())),
+}
 SLIPS = {
     "reads a name that a step lacks": lambda step, request: step.queue,
     "reads a name that a request lacks": lambda step, request: request.output_tokens,
@@ -76,17 +86,24 @@ class Plain(simkit.Policy):
         step.allow_repeat()
 
 
+class Flat(simkit.CostModel):
+    needs_hardware = False
+
+    def tokens_s(self, num_tokens):
+        return 1
+
+
 def digest(result):
     summary = {name: value for name, value in result.summary.items() if name not in ("wall_s", "causes_s")}
     texts = [repr(summary), *result.notes, *(getattr(result, table).to_csv() for table in TABLES)]
     return hashlib.sha256("".join(texts).encode()).hexdigest()
 
 
-def outcome(policy):
+def outcome(policy, **experiment):
     try:
-        return digest(run({"kind": policy}, [(0, 5, 4), (0, 5, 4), (1, 3, 2)]))
+        return digest(run({"kind": policy}, [(0, 5, 4), (0, 6, 4), (0, 4, 9), (1, 3, 2)], **experiment))
     except (simkit.RunError, simkit.PolicyError, simkit.InputError) as error:
-        return str(error)
+        return str(error).partition("\nTraceback")[0]  # compiled frames have other paths
 
 
 def trying(action):
@@ -106,6 +123,26 @@ def trying(action):
 
 def returning(method, value):
     return outcome(type("Returning", (Plain,), {method: lambda *_: value}))
+
+
+def plug_ins(answer):
+    """Each way in which a user's code answers the engine. `answer` is given a number to vary it by."""
+
+    def own(base, **methods):
+        return type("Own", (base,), methods)
+
+    yield "rank", outcome(own(Plain, rank=lambda self, request: answer(request.prompt_tokens % 3)))
+    gate = own(Plain, prompt_gate=lambda self, deployment: lambda steps: answer(0))
+    hardware = {"gpu": "h100-sxm", "data_parallel_size": 2}
+    yield "gate", outcome(gate, model="qwen3-30b-a3b", hardware=hardware)
+    for is_blind in (0, 1):
+        router = own(
+            simkit.Router, choose=lambda self, request, *_: answer(request.id % 2), is_blind=is_blind
+        )
+        yield f"router {is_blind}", outcome(Plain, fleet={"replicas": 2, "router": {"kind": router}})
+    for term in ("tokens_s", "host_s", "launch_s", "decode", "prefill"):
+        yield term, outcome(Plain, cost_model={"kind": own(Flat, **{term: lambda *_: answer(1)})})
+    yield "shortlist", trying(lambda step, request: list(parts.shortlist(step, 4, lambda _: answer(1))))
 
 
 def tables():
@@ -128,6 +165,8 @@ def messages():
     for odd in (*ODD, (1, 2.5), [1], {"mine": np.float32(2)}):
         for method in ("rank", "reservation", "refusal", "metrics", "on_arrival", "on_admit"):
             yield f"{method} gives {odd!r}", returning(method, odd)
+    for name, answer in ANSWERS.items():
+        yield from ((f"{place} answers {name}", seen) for place, seen in plug_ins(answer))
     for name, slip in SLIPS.items():
         yield name, trying(slip)
 

@@ -1,10 +1,12 @@
 """A replica whose attention is data-parallel: a scheduler for each rank, all stepping together."""
 
+from collections.abc import Callable
 from typing import Any
 
 import simpy
 
 from simkit.core.clock import NEVER
+from simkit.core.errors import guarded
 from simkit.core.fleet.worker import Process, Worker
 from simkit.core.policy import PromptGate
 from simkit.core.schedule.scheduler import Scheduler
@@ -19,7 +21,7 @@ _NO_PLAN = Plan(0, False, NEVER)
 class DataParallelWorker(Worker):
     def __init__(self, *arguments: Any, gate: PromptGate | None) -> None:
         super().__init__(*arguments)
-        self._gate = gate
+        self._gate = None if gate is None else guarded(gate)
         self._ranks: dict[int | None, int] = {}  # by session
 
     def rank_for(self, session: int | None) -> int:
@@ -65,12 +67,12 @@ class DataParallelWorker(Worker):
                 own.num_steps = stretch.num_steps
                 schedulers[rank].commit(plan, own)
 
-    def _ask_gate(self, gate: PromptGate, now: int) -> bool:
+    def _ask_gate(self, gate: Callable[..., Any], now: int) -> bool:
         """Returns whether the ranks may leap. The gate is asked before every step while any prompt waits."""
         for scheduler in self.schedulers:
             scheduler.take_news(now)
         steps = [scheduler.arrivals.step for scheduler in self.schedulers]
-        holds_prompts = gate(steps)
+        holds_prompts = bool(gate(steps))
         for step in steps:
             step.holds_prompts = holds_prompts
         return not any(step.prefilling or step.waiting.head for step in steps)

@@ -1,14 +1,14 @@
 """Chooses a pool's replica for each request, showing the router every replica as it is at that instant."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import index as as_index
 from typing import Any
 
 import numpy as np
 import simpy
 
-from simkit.core.errors import PolicyError
+from simkit.core.errors import PolicyError, guarded
 from simkit.core.fleet.worker import Worker
 from simkit.core.router import Router
 from simkit.core.state.request import AnyRequest, RequestState, state_of
@@ -79,6 +79,7 @@ class Routing:
         self._router = copy.deepcopy(router) if len(workers) > 1 else None
         if self._router is None and len(workers) > 1:
             raise ValueError("a pool of several replicas needs a router")
+        self._choose = None if self._router is None else guarded(self._router.choose)
         view = View if len(workers[0].schedulers) == 1 else RanksView
         self._views = [view(env, worker) for worker in workers]
         self._homes: dict[int, Worker] | None = {} if session_affinity else None
@@ -87,7 +88,7 @@ class Routing:
     @property
     def is_blind(self) -> bool:
         """Whether nothing that happens can change where a request goes. Ranks are chosen by their load."""
-        return len(self.workers[0].schedulers) == 1 and (self._router is None or self._router.is_blind)
+        return len(self.workers[0].schedulers) == 1 and bool(getattr(self._router, "is_blind", True))
 
     def send(self, request: RequestState, homes: "memoryview[int]") -> None:
         """Hand the request to a replica, whose number goes into `homes`."""
@@ -96,18 +97,18 @@ class Routing:
         worker.submit(request, None if self._homes is None else request.view.session_id)
 
     def choose(self, request: RequestState) -> Worker:
-        if self._router is None:
+        if self._choose is None:
             return self.workers[0]
         session = None if self._homes is None else request.view.session_id
         if self._homes is None or session is None:
-            return self._ask(self._router, request)
+            return self._ask(self._choose, request)
         if session not in self._homes:
-            self._homes[session] = self._ask(self._router, request)
+            self._homes[session] = self._ask(self._choose, request)
         return self._homes[session]
 
-    def _ask(self, router: Router, request: RequestState) -> Worker:
-        choice: Any = router.choose(request.view, self._views, self._random)
+    def _ask(self, choose: Callable[..., Any], request: RequestState) -> Worker:
+        choice = choose(request.view, self._views, self._random)
         if not hasattr(choice, "__index__") or not 0 <= as_index(choice) < len(self.workers):
             mend = f"return a position from 0 to {len(self.workers) - 1}"
-            raise PolicyError(f"router {type(router).__name__} chose {choice!r}; {mend}.")
+            raise PolicyError(f"router {type(self._router).__name__} chose {choice!r}; {mend}.")
         return self.workers[as_index(choice)]

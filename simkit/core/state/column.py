@@ -54,6 +54,7 @@ class Column:
         """The result may be read-only."""
         if not self._num_coded:
             return self._tail[index] if isinstance(index, slice) else self._tail.take(index)
+        assert index.step is None if isinstance(index, slice) else index.dtype != np.bool_
         if isinstance(index, slice):
             return self._between(*index.indices(len(self))[:2])
         if len(index) > _PIECE:

@@ -7,8 +7,8 @@ from simkit.core.clock import PS_PER_S
 from simkit.core.state.blocks import Holding
 from simkit.core.state.table import OPEN, STATUSES, RequestTable
 
-Entry: TypeAlias = tuple[Any, ...]
-"""In a heap: two keys, then the request. mypyc would copy a tuple of known length, and lose its identity."""
+Entry: TypeAlias = Any
+"""In a heap: two keys, then the request. mypyc would copy a typed tuple, and refuse NumPy's ranks in it."""
 
 Key: TypeAlias = Any
 """An int that goes in and out of heaps and dicts. mypyc would make a new object of an `int` each time."""

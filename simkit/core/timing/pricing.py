@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from simkit.core.clock import HORIZON, MAX_DAYS, PS_PER_S
 from simkit.core.cost import Attention, CostModel
-from simkit.core.errors import InputError
+from simkit.core.errors import InputError, guarded
 from simkit.core.state.kv.layout import NO_WINDOW
 
 T = TypeVar("T")
@@ -35,32 +35,34 @@ class Pricer:
         self.token_s = token_s
         model = costs.deployment.model
         self.window = (model and model.attention_window) or NO_WINDOW
-        ps, launch_s = self._ps, costs.launch_s()
+        ps, launch_s = self._ps, _seconds(costs.launch_s)
 
-        def rates(attention: Attention) -> Rates:
-            fixed, context, window = attention
+        def rates(term: Callable[..., Attention], *arguments: object) -> Rates:
+            fixed, context, window = map(float, guarded(term)(*arguments))
             if self.window == NO_WINDOW:
                 context, window = context + window, 0.0
             return ps(fixed * slowdown), ps(context * slowdown), ps(window * slowdown)
 
         self.overhead = Table(lambda count: ps(launch_s + count * token_s))
-        self.all_reduce = Table(lambda count: ps(costs.all_reduce_s(count) * link_slowdown))
+        self.all_reduce = Table(lambda count: ps(_seconds(costs.all_reduce_s, count) * link_slowdown))
         self.tokens = Table(
-            lambda count: ps(costs.tokens_s(count) * slowdown) + self.all_reduce[count] + self.overhead[count]
+            lambda count: (
+                ps(_seconds(costs.tokens_s, count) * slowdown) + self.all_reduce[count] + self.overhead[count]
+            )
         )
-        floor = ps(costs.prompt_floor_s())
+        floor = ps(_seconds(costs.prompt_floor_s))
         self.mixed_tokens = (
             Table(lambda count: max(self.tokens[count], floor + self.overhead[count]))
             if floor
             else self.tokens
         )
-        self.host = Table(lambda count: ps(costs.host_s(count)))
-        self.prefill = Table(lambda count: rates(costs.prefill(count)))
-        self.sequences = Table(lambda count: ps(costs.sequences_s(count, False) * slowdown))
-        self.mixed_sequences = Table(lambda count: ps(costs.sequences_s(count, True) * slowdown))
-        self.decode = Table(lambda count: rates(costs.decode(count, False)))
-        self.mixed_decode = Table(lambda count: rates(costs.decode(count, True)))
-        self.experts = Table(lambda count: ps(costs.experts_s(count) * slowdown))
+        self.host = Table(lambda count: ps(_seconds(costs.host_s, count)))
+        self.prefill = Table(lambda count: rates(costs.prefill, count))
+        self.sequences = Table(lambda count: ps(_seconds(costs.sequences_s, count, False) * slowdown))
+        self.mixed_sequences = Table(lambda count: ps(_seconds(costs.sequences_s, count, True) * slowdown))
+        self.decode = Table(lambda count: rates(costs.decode, count, False))
+        self.mixed_decode = Table(lambda count: rates(costs.decode, count, True))
+        self.experts = Table(lambda count: ps(_seconds(costs.experts_s, count) * slowdown))
         drafter = costs.drafter()
         self.drafter = None if drafter is None else Pricer(drafter, 0.0, slowdown, link_slowdown)
         self.lone_drafts = Table(self._lone_drafts)
@@ -118,7 +120,7 @@ class Pricer:
         self._by_batch.clear()
 
     def swap(self, num_tokens: int) -> int:
-        return self._ps(self.costs.swap_s(num_tokens))
+        return self._ps(_seconds(self.costs.swap_s, num_tokens))
 
     def _ps(self, seconds: float) -> int:
         if not (math.isfinite(seconds) and 0 <= seconds * PS_PER_S <= HORIZON):
@@ -127,3 +129,8 @@ class Pricer:
             )
             raise InputError(message, ("cost_model",))
         return round(seconds * PS_PER_S)
+
+
+def _seconds(term: Callable[..., float], *arguments: object) -> float:
+    """NumPy's float32 would stay one through the arithmetic, unless that is compiled."""
+    return float(guarded(term)(*arguments))

@@ -2,6 +2,7 @@
 
 from simkit.core.clock import FAR, HORIZON, NEVER, past_horizon, to_ps
 from simkit.core.cost import Executor, Work
+from simkit.core.errors import guarded
 from simkit.core.state import record as log
 from simkit.core.state.plan import Plan
 from simkit.core.state.queues import Queues
@@ -60,13 +61,13 @@ class ExecutingTimer(Timer):
 
     def __init__(self, faults: Faults, is_async: bool, executor: Executor, queues: Queues) -> None:
         super().__init__(faults, is_async)
-        self._executor, self._queues = executor, queues
+        self._execute, self._queues = guarded(executor.execute), queues
 
     def time(self, plan: Plan, start: int) -> Stretch:
         chunks = [Work(request.id, context, tokens) for request, tokens, context in plan.chunks]
         decoding = self._queues.decoding() if plan.decode_seqs else []
         decodes = [Work(request.id, request.length + request.padding - 1, 1) for request in decoding]
-        stretch = Stretch(start, to_ps(self._executor.execute(chunks, decodes)), 0, 0, self._lag)
+        stretch = Stretch(start, to_ps(float(self._execute(chunks, decodes))), 0, 0, self._lag)
         predicted = self.faults.healthy.price(
             plan.chunks, plan.decode_seqs, plan.kv_tokens, plan.window_tokens
         )
