@@ -26,10 +26,11 @@ COMPILED = (
     "core/timing/*.py",
     "policies/parts.py",
     "policies/*/*_planner.py",
+    "policies/engines/sglang_scheduler/*.py",
     "policies/engines/vllm_modes.py",
 )
 # mypyc cannot compile pydantic's classes, and gains nothing where code only wires others up or calls NumPy.
-INTERPRETED = ("__init__.py", "settings.py", "build.py", "cache.py", "column.py", "read_only.py")
+INTERPRETED = ("__init__.py", "kv/settings.py", "build.py", "cache.py", "column.py", "read_only.py")
 # Other packages' types would only add checks, and are not there when pip builds.
 MYPY_FLAGS = ["--config-file=", "--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent"]
 GROUP = "simkit.core.compiled"
@@ -38,7 +39,7 @@ CHOICE = os.environ.get("SIMKIT_COMPILE")
 
 def compiled_files():
     files = (file for pattern in COMPILED for file in sorted(Path("simkit").glob(pattern)))
-    return [file for file in files if file.name not in INTERPRETED]
+    return [file for file in files if not any(map(file.match, INTERPRETED))]
 
 
 def help_texts(sources):
