@@ -68,7 +68,8 @@ class WaitingQueue:
     def _as_left(self, step: Step) -> Iterator[Request]:
         """The order before any sorting. This plan's victims join it only afterwards."""
         known, unseen = self._sorted, self.unseen
-        others = (r for r in step.waiting if not (r in known or r in unseen or r in step.preempted))
+        # Compiled, a generator expression would walk the whole queue at once.
+        others = filter(lambda r: not (r in known or r in unseen or r in step.preempted), step.waiting)
         return chain(list(known), others)
 
     def _by_hit(self, step: Step) -> list[Request]:
