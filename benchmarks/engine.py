@@ -1,4 +1,4 @@
-"""What the engine's features cost, as ratios within one run: scripts/compiled -m benchmarks.engine [PART ...]"""
+"""What the features cost, as ratios in one run: scripts/compiled -m benchmarks.engine [PART ...]"""
 
 import sys
 from itertools import product
