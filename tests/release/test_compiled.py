@@ -54,6 +54,11 @@ def test_a_reservation_that_is_no_count_is_named():
     assert returning("reservation", None).endswith("reservation gave None. Give a count of tokens.")
 
 
+def test_a_reservation_too_large_to_record_is_named():
+    assert "failed" not in returning("reservation", 2**31 - 1)
+    assert returning("reservation", 2**31).endswith("gave 2147483648. Give at most 2,147,483,647 tokens.")
+
+
 def test_numpys_numbers_are_as_good_as_pythons():
     expected = dict(plug_ins(int))
     for place, seen in plug_ins(np.int64):

@@ -93,6 +93,14 @@ class Queues:
                 raise PolicyError(
                     f"a policy's reservation gave {wanted!r}. Give a count of tokens."
                 ) from None
+            # One that exceeds the pool is never marked: its request is rejected.
+            if (
+                num_tokens > log.MAX_MARKED_TOKENS
+                and self.kv.layout.blocks_for(num_tokens) <= self.kv.num_blocks
+            ):
+                raise PolicyError(
+                    f"a policy's reservation gave {wanted!r}. Give at most {log.MAX_MARKED_TOKENS:,} tokens."
+                )
             request.reserved = max(self.kv.reservation(request), num_tokens)
 
     def accept(self, request: RequestState) -> None:

@@ -10,6 +10,8 @@ import numpy as np
 
 from simkit.core.state.column import Column
 
+MAX_MARKED_TOKENS: Final = 2**31 - 1
+
 # What a row's time went to: steps, or a halt.
 STEP: Final = 0
 IDLE: Final = 1
