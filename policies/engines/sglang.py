@@ -165,6 +165,11 @@ class SGLang(Preset):
     def is_async(self) -> bool:
         return not self.disable_overlap_schedule
 
+    @property
+    def _is_fcfs(self) -> bool:
+        is_ranked = self.schedule_policy == "lof" or self.enable_priority_scheduling
+        return not is_ranked and self.scheduler_recv_interval == 1
+
     def rank(self, request: Request) -> Any:
         return self._scheduler.queue.rank(request)
 

@@ -175,19 +175,23 @@ def planner_of(policy: Policy) -> Planner:
         vars(policy).update(policy.__pydantic_private__)
         policy.__pydantic_private__ = vars(policy)
     # A built-in policy may read its options once: to hand out a plain object that can be compiled, and to
-    # say that it will rank nobody. A subclass may change its options as it goes, and a test may patch it.
+    # say that it neither ranks arrivals nor notes them, so that the queue need hold only their ids.
+    # A subclass may change its options as it goes, and a test may patch it.
     is_plain = kind.__module__.startswith("simkit.policies.") and all(
         map(_is_built_in, (kind.plan, kind.rank))
     )
     plain_plan = getattr(policy, "_plain_plan", None) if is_plain else None
-    is_fcfs = kind.rank is Policy.rank or (is_plain and getattr(policy, "_is_fcfs", False))
+    is_fcfs = is_plain and getattr(policy, "_is_fcfs", False)
+    callbacks = {name: guarded(method) for name in _CALLBACKS if (method := _own(policy, name))}
+    if is_fcfs and _is_built_in(kind.on_arrival):
+        del callbacks["on_arrival"]
     return Planner(
         name=kind.__name__,
         plan=guarded(policy.plan) if plain_plan is None else plain_plan(),
-        rank=None if is_fcfs else guarded(policy.rank),
+        rank=None if is_fcfs or kind.rank is Policy.rank else guarded(policy.rank),
         reservation=None if kind.reservation is Policy.reservation else guarded(policy.reservation),
         refusal=guarded(policy.refusal) if policy.may_refuse() else None,
-        callbacks={name: guarded(method) for name in _CALLBACKS if (method := _own(policy, name))},
+        callbacks=callbacks,
         metrics=_own(policy, "metrics"),
         windows=tuple(
             name for name, role in declared(kind, Role).items() if role in (Role.WINDOW, Role.TIMEOUT)

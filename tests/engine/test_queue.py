@@ -9,6 +9,7 @@ from simkit.core.state import waiting as queue
 from simkit.core.state.request import RequestState, state_of
 from simkit.core.state.table import RequestTable
 from simkit.core.workload import Workload
+from simkit.policies.engines.sglang import SGLang
 from simkit.policies.parts import decode_evicting
 from tests.helpers import run
 
@@ -67,3 +68,26 @@ def test_requests_far_back_in_the_queue_need_only_their_ids(monkeypatch, kind):
     assert whole.steps.waiting.max() > 20
     assert whole.summary["preemptions"]
     assert run({"kind": kind}, requests, **settings).phases.equals(whole.phases)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"schedule_policy": "lpm"},
+        {"max_queued_requests": 9},
+        {"schedule_policy": "lof"},
+        {"scheduler_recv_interval": 3},
+        {"enable_priority_scheduling": True},
+    ],
+)
+def test_sglang_decides_as_if_it_were_told_of_every_arrival(monkeypatch, options):
+    class Told(SGLang):
+        """A subclass is always asked for ranks, and told of arrivals."""
+
+    requests = [(id * 0.4, 1 + id % 5, 2 + id % 7) for id in range(120)]
+    settings = {"kv_cache": {"block_size": 1, "num_blocks": 40}}
+    told = run({"kind": Told, **options}, requests, **settings)
+    monkeypatch.setattr(queue, "LARGEST_HEAP", 3)
+    assert told.steps.waiting.max() > 3
+    assert run({"kind": "sglang", **options}, requests, **settings).phases.equals(told.phases)

@@ -35,8 +35,7 @@ class Scheduler:
     def on_arrival(self, request: Request, step: Step) -> None:
         settings = self._settings
         if not settings.page:
-            settings.measure(step)
-            self._pass_order(step)
+            self._start(step)
         if settings.recv_interval > 1:
             self.queue.unseen.add(request)
         if settings.urgency:
@@ -52,6 +51,8 @@ class Scheduler:
 
     def plan(self, step: Step) -> None:
         settings, adder, running = self._settings, self._adder, self._running
+        if not settings.page:
+            self._start(step)
         if settings.max_queued and adder.num_joined:
             adder.shed(step, settings.max_queued)
         repeats = self.queue.poll(step, self._has_prefilled) if settings.recv_interval > 1 else UNLIMITED
@@ -69,6 +70,10 @@ class Scheduler:
             self._decode(step)
         self._num_seated = len(step.running)
         self._promise(step, 1 if settings.max_queued and adder.num_joined else repeats)
+
+    def _start(self, step: Step) -> None:
+        self._settings.measure(step)
+        self._pass_order(step)
 
     def _take_results(self, step: Step) -> None:
         adder, running, tree = self._adder, self._running, step.tree
