@@ -8,6 +8,7 @@ import argparse
 import json
 import sys
 import time
+from itertools import product
 
 import simkit
 from benchmarks.common import report, simkit_command, timed
@@ -31,6 +32,7 @@ MODES = {
 }
 CASES = {name: (policy, {}) for name, policy in SCHEDULERS.items()}
 CASES |= {name: ({"kind": "vllm"}, settings) for name, settings in MODES.items()}
+MEMORY_CASES = ("chunked_prefill", "vllm", "sglang", "chunked_prefill, shortest_first", "trtllm")
 
 
 def experiment(policy, num_requests, arrivals, settings=None):
@@ -86,8 +88,7 @@ if __name__ == "__main__":
         if case in CASES:
             scale(case, arguments.requests, arguments.loads)
             continue
-        for rate in (8, 100):
-            policy = {"kind": "chunked_prefill", "max_num_batched_tokens": 512}
-            large = experiment(policy, arguments.requests, {"kind": "poisson", "rate": rate})
+        for name, rate in product(MEMORY_CASES, (8, 100)):
+            large = experiment(CASES[name][0], arguments.requests, {"kind": "poisson", "rate": rate})
             peak_mb = simkit_command("run", large, "--no-plots").peak_mb
-            report(f"simkit run, {arguments.requests:,} requests at {rate} a second: MB", peak_mb, 700)
+            report(f"{name}, {arguments.requests:,} at {rate} a second: MB", peak_mb, 700)
