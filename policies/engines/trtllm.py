@@ -162,6 +162,10 @@ class TRTLLM(Preset):
             return request.length
         return request.prompt_tokens + request.max_tokens
 
+    @property
+    def _refuses_by_size(self) -> bool:
+        return True
+
     def refusal(self, request: Request, step: Step) -> str | None:
         return None if self._is_chunked(step) else overlong(request, self.max_num_tokens, "max_num_tokens")
 

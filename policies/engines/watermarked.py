@@ -25,6 +25,10 @@ class Watermarked(Preset):
     def reservation(self, request: Request) -> int:
         return request.length
 
+    @property
+    def _refuses_by_size(self) -> bool:
+        return True
+
     def refusal(self, request: Request, step: Step) -> str | None:
         if step.blocks_for(request.prompt_tokens) + watermark(step) <= step.num_blocks:
             return None

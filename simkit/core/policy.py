@@ -185,13 +185,19 @@ def planner_of(policy: Policy) -> Planner:
     callbacks = {name: guarded(method) for name in _CALLBACKS if (method := _own(policy, name))}
     if is_fcfs and _is_built_in(kind.on_arrival):
         del callbacks["on_arrival"]
+    rank = None if is_fcfs or kind.rank is Policy.rank else policy.rank
+    reservation = None if kind.reservation is Policy.reservation else policy.reservation
+    refusal = policy.refusal if policy.may_refuse() else None
+    is_known = all(is_plain and _is_built_in(method) for method in (rank, reservation, refusal) if method)
     return Planner(
         name=kind.__name__,
         plan=guarded(policy.plan) if plain_plan is None else plain_plan(),
-        rank=None if is_fcfs or kind.rank is Policy.rank else guarded(policy.rank),
-        reservation=None if kind.reservation is Policy.reservation else guarded(policy.reservation),
-        refusal=guarded(policy.refusal) if policy.may_refuse() else None,
+        rank=rank and guarded(rank),
+        reservation=reservation and guarded(reservation),
+        refusal=refusal and guarded(refusal),
         callbacks=callbacks,
+        keeps_arrivals="on_arrival" in callbacks or not is_known,
+        may_shed=refusal is not None and not (is_known and getattr(policy, "_refuses_by_size", False)),
         metrics=_own(policy, "metrics"),
         windows=tuple(
             name for name, role in declared(kind, Role).items() if role in (Role.WINDOW, Role.TIMEOUT)

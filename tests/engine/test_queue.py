@@ -9,6 +9,7 @@ from simkit.core.state import waiting as queue
 from simkit.core.state.request import RequestState, state_of
 from simkit.core.state.table import RequestTable
 from simkit.core.workload import Workload
+from simkit.policies import POLICIES
 from simkit.policies.engines.sglang import SGLang
 from simkit.policies.parts import decode_evicting
 from tests.helpers import run
@@ -59,15 +60,42 @@ class Browsing(simkit.Policy):
             step.waiting.heads()
 
 
-@pytest.mark.parametrize("kind", ["chunked_prefill", "vllm", Browsing])
-def test_requests_far_back_in_the_queue_need_only_their_ids(monkeypatch, kind):
-    requests = [(id * 0.4, 1 + id % 5, 2 + id % 7) for id in range(120)]
-    settings = {"kv_cache": {"block_size": 1, "num_blocks": 40}}
-    whole = run({"kind": kind}, requests, **settings)
+@pytest.mark.parametrize(
+    "policy",
+    [
+        *({"kind": kind} for kind in (*POLICIES.built_in, Browsing)),
+        {"kind": "chunked_prefill", "order": "shortest_first"},
+        {"kind": "trtllm", "capacity_scheduler_policy": "MAX_UTILIZATION"},
+    ],
+)
+def test_requests_far_back_in_the_queue_need_only_their_ids(monkeypatch, policy):
+    requests = [(id * 0.1, 1 + id % 5, 2 + id % 7) for id in range(120)]
+    settings = {"kv_cache": {"block_size": 1, "num_blocks": 40}, "max_model_len": 20}
+    whole = run(policy, requests, **settings)
     monkeypatch.setattr(queue, "LARGEST_HEAP", 3)
     assert whole.steps.waiting.max() > 20
-    assert whole.summary["preemptions"]
-    assert run({"kind": kind}, requests, **settings).phases.equals(whole.phases)
+    short = run(policy, requests, **settings)
+    assert short.phases.equals(whole.phases)
+    assert short.ledgers.equals(whole.ledgers)
+
+
+@pytest.mark.parametrize("hook", ["rank", "reservation", "refusal", "on_arrival"])
+def test_what_a_policy_notes_on_arrival_outlasts_a_long_queue(monkeypatch, hook):
+    seen = []
+
+    def note(self, request, step=None):
+        request.state = request.id
+        return 0 if step is None else None
+
+    def plan(self, step):
+        decode_evicting(step)
+        if not step.running and (head := step.waiting.head) is not None:
+            seen.append(head.state)
+            step.grant(head, head.backlog)
+
+    monkeypatch.setattr(queue, "LARGEST_HEAP", 3)
+    run({"kind": type("Noting", (simkit.Policy,), {hook: note, "plan": plan})}, [(0, 2, 2)] * 20)
+    assert seen == list(range(20))
 
 
 @pytest.mark.parametrize(
@@ -91,3 +119,23 @@ def test_sglang_decides_as_if_it_were_told_of_every_arrival(monkeypatch, options
     monkeypatch.setattr(queue, "LARGEST_HEAP", 3)
     assert told.steps.waiting.max() > 3
     assert run({"kind": "sglang", **options}, requests, **settings).phases.equals(told.phases)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"kind": "trtllm", "max_num_tokens": 12, "max_batch_size": 4, "enable_chunked_prefill": False},
+        {"kind": "vllm_v0", "max_num_batched_tokens": 12, "max_num_seqs": 4},
+        {"kind": "sarathi"},
+    ],
+)
+def test_a_refusal_by_size_need_not_wait_for_the_arrival(policy):
+    class Asked(type(POLICIES.build(policy))):
+        """A subclass is asked at the instant of each arrival."""
+
+    requests = [(id * 0.7, 199 if id % 9 == 8 else 1 + id % 5, 1 if id % 9 == 8 else 6) for id in range(63)]
+    settings = {"kv_cache": {"block_size": 1, "num_blocks": 200}}
+    early, asked = (run(each, requests, **settings) for each in (policy, policy | {"kind": Asked}))
+    assert (early.requests.status == "rejected").sum() == 7
+    assert early.requests.equals(asked.requests)
+    assert early.phases.equals(asked.phases)

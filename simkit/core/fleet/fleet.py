@@ -50,8 +50,8 @@ class Fleet:
         self._open: dict[int, RequestState] = {}
 
     def run(self) -> tuple[RunRecord, list[Log]]:
-        front, may_refuse = self._pools[0], planner_of(self._scenario.pools[0].policy).refusal is not None
-        if self._clients.is_open_loop and front.is_blind and not may_refuse:
+        front, may_shed = self._pools[0], planner_of(self._scenario.pools[0].policy).may_shed
+        if self._clients.is_open_loop and front.is_blind and not may_shed:
             self._route_in_advance(front)
         else:
             self._clients.start()

@@ -47,7 +47,7 @@ class Arrivals:
         request = self._upcoming
         while request is not None and request.arrival <= now:
             if self.accept(request):
-                self._queues.enqueue(request, not self._prefills_only)
+                self._queues.enqueue(request, not (self._prefills_only or self._planner.keeps_arrivals))
             request = self._next()
         self._upcoming, self.next_time = request, NEVER if request is None else request.arrival
 

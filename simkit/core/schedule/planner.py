@@ -18,6 +18,10 @@ class Planner:
     reservation: Callable[[Request], Any] | None
     refusal: Callable[[Request, Step], object] | None
     callbacks: Mapping[str, Callable[[Request, Any], object]]
+    keeps_arrivals: bool
+    """Whether it may hold on to a request, or write its `state`, before that is queued."""
+    may_shed: bool
+    """Whether `refusal` may depend on the load, and so must be asked at the instant of arrival."""
     metrics: Callable[[], object] | None
     windows: tuple[str, ...]
     """The options that make it wait."""

@@ -109,15 +109,16 @@ class Queues:
         self._balance += request.settled_length
 
     def enqueue(self, request: RequestState, is_fresh: bool = False) -> None:
-        """`is_fresh` says that it is as the table describes it, and that the caller will not keep it."""
+        """`is_fresh` says that it is as the table describes it, and that nobody else keeps it."""
         request.serial = self._num_arrivals = self._num_arrivals + 1
         waiting, on_arrival = self.waiting, self.callbacks.on_arrival
         if on_arrival is not None:
             on_arrival(request.view)
-        if is_fresh and on_arrival is None and waiting.rank is None and not self.reserves:
-            waiting.add_arrival(request)
+        rank = 0 if waiting.rank is None else waiting.rank_of(request) or 0
+        if is_fresh:
+            waiting.add_arrival(request, rank)
         else:
-            waiting.add(request, waiting.rank_of(request) or 0, request.serial)
+            waiting.add(request, rank, request.serial)
         if request.is_remote:
             self.record.mark(request.id, log.QUEUED_DECODE, since=self.table.first_token[request.id])
         else:

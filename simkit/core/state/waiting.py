@@ -83,8 +83,7 @@ class Queue:
         ticket: Entry = (rank, serial, request)  # a rank is anything that sorts
         request.ticket = ticket
         if len(self._heap) >= LARGEST_HEAP:
-            heappush(self._runs, deque(sorted(self._heap)))
-            self._heap = []
+            self._set_down()
         heappush(self._heap, ticket)
         self.size += 1
         if self._top is None or ticket < self._top:
@@ -93,14 +92,19 @@ class Queue:
             for column in self._groups:
                 self._group(ticket, column)
 
-    def add_arrival(self, request: RequestState) -> None:
-        """For an unranked request that nobody else holds. Far back in the queue, its id is enough."""
-        if self.size < LARGEST_HEAP or self._groups:
-            self.add(request, 0, request.serial)
-        else:
+    def add_arrival(self, request: RequestState, rank: Any) -> None:
+        """For a request that nobody else holds. Far back in the queue, a number stands for its state."""
+        if self.size < LARGEST_HEAP or self._groups or self._top is None or rank < self._top[0]:
+            self.add(request, rank, request.serial)
+            return
+        if self.rank is None and not request.reserved:
             self._tail.append((request.serial << _ID_BITS) + request.id)
-            self.size += 1
-            del request.view  # the two point at each other
+        else:
+            if len(self._heap) >= LARGEST_HEAP:
+                self._set_down()
+            heappush(self._heap, (rank, request.serial, (request.reserved << _ID_BITS) + request.id))
+        self.size += 1
+        del request.view  # the two point at each other
 
     def rank_of(self, request: RequestState) -> Any:
         return None if self.rank is None else self.rank(request.view)
@@ -158,17 +162,24 @@ class Queue:
                 if run:
                     heappush(runs, run)
             if tail and (not heap or tail[0] >> _ID_BITS < heap[0][1]):
-                heappush(heap, self._ticket_for(tail.popleft()))
+                heappush(heap, (0, *divmod(tail.popleft(), 1 << _ID_BITS)))
             ticket = heap[0]
+            if isinstance(ticket[2], int):
+                ticket = heap[0] = self._with_state(ticket)
             request: RequestState = ticket[2]
             if request.ticket is ticket:
                 return ticket
             heappop(heap)
         return None
 
-    def _ticket_for(self, key: int) -> Entry:
-        request = RequestState(self._table, key % (1 << _ID_BITS))
-        request.serial = key >> _ID_BITS
-        ticket: Entry = (0, request.serial, request)
+    def _set_down(self) -> None:
+        heappush(self._runs, deque(sorted(self._heap)))
+        self._heap = []
+
+    def _with_state(self, short: Entry) -> Entry:
+        reserved, id = divmod(short[2], 1 << _ID_BITS)
+        request = RequestState(self._table, id)
+        request.serial, request.reserved = short[1], reserved
+        ticket: Entry = (short[0], short[1], request)
         request.ticket = ticket
         return ticket
