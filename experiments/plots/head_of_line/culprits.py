@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from simkit.core.run import Run
 from simkit.experiments.explain.gaps import other_prompts
-from simkit.experiments.explain.wording import duration
+from simkit.experiments.explain.wording import count, duration
 from simkit.experiments.plots.series import time_bins
 from simkit.experiments.plots.style import INK, MUTED, log_axis, plain_axis
 from simkit.experiments.plots.view import Shown
@@ -41,7 +41,7 @@ def worst_points(points: pd.DataFrame, by: str, least: float) -> list[dict[Any, 
 def prompt_of(run: Run, culprit: int, start_s: float, end_s: float) -> str:
     tokens = run.requests["prompt_tokens"].iloc[culprit]
     if others := other_prompts(run, culprit, start_s, end_s):
-        return f"request {culprit} ({tokens:,} tokens) +{len(others):,} other{'s' * (len(others) > 1)}"
+        return f"request {culprit} ({tokens:,} tokens) +{count(len(others), 'other')}"
     return f"request {culprit}, {tokens:,}-token prompt"
 
 

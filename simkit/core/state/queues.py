@@ -114,7 +114,7 @@ class Queues:
         waiting, on_arrival = self.waiting, self.callbacks.on_arrival
         if on_arrival is not None:
             on_arrival(request.view)
-        rank = 0 if waiting.rank is None else waiting.rank_of(request) or 0
+        rank = waiting.rank_of(request) or 0
         if is_fresh:
             waiting.add_arrival(request, rank)
         else:
